@@ -64,6 +64,15 @@ def reporting(command: F) -> F:
     return run  # type: ignore[return-value]
 
 
+def live(command: F) -> F:
+    """The options of a command that reads a live cluster and prints what it finds."""
+    return kubeconfig(context(own_namespace(output(reporting(command)))))
+
+
+def live_or_snapshot(command: F) -> F:
+    return cluster(config(live(command)))
+
+
 @dataclass(frozen=True)
 class Origin:
     """Where a command's state comes from."""
@@ -96,21 +105,27 @@ class Origin:
 
     async def read_live(self, api: "Api", *, pods: bool = True) -> Store:
         from gpugate.installed import installed_config
-        from webhook.cluster.mirror import list_once
 
         settings = load_config(self.config_file)
         if self.config_file is None:
             settings = await installed_config(api, self.own_namespace) or settings
-        store = self._store(settings)
-        for name in await list_once(api, store, self.own_namespace, pods=pods):
+        store, denied = await self.list_cluster(api, settings, pods=pods)
+        for name in denied:
             click.echo(f"warning: not allowed to list {name}; going without", err=True)
-        return self._overlay(store, pods=pods)
+        return store
+
+    async def list_cluster(
+        self, api: "Api", settings: Config, *, pods: bool = True
+    ) -> tuple[Store, list[str]]:
+        """The cluster with the snapshots laid over it, and the sources that may not be listed."""
+        from webhook.cluster.mirror import list_once
+
+        store = self._store(settings)
+        denied = await list_once(api, store, self.own_namespace, pods=pods)
+        return self._overlay(store, pods=pods), denied
 
     def read_files(self, *, pods: bool = True) -> Store:
         return self._overlay(self._store(load_config(self.config_file)), pods=pods)
-
-    def read(self) -> Store:
-        return self.with_api(self.read_live) if self.live else self.read_files()
 
     def _store(self, settings: Config) -> Store:
         return Store(World(settings, self.own_namespace))

@@ -31,13 +31,7 @@ _COLOURS = {"admit": "green", "wait": "yellow", "reject": "red"}
     is_flag=True,
     help="Replay the cluster's present pods, and list those that would be changed or refused.",
 )
-@options.cluster
-@options.config
-@options.kubeconfig
-@options.context
-@options.own_namespace
-@options.output
-@options.reporting
+@options.live_or_snapshot
 def command(
     files: tuple[str, ...], namespace: str | None, existing: bool, output: str, **where: Any
 ) -> None:

@@ -12,11 +12,7 @@ from gpugate.options import Origin
 
 @click.command("doctor")
 @options.config
-@options.kubeconfig
-@options.context
-@options.own_namespace
-@options.output
-@options.reporting
+@options.live
 def command(output: str, **where: Any) -> None:
     """Look for faults in the installation, and change nothing.
 

@@ -11,13 +11,7 @@ from gpugate.options import Origin
 
 
 @click.command("nodes")
-@options.cluster
-@options.config
-@options.kubeconfig
-@options.context
-@options.own_namespace
-@options.output
-@options.reporting
+@options.live_or_snapshot
 def command(output: str, **where: Any) -> None:
     """Show each kind of GPU node: what it offers, and how much of that pods hold."""
     state.quieten()

@@ -20,13 +20,7 @@ from gpugate.terminal import echo_json
 @click.command("queues")
 @click.argument("name", required=False)
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
-@options.cluster
-@options.config
-@options.kubeconfig
-@options.context
-@options.own_namespace
-@options.output
-@options.reporting
+@options.live_or_snapshot
 def command(name: str | None, watch: bool, output: str, **where: Any) -> None:
     """Show the queue tree, the use of each cap, and the pod at the head of each line.
 

@@ -20,11 +20,7 @@ from webhook.cluster.api import Api
     help="With -A: first delete gpugate's webhook configurations, so that no new pod is gated.",
 )
 @click.option("--dry-run", is_flag=True, help="List what would be done, and change nothing.")
-@options.kubeconfig
-@options.context
-@options.own_namespace
-@options.output
-@options.reporting
+@options.live
 def command(
     pods: tuple[str, ...],
     namespace: str | None,

@@ -17,13 +17,7 @@ from webhook.errors import InputError
 @click.argument("pod")
 @click.option("-n", "--namespace", help="Default: the context's.")
 @click.option("--scores", is_flag=True, help="Add each node's placement score, term by term.")
-@options.cluster
-@options.config
-@options.kubeconfig
-@options.context
-@options.own_namespace
-@options.output
-@options.reporting
+@options.live_or_snapshot
 def command(pod: str, namespace: str | None, scores: bool, output: str, **where: Any) -> None:
     """Explain why POD waits or is pending, its place in line, and who holds the cap.
 

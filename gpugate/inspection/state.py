@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from gpugate import installed
 from gpugate.options import Origin
-from webhook.cluster import snapshot
 from webhook.cluster.api import Api, ApiError
 from webhook.cluster.config_file import load_config
 from webhook.cluster.mirror import list_once
@@ -86,11 +85,10 @@ def read(origin: Origin, *, members: bool = True) -> View:
 
 async def read_live(origin: Origin, api: Api, *, members: bool = True) -> View:
     config, remarks = await _config(origin, api)
-    store = Store(World(config, origin.own_namespace))
-    view = View(store, await list_once(api, store, origin.own_namespace), remarks=remarks)
-    snapshot.load(store, snapshot.read(origin.snapshots, origin.own_namespace))
+    store, denied = await origin.list_cluster(api, config)
+    view = View(store, denied, remarks=remarks)
     if members:
-        await asyncio.gather(*(_read_member(view, each) for each in store.world.config.clusters))
+        await asyncio.gather(*(_read_member(view, each) for each in config.clusters))
     return view
 
 

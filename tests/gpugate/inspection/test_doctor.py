@@ -19,7 +19,7 @@ OURS, OTHER = issue(["a"], 365 * DAY), issue(["a"], 365 * DAY)
 
 def world(folder, objects, config=None):
     cluster, settings = (flag.partition("=")[2] for flag in files(folder, objects, config))
-    return Origin(snapshots=(cluster,), config_file=settings).read().world
+    return Origin(snapshots=(cluster,), config_file=settings).read_files().world
 
 
 def assert_is(finding, status, words):
