@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 SECONDS = 1.0
 # How often what is stored is written again, in case somebody has deleted it.
 REWRITE_SECONDS = 60.0
+# The part of the event loop that listing the kinds of node may take, while nodes come and go.
+NODES_SHARE = 0.002
 
 
 class Publisher:
@@ -32,12 +34,14 @@ class Publisher:
         stored = None
         while True:
             now = time.time()
-            state = home.store.site.fleet.revision, now // REWRITE_SECONDS
+            state, spent = (home.store.site.fleet.revision, now // REWRITE_SECONDS), 0.0
             if state != stored:
+                began = time.thread_time()
                 text = home.store.roster.memory(now)
+                spent = time.thread_time() - began
                 if await self._write(home.api, roster.CONFIG_MAP, roster.KEY, text):
                     stored = state
-            await asyncio.sleep(SECONDS)
+            await asyncio.sleep(max(SECONDS, spent / NODES_SHARE))
 
     async def _keep_queues(self) -> None:
         """Each member has a task of its own, so that one that is silent delays no other."""

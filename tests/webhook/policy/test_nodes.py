@@ -24,7 +24,7 @@ from tests.webhook.policy.build import (
     sliced,
     whole,
 )
-from tests.webhook.policy.rig import Case, admit, full, table, too_large, unfit
+from tests.webhook.policy.rig import Case, Cluster, admit, full, table, too_large, unfit
 
 INSTANCE = "node.kubernetes.io/instance-type"
 KARPENTER = "karpenter.k8s.aws/instance-gpu-"
@@ -301,3 +301,31 @@ NODES = {
 @table("case", NODES)
 def test_what_a_node_offers(case):
     case.run()
+
+
+def test_a_node_that_only_its_name_tells_apart_is_shunned_as_soon_as_it_joins():
+    """The status of one L4 says that it is sliced. Its labels are those of the whole ones."""
+    cluster = Cluster(b.whole("l4", 2, "sliced", capacity={b.GPU: 6}), b.whole("l4", 2, "first"))
+    assert cluster.lands(cluster.create(b.fraction("0.25")).pod) == {"sliced"}
+    cluster.put(b.whole("l4", 2, "second"))
+    assert cluster.lands(cluster.create(b.fraction("0.25")).pod) == {"sliced"}
+
+
+def test_answers_about_kinds_last_until_a_kind_comes_or_goes():
+    asked = []
+
+    def count(fleet, _):
+        asked.append(len(fleet.kinds))
+
+    first, second, other = b.whole("t4", 1, "first"), b.whole("t4", 1, "second"), b.whole("l4")
+    cluster = Cluster(first, rememberNodesFor="0")
+    for change, node in (
+        (cluster.put, first),
+        (cluster.put, second),
+        (cluster.delete, first),
+        (cluster.put, other),
+        (cluster.delete, second),
+    ):
+        change(node)
+        cluster.world.site.fleet.kind_memo(count)[None]
+    assert asked == [1, 2, 1]

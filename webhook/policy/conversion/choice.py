@@ -66,7 +66,7 @@ class Candidate(Value, frozen=True):
 
 
 def candidates(fleet: Fleet, want: Want) -> tuple[Candidate, ...]:
-    """Call it through `fleet.memo`."""
+    """Call it through `fleet.kind_memo`."""
     found = []
     for kind in fleet.kinds:
         if not kind.offers or (base := narrowing_doubt(kind, want.kept)) is Doubt.NEVER:
@@ -75,7 +75,7 @@ def candidates(fleet: Fleet, want: Want) -> tuple[Candidate, ...]:
         for chosen in islice(product(*each), MAX_COMBINATIONS):
             picks = tuple([option.pick for option in chosen])
             demand = served(want, picks)
-            if fitting := fleet.memo(_fitting)[kind, demand]:
+            if fitting := fleet.kind_memo(_fitting)[kind, demand]:
                 doubt = max([base, fitting[0], *(option.doubt for option in chosen)])
                 size = sum(option.size for option in chosen)
                 found.append(Candidate(kind, picks, doubt, size, demand, fitting[1]))

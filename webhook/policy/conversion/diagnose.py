@@ -72,7 +72,7 @@ def _by_accelerators(fleet: Fleet, want: Want) -> tuple[list[Kind], NoNodeFits |
     demand, narrowing = _shown(want), want.kept.narrowing
     if not demand:
         return list(fleet.kinds), None
-    suiting = {candidate.kind for candidate in fleet.memo(choice.candidates)[want]}
+    suiting = {candidate.kind for candidate in fleet.kind_memo(choice.candidates)[want]}
 
     def offered(kind: Kind) -> bool:
         has = all(choice.kept_offers(kind, want.kept)) and (not want.picked or bool(nvidia(kind)))

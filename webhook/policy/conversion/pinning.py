@@ -35,11 +35,11 @@ class Pinning(Value, frozen=True):
 
 
 def required(fleet: Fleet, pinning: Pinning) -> tuple[Term, ...]:
-    """Call it through `fleet.memo`."""
+    """Call it through `fleet.kind_memo`."""
     good = pinning.good
     # Kinds that differ only in taints, in age or in number are one to a label selector.
     same = {_essence(kind) for kind in good}
-    bad = [k for k in fleet.memo(reach.fits)[pinning.demand] if _essence(k) not in same]
+    bad = [k for k in fleet.kind_memo(reach.fits)[pinning.demand] if _essence(k) not in same]
     terms = []
     for kind in good or (None,):
         for requirements in _describe(kind, pinning):

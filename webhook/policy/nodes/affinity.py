@@ -77,7 +77,7 @@ def _telling(key: str) -> tuple[int, str]:
 
 def by_name(fleet: Fleet, bad: Iterable[Kind]) -> Term:
     """The last resort, for nodes whose labels are those of a good kind but whose status is not."""
-    machines = [m for kind in bad for m in fleet.each(fleet.kinds[kind].nodes) if m.present]
+    machines = [m for kind in bad for m in fleet.members(kind) if m.present]
     hosts = [m.labels[keys.HOSTNAME] for m in machines if keys.HOSTNAME in m.labels]
     names = sorted(m.name for m in machines if keys.HOSTNAME not in m.labels)
     return Term(

@@ -8,22 +8,22 @@ import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
-
-from msgspec import Struct
 
 from webhook.policy import keys, quantity
 from webhook.policy.nodes import kinds, offers
 from webhook.policy.nodes.kinds import Kind
 from webhook.policy.nodes.selection import NAME_FIELD, NODE_KEYS, Selection, holds
+from webhook.policy.nodes.view import Spot, Spots, View
 from webhook.policy.objects import Node, Requirement
 from webhook.policy.requests.resources import SIZED, UNLIMITED, Amounts, Size, Written
-from webhook.policy.value import Memo, Value
+from webhook.policy.value import Memo
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
+_Memos = dict[Callable[..., Any], Memo[Any, Any]]
 _GFD_PREFIXES = ("nvidia.com/gpu.", "nvidia.com/mig", "nvidia.com/cuda.", "nvidia.com/gfd.")
 
 
@@ -48,46 +48,6 @@ class Members:
     sizes: dict[Size, int] = field(default_factory=dict)
 
 
-class Spot(Value, frozen=True):
-    """The nodes of one kind that a pod's selectors accept."""
-
-    kind: Kind
-    tolerated: bool
-    # False if they match only on the chance that a missing or stale label is right.
-    sure: bool
-    present: bool
-
-
-class Spots(Value, frozen=True):
-    """Where a pod fits. Pods that differ in size, or in the node that they name, share these."""
-
-    each: tuple[Spot, ...]
-    # The selection, for nodes yet to come; None if it names its nodes.
-    outlook: Selection | None
-
-
-class View(Struct, frozen=True):
-    """The fleet as one selection sees it."""
-
-    spots: Spots
-    # For each spot, its nodes' sizes, less those that another covers.
-    sizes: tuple[tuple[Size, ...], ...]
-    # A size that every spot holds.
-    common: Size
-
-    def holding(self, size: Size) -> Spots:
-        cpu, memory, storage = size
-        has = self.common
-        if cpu <= has[0] and memory <= has[1] and storage <= has[2]:
-            return self.spots
-        each = [
-            spot
-            for spot, sizes in zip(self.spots.each, self.sizes, strict=True)
-            if [has for has in sizes if cpu <= has[0] and memory <= has[1] and storage <= has[2]]
-        ]
-        return Spots(tuple(each), self.spots.outlook)
-
-
 class Fleet:
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
@@ -99,7 +59,10 @@ class Fleet:
         self._interned: dict[Kind, Kind] = {}
         self._index: dict[str, dict[str, int]] = {}
         self._all = self._absent = self._unlabelled = self._stale = 0
-        self._memos: dict[Callable[..., Any], Memo[Any, Any]] = {}
+        self._memos: _Memos = {}
+        self._kind_memos: _Memos = {}
+        # The kinds whose nodes an answer of `kind_memo` may name.
+        self._named: set[Kind] = set()
 
     def put(
         self, node: Node, *, present: bool = True, stale_before: float | None = None
@@ -159,6 +122,9 @@ class Fleet:
             if not values:
                 del self._index[key]
         members = self.kinds.setdefault(kind, Members())
+        if members.nodes in (0, bit) or kind in self._named:
+            self._kind_memos.clear()
+            self._named.clear()
         members.nodes ^= bit
         _flip(members.sizes, machine.size, bit)
         if not members.nodes:
@@ -168,10 +134,21 @@ class Fleet:
 
     def memo(self, compute: Callable[["Fleet", K], V]) -> Memo[K, V]:
         """The answers of `compute`, kept until a node changes."""
-        memo = self._memos.get(compute)
-        if memo is None:
-            memo = self._memos[compute] = Memo(lambda key: compute(self, key))
-        return memo
+        return self._memos.get(compute) or self._start(self._memos, compute)
+
+    def kind_memo(self, compute: Callable[["Fleet", K], V]) -> Memo[K, V]:
+        """The same until a kind comes or goes, so it outlasts an autoscaler's work.
+
+        `compute` may learn of single nodes only through its key, and through `members`.
+        """
+        return self._kind_memos.get(compute) or self._start(self._kind_memos, compute)
+
+    def _start(self, memos: _Memos, compute: Callable[["Fleet", K], V]) -> Memo[K, V]:
+        return memos.setdefault(compute, Memo(partial(compute, self)))
+
+    def members(self, kind: Kind) -> Iterator[Machine]:
+        self._named.add(kind)
+        return self.each(self.kinds[kind].nodes)
 
     def view(self, selection: Selection) -> View:
         return self.memo(Fleet._view)[selection]

@@ -4,10 +4,11 @@ from msgspec.structs import replace
 
 from webhook.policy import keys
 from webhook.policy.nodes import cloud
-from webhook.policy.nodes.fleet import Fleet, Spots
+from webhook.policy.nodes.fleet import Fleet
 from webhook.policy.nodes.kinds import Kind
 from webhook.policy.nodes.landing import Doubt, Landing, fit, land
 from webhook.policy.nodes.selection import TYPE_KEYS, Selection
+from webhook.policy.nodes.view import Spots
 from webhook.policy.requests.demand import Demand
 from webhook.policy.requests.resources import Host
 from webhook.policy.value import Value, cached
@@ -35,7 +36,7 @@ class Reach(Value, frozen=True):
 
 def reach(fleet: Fleet, ask: Ask) -> Reach:
     """The landings on nodes that are known; none if the pod fits no such node."""
-    return fleet.memo(_reach)[ask.demand, fleet.view(ask.selection).holding(ask.host.size)]
+    return fleet.kind_memo(_reach)[ask.demand, fleet.view(ask.selection).holding(ask.host.size)]
 
 
 def unforeseen(ask: Ask) -> Reach:
@@ -52,7 +53,7 @@ def may_appear(fleet: Fleet, ask: Ask) -> bool:
     """Whether too little is known of the cluster to say that the pod can never fit."""
     if fleet.unseen_name(ask.selection) is not None:
         return True
-    return not fleet.memo(_has_nodes)[bool(ask.demand)]
+    return not fleet.kind_memo(_has_nodes)[bool(ask.demand)]
 
 
 def _has_nodes(fleet: Fleet, with_accelerators: bool) -> bool:
@@ -60,14 +61,14 @@ def _has_nodes(fleet: Fleet, with_accelerators: bool) -> bool:
 
 
 def fits(fleet: Fleet, demand: Demand) -> dict[Kind, tuple[Doubt, Landing]]:
-    """The kinds that have the accelerators. Call it through `fleet.memo`."""
+    """The kinds that have the accelerators. Call it through `fleet.kind_memo`."""
     doubts = {kind: fit(kind, demand) for kind in fleet.kinds}
     return {k: (doubt, land(k, demand)) for k, doubt in doubts.items() if doubt < Doubt.NEVER}
 
 
 def _reach(fleet: Fleet, key: tuple[Demand, Spots]) -> Reach:
     demand, selection = key[0], key[1].outlook
-    fitting = fleet.memo(fits)[demand]
+    fitting = fleet.kind_memo(fits)[demand]
     spots = [spot for spot in key[1].each if spot.kind in fitting]
     usable = [spot for spot in spots if spot.tolerated]
     if not usable:

@@ -13,10 +13,11 @@ from webhook.policy.conversion.pinning import Pinning
 from webhook.policy.conversion.record import Record
 from webhook.policy.gputype import GpuType
 from webhook.policy.nodes import selection
-from webhook.policy.nodes.fleet import Fleet, Spots
+from webhook.policy.nodes.fleet import Fleet
 from webhook.policy.nodes.landing import Doubt
 from webhook.policy.nodes.reach import Ask, Reach
 from webhook.policy.nodes.selection import TYPE_KEYS, Selection
+from webhook.policy.nodes.view import Spots
 from webhook.policy.objects import Pod, Preference, Taint, Term
 from webhook.policy.queues import routes
 from webhook.policy.queues.caps import OfType
@@ -168,11 +169,11 @@ def _choose(plan: Plan, confined: Selection) -> Choice:
     """The best candidate that the pod can reach and that no cap rules out."""
     book, host, want = plan.book, plan.host, plan.want
     fleet = book.site.fleet
-    reachable = fleet.memo(_reachable)[want, fleet.view(confined).holding(host.size)]
+    reachable = fleet.kind_memo(_reachable)[want, fleet.view(confined).holding(host.size)]
     for candidate, alone in reachable:
         if book.price(host, alone).possible:
-            return fleet.memo(_choice)[want, candidate]
-    return fleet.memo(_choice)[want, reachable[0][0] if reachable else None]
+            return fleet.kind_memo(_choice)[want, candidate]
+    return fleet.kind_memo(_choice)[want, reachable[0][0] if reachable else None]
 
 
 def _reachable(fleet: Fleet, key: tuple[Want, Spots]) -> list[tuple[Candidate, Reach]]:
@@ -182,14 +183,14 @@ def _reachable(fleet: Fleet, key: tuple[Want, Spots]) -> list[tuple[Candidate, R
         (candidate, Reach((candidate.landing,)))
         for sure in (True, False)
         if (kinds := {s.kind for s in spots.each if s.tolerated and s.sure == sure})
-        for candidate in fleet.memo(choice.candidates)[want]
+        for candidate in fleet.kind_memo(choice.candidates)[want]
         if candidate.kind in kinds
     ]
 
 
 def _choice(fleet: Fleet, key: tuple[Want, Candidate | None]) -> Choice:
     want, best = key
-    candidates = fleet.memo(choice.candidates)[want]
+    candidates = fleet.kind_memo(choice.candidates)[want]
     picks = best.picks if best else choice.whole_picks(want)
     doubt = best.doubt if best else Doubt.UNKNOWN
     good = [
@@ -198,7 +199,7 @@ def _choice(fleet: Fleet, key: tuple[Want, Candidate | None]) -> Choice:
     demand = choice.served(want, picks)
     kinds = tuple(sorted(dict.fromkeys(each.kind for each in good), key=lambda kind: kind.labels))
     by_memory = any(share.memory for share in want.picked)
-    terms = fleet.memo(pinning.required)[
+    terms = fleet.kind_memo(pinning.required)[
         Pinning(kinds, demand, want.kept.narrowing, picks, by_memory)
     ]
     preferred: tuple[Preference, ...] = ()

@@ -1,7 +1,9 @@
 """The ledger's records: a running total for each cap, a book for each route, an entry a pod."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any
 
 from webhook.policy.nodes.reach import Ask, Reach
 from webhook.policy.quantity import Number
@@ -116,6 +118,17 @@ class Entry:
         return self.gang_name, self.gang_size
 
     @property
+    def identity(self) -> tuple[object, ...]:
+        """All that the totals depend on, for a pod without our gate."""
+        gang = self.gang_name, self.gang_size
+        return self.book, self.ask, self.state, self.node, self.deleted, self.free, gang
+
+    @property
+    def held(self) -> bool:
+        """It has our gate, and is not about to lose it."""
+        return bool(self.version) and self.state is not State.LIFTING
+
+    @property
     def capped(self) -> bool:
         return self.price.capped and not self.free and self.book.enforced
 
@@ -128,6 +141,22 @@ class Entry:
         if book.route.fault(accelerators=bool(self.ask.demand), capped=self.price.capped):
             return True
         return not self.price.possible and (self.price.capped or not self.price.rows)
+
+    def count(self, apply: Callable[[Any, Any], Any]) -> None:
+        """Add it to its column of the totals, or subtract it. Only the ledger calls this."""
+        price, book = self.price, self.book
+        if price.capped and not self.free:
+            for depth in book.depths:
+                depth.charged = apply(depth.charged, 1)
+        most = price.most
+        if self.column == "waiting":
+            for i, tally in enumerate(book.tallies):
+                tally.waiting = apply(tally.waiting, most[i])
+        elif self.column == "charged":
+            for i, tally in enumerate(book.tallies):
+                tally.charged = apply(tally.charged, most[i])
+                if len(price.rows) > 1:
+                    tally.uncertain = apply(tally.uncertain, most[i] - price.least[i])
 
     def __str__(self) -> str:
         cluster = self.book.site.name

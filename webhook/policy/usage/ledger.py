@@ -2,10 +2,9 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from operator import add, sub
-from typing import Any
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -46,7 +45,8 @@ class Ledger:
         self._tallies: WeakValueDictionary[object, Tally] = WeakValueDictionary()
         self._reservations: deque[Entry] = deque()
         self._on_node: dict[tuple[Site, str], set[Entry]] = {}
-        self._unbound: set[Entry] = set()
+        # Each unbound pod, and the reach that its price is known to be right for.
+        self._unbound: dict[Entry, Reach | None] = {}
         self._terminating: set[Entry] = set()
         self._revisions: dict[Site, tuple[int, bool]] = {}
 
@@ -112,7 +112,7 @@ class Ledger:
         if old and old.state is not State.RESERVED:
             if old.state is State.LOST and entry.deleted:
                 entry.state = State.LOST
-            if not entry.version and _identity(old) == _identity(entry):
+            if not entry.version and old.identity == entry.identity:
                 old.epoch = epoch
                 return old
             entry.seen_at = old.seen_at
@@ -200,9 +200,20 @@ class Ledger:
     def refresh(self, site: Site) -> None:
         """Price the unbound pods again if the nodes that they could land on have changed."""
         revision = site.fleet.revision, site.tolerates_unfit(self.config)
-        if self._revisions.get(site) != revision:
-            self._revisions[site] = revision
-            self.reprice(entry for entry in self._unbound if entry.book.site is site)
+        if self._revisions.get(site) == revision:
+            return
+        self._revisions[site] = revision
+        reaches: dict[tuple[Ask, bool], Reach] = {}
+        moved = []
+        for entry, was in self._unbound.items():
+            if entry.book.site is site:
+                key = entry.steered or entry.ask, entry.held
+                if (found := reaches.get(key)) is None:
+                    found = reaches[key] = self.reach(entry)
+                if found is not was:
+                    self._unbound[entry] = found
+                    moved.append(entry)
+        self.reprice(moved)
 
     def sweep(self, timestamp: str) -> bool:
         """Stop or resume charging pods that are past their deletion time; drop empty books."""
@@ -224,8 +235,7 @@ class Ledger:
             return _bound(site.charged_as.get(entry.node), ask.demand)
         found = site.reach(ask, self.config)
         # A pod without our gate, or about to lose it, is charged even where we see no node for it.
-        held = entry.version and entry.state is not State.LIFTING
-        return found if found.landings or held else reach.unforeseen(ask)
+        return found if found.landings or entry.held else reach.unforeseen(ask)
 
     # Paired changes to the indexes and the totals.
 
@@ -236,8 +246,6 @@ class Ledger:
             self._on_node.setdefault((book.site, entry.node), set()).add(entry)
             if entry.deleted:
                 self._terminating.add(entry)
-        else:
-            self._unbound.add(entry)
         name, size = entry.membership
         if name and not entry.deleted:
             key = book.site.name, book.address.namespace, name
@@ -251,7 +259,7 @@ class Ledger:
     def _leave(self, entry: Entry) -> None:
         self._unpost(entry)
         entry.book.entries.discard(entry)
-        self._unbound.discard(entry)
+        self._unbound.pop(entry, None)
         self._terminating.discard(entry)
         if entry.node and (neighbours := self._on_node.get((entry.book.site, entry.node))):
             neighbours.discard(entry)
@@ -274,7 +282,10 @@ class Ledger:
                     pass
 
     def _post(self, entry: Entry, price: Price | None = None) -> None:
-        entry.price = price or entry.book.price(entry.ask.host, self.reach(entry))
+        found = None
+        entry.price = price or entry.book.price(entry.ask.host, found := self.reach(entry))
+        if not entry.node:
+            self._unbound[entry] = found
         state = entry.state
         if state in (State.HELD, State.LOST):
             return
@@ -284,7 +295,7 @@ class Ledger:
             entry.column = "aside"
         else:
             entry.column = "waiting"
-        _add(entry, add)
+        entry.count(add)
         if state is State.WAITING:
             self.line.add(entry)
 
@@ -292,30 +303,8 @@ class Ledger:
         if entry.state is State.WAITING:
             self.line.discard(entry)
         if entry.column:
-            _add(entry, sub)
+            entry.count(sub)
             entry.column = None
-
-
-def _add(entry: Entry, apply: Callable[[Any, Any], Any]) -> None:
-    """Add an entry to its totals, or subtract it."""
-    price, book, column = entry.price, entry.book, entry.column
-    if price.capped and not entry.free:
-        for depth in book.depths:
-            depth.charged = apply(depth.charged, 1)
-    most = price.most
-    if column == "waiting":
-        for i, tally in enumerate(book.tallies):
-            tally.waiting = apply(tally.waiting, most[i])
-    elif column == "charged":
-        for i, tally in enumerate(book.tallies):
-            tally.charged = apply(tally.charged, most[i])
-            if len(price.rows) > 1:
-                tally.uncertain = apply(tally.uncertain, most[i] - price.least[i])
-
-
-def _identity(entry: Entry) -> tuple[object, ...]:
-    gang = entry.gang_name, entry.gang_size
-    return entry.book, entry.ask, entry.state, entry.node, entry.deleted, entry.free, gang
 
 
 @cached(2048)
