@@ -12,7 +12,7 @@ from benchmarks import machine
 from benchmarks.filled import Filled
 from benchmarks.options import Options
 from benchmarks.results import Figure, Invalid, Outcome
-from webhook.cluster import sources, watch
+from webhook.cluster import listing, sources
 
 ROUNDS = 2
 _NEXT_PAGE = re.compile(rb'"continue":"([^"]+)"')
@@ -25,7 +25,7 @@ def download(cluster: Filled) -> tuple[float, int]:
     size, began = 0, time.perf_counter()
     with closing(HTTPSConnection("127.0.0.1", cluster.port, context=context)) as connection:
         for source in sources.NAMESPACES, sources.NODES, sources.PODS:
-            query = {"limit": watch.PAGE_SIZE, **source.params}
+            query = {"limit": listing.PAGE_SIZE, **source.params}
             while True:
                 connection.request("GET", f"{source.path}?{urlencode(query)}", headers=headers)
                 response = connection.getresponse()

@@ -70,7 +70,7 @@ def _check(origin: Origin, files: tuple[str, ...], namespace: str | None) -> lis
 
 def _replay(origin: Origin, namespace: str | None) -> list[Result]:
     async def live(api: "Api") -> tuple[Store, list[Json]]:
-        from webhook.cluster.watch import list_pages
+        from webhook.cluster.listing import list_pages
 
         pages = list_pages(api, sources.PODS.path, Json, sources.PODS.params)
         return await origin.read_live(api, pods=False), [p async for page in pages for p in page]

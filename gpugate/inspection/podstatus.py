@@ -2,7 +2,7 @@
 
 from gpugate import installed
 from webhook.cluster.api import Api
-from webhook.cluster.watch import list_pages
+from webhook.cluster.listing import list_pages
 from webhook.policy.objects import Metadata, Slim
 
 # NVIDIA's device plugin says so when it will not give one container several replicas.

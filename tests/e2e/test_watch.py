@@ -11,9 +11,11 @@ import pytest
 from tests.e2e import crds
 from tests.e2e.proxy import proxied
 from tests.webhook.background import running, until
+from webhook.cluster import listing
 from webhook.cluster import watch as module
 from webhook.cluster.api import Api, ApiError
-from webhook.cluster.watch import Watch, list_pages
+from webhook.cluster.listing import list_pages
+from webhook.cluster.watch import Watch
 from webhook.policy.objects import Metadata, Slim
 
 
@@ -60,7 +62,8 @@ async def watching(api, path, **options):
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(module, "PAGE_SIZE", 2)
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    monkeypatch.setattr(module, "RELIST_PAGE_SIZE", 2)
     for name in "HEAL_SECONDS", "MISSING_SECONDS", "MAX_BACKOFF_SECONDS":
         monkeypatch.setattr(module, name, 0.2)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from webhook.cluster import directory, roster, sources
 from webhook.cluster.api import Api, ApiError
+from webhook.cluster.listing import list_pages
 from webhook.cluster.sources import Source
 from webhook.cluster.store import Store
-from webhook.cluster.watch import Watch, list_pages
+from webhook.cluster.watch import Watch
 from webhook.policy.objects import Metadata, Pod
 
 log = logging.getLogger(__name__)

@@ -4,34 +4,33 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import aclosing
 from math import ceil
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from webhook.cluster import wire
+from webhook.cluster import listing, wire
 from webhook.cluster.api import Api, ApiError, Status
+from webhook.cluster.slices import Slices
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
 
-PAGE_SIZE = 500
 # A page is split in one step, and once we are synced, reviews wait for that.
 RELIST_PAGE_SIZE = 100
-PAGE_SECONDS = 60.0
-# Work done before others get a turn on the event loop. A review takes several turns.
+# Work done before others get a turn on the event loop. No review waits for the first list.
 SLICE_SECONDS = 0.0002
+FIRST_SLICE_SECONDS = 0.005
 OVERDUE_SECONDS = 2.0  # how late the server may be in ending a watch
 HEAL_SECONDS = 3.0  # how long a cache stays fresh after a failure
 SETTLE_SECONDS = 0.25  # a watch that is refused says so within this time of its 200
 MISSING_SECONDS = 3.0
 MAX_BACKOFF_SECONDS = 2.0
 
-_pages = wire.Decoder(wire.Page)
 _events = wire.Decoder(wire.Event)
 
 
@@ -45,42 +44,6 @@ class Sink(Protocol[T_contra]):
 
     def end(self) -> None:
         """The list is complete: drop what was not put since the last `begin`."""
-
-
-async def list_pages(
-    api: Api, path: str, type: type[T], params: Mapping[str, str] | None = None
-) -> AsyncIterator[list[T]]:
-    """One consistent list. An object that does not decode is logged and left out."""
-    decoder = wire.Decoder(type)
-    async with aclosing(_raw_pages(api, path, params or {})) as pages:
-        async for page in pages:
-            found = (decoder.or_skip(item, path) for item in page.items or ())
-            yield [obj for obj in found if obj is not None]
-
-
-async def _raw_pages(
-    api: Api, path: str, params: Mapping[str, str]
-) -> AsyncGenerator[wire.Page, None]:
-    def fetch(more: Mapping[str, str]) -> asyncio.Task[bytes]:
-        query = {"limit": str(PAGE_SIZE), **params, **more}
-        return asyncio.create_task(api.request("GET", path, params=query, timeout=PAGE_SECONDS))
-
-    coming = fetch({})
-    try:
-        while True:
-            try:
-                page = _pages.decode(await coming)
-            except ValueError as error:
-                raise ApiError(0, f"GET {path}: the answer is not a list: {error}") from None
-            if page.metadata.next_page:
-                coming = fetch({"continue": page.metadata.next_page})
-                await asyncio.sleep(0)  # lets the request leave before this page is worked on
-            yield page
-            if not page.metadata.next_page:
-                return
-    finally:
-        if not coming.cancel() and not coming.cancelled():
-            coming.exception()
 
 
 class Watch(Generic[T]):
@@ -101,6 +64,7 @@ class Watch(Generic[T]):
         self._api = api
         self._decoder = wire.Decoder(type)
         self._sink = sink
+        self._slices = Slices()
         self._params = dict(params or {})
         self._optional = optional
         self._seconds = max(1, ceil(seconds))
@@ -166,9 +130,9 @@ class Watch(Generic[T]):
         version, missing = "", False
         params = self._params
         if self.synced.is_set():
-            params = {"limit": str(min(PAGE_SIZE, RELIST_PAGE_SIZE)), **params}
+            params = {"limit": str(RELIST_PAGE_SIZE), **params}
         try:
-            async with aclosing(_raw_pages(self._api, self.path, params)) as pages:
+            async with aclosing(listing.raw_pages(self._api, self.path, params)) as pages:
                 async for page in pages:
                     version = page.metadata.resource_version
                     await self._in_slices(self._put, page.items or [])
@@ -242,16 +206,8 @@ class Watch(Generic[T]):
             timer.cancel()
 
     async def _in_slices(self, handle: Callable[[Any], object], items: list[Any]) -> None:
-        seconds = SLICE_SECONDS if self.synced.is_set() else 25 * SLICE_SECONDS
-        until = time.monotonic() + seconds
-        for item in items:
-            handle(item)
-            if (paused := time.monotonic()) > until:
-                await asyncio.sleep(0)
-                # On a busy loop, take as long as the others took, or the cache would fall behind.
-                now = time.monotonic()
-                until = now + max(seconds, min(now - paused, 25 * SLICE_SECONDS))
-        await asyncio.sleep(0)
+        least = SLICE_SECONDS if self.synced.is_set() else FIRST_SLICE_SECONDS
+        await self._slices.each(handle, items, least)
 
     def _event(self, line: bytes) -> None:
         try:

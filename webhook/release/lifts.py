@@ -6,7 +6,7 @@ from typing import Any
 
 from webhook.cluster import sources
 from webhook.cluster.api import Api, ApiError
-from webhook.cluster.watch import list_pages
+from webhook.cluster.listing import list_pages
 from webhook.policy import keys
 from webhook.policy.objects import Affinity, NodeAffinity, NodeSelector, Pod, Term
 from webhook.policy.usage import podfacts

@@ -8,7 +8,7 @@ from gpugate.inspection.doctor.findings import Finding, Patient, fail, ok, some,
 from gpugate.inspection.doctor.installation import Json
 from gpugate.inspection.screen import count
 from webhook.cluster import sources
-from webhook.cluster.watch import list_pages
+from webhook.cluster.listing import list_pages
 from webhook.policy import keys
 from webhook.policy.config import KAI_MODES, Mode
 from webhook.policy.nodes import cards, offers

@@ -7,7 +7,7 @@ from gpugate.inspection.doctor.findings import Finding, Patient, fail, ok, some,
 from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Reported
 from gpugate.inspection.screen import count
 from webhook.cluster import sources
-from webhook.cluster.watch import list_pages
+from webhook.cluster.listing import list_pages
 from webhook.policy import keys, quantity
 from webhook.policy.objects import Metadata, Slim
 from webhook.policy.queues.caps import Cap, Resource
