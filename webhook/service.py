@@ -1,19 +1,17 @@
 """One replica: its state, its loops and its listeners, run until it is told to stop."""
 
 import asyncio
-import gc
 import logging
 import secrets
 import signal
 import socket
 import ssl
-import sys
 from collections import Counter
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from webhook import metrics, server
+from webhook import metrics, runtime, server
 from webhook.admission.counts import Counts
 from webhook.admission.routes import MAX_BODY, Admission
 from webhook.cluster import snapshot
@@ -112,6 +110,7 @@ class Service:
 
     def _loops(self, stop: asyncio.Event) -> list[Coroutine[Any, Any, None]]:
         loops = [self._certificate.run(), self._settle(), self._extender.run()]
+        loops.append(runtime.return_free_memory())
         if self._clusters and self._releaser:
             loops += [self._clusters.run(), self._release(self._releaser, stop)]
         if path := self._settings.config_file:
@@ -127,14 +126,9 @@ class Service:
         await asyncio.Event().wait()
 
     async def _settle(self) -> None:
-        """Keep the collector from walking the whole state, which would stall every request."""
-        gc.disable()
-        if self._clusters:
-            await self._clusters.home.synced.wait()
-        gc.freeze()
-        gc.set_threshold(10_000)
-        sys.setswitchinterval(0.0002)  # Nor may a thread, which formats metrics, hold it for long.
-        gc.enable()
+        with runtime.loading():
+            if self._clusters:
+                await self._clusters.home.synced.wait()
         log.info("synced", extra={"pods": len(self.world.ledger.entries)})
         while True:
             await asyncio.sleep(1)

@@ -209,7 +209,7 @@ def _outline(node: Node, machine: Machine) -> Node:
     capacity, allocatable = (
         _shared(tuple(d.items())) for d in (status.capacity, status.allocatable)
     )
-    annotations = {key: text for key, text in meta.annotations.items() if key in cards.KEYS}
+    annotations = _shared(cards.notes(meta.annotations))
     return Node(
         Metadata(machine.name, labels=machine.labels, annotations=annotations),
         NodeSpec(node.spec.taints),
@@ -218,8 +218,8 @@ def _outline(node: Node, machine: Machine) -> Node:
 
 
 @cached(256)
-def _shared(amounts: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    return dict(amounts)
+def _shared(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return dict(items)
 
 
 def _named(node: Node, name: str) -> Node:

@@ -319,13 +319,13 @@ def test_answers_about_kinds_last_until_a_kind_comes_or_goes():
 
     first, second, other = b.whole("t4", 1, "first"), b.whole("t4", 1, "second"), b.whole("l4")
     cluster = Cluster(first, rememberNodesFor="0")
-    for change, node in (
+    for change, changed in (
         (cluster.put, first),
         (cluster.put, second),
         (cluster.delete, first),
         (cluster.put, other),
         (cluster.delete, second),
     ):
-        change(node)
+        change(changed)
         cluster.world.site.fleet.kind_memo(count)[None]
     assert asked == [1, 2, 1]

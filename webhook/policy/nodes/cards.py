@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -11,7 +12,7 @@ from webhook.policy.value import Value
 
 HAMI = "hami.io/node-nvidia-register"
 VOLCANO = "volcano.sh/node-vgpu-register"
-KEYS = (HAMI, VOLCANO, keys.CARDS)
+_KEYS = (HAMI, VOLCANO, keys.CARDS)
 
 _Mib = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
@@ -66,3 +67,13 @@ def listed(annotations: Mapping[str, str], *, with_mig: bool) -> tuple[Card, ...
     except (ValueError, RecursionError):
         return ()
     return _fold((card.product, card.memory) for card in cards if with_mig or not card.mig)
+
+
+def notes(annotations: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    """The annotations that list cards. Ours loses its UUIDs, so that like nodes share it."""
+    found = {key: annotations[key] for key in _KEYS if key in annotations}
+    if text := found.get(keys.CARDS):
+        with suppress(ValueError, RecursionError):
+            cards = msgspec.json.decode(text, type=list[_Listed])
+            found[keys.CARDS] = msgspec.json.encode(cards).decode()
+    return tuple(found.items())

@@ -67,7 +67,7 @@ def kind_of(node: Node, *, stale: bool = False) -> Kind:
     meta = node.metadata
     return _kind(
         tuple([label for label in meta.labels.items() if _describes(label[0])]),
-        tuple([(key, meta.annotations[key]) for key in cards.KEYS if key in meta.annotations]),
+        cards.notes(meta.annotations),
         tuple([item for item in node.status.capacity.items() if "/" in item[0]]),
         node.spec.taints,
         stale,

@@ -58,7 +58,8 @@ class Book:
     def __init__(self, site: Site, address: Address) -> None:
         self.site = site
         self.address = address
-        self.entries: set[Entry] = set()
+        # A set would grow to twice the size as pods come and go.
+        self.entries: dict[Entry, None] = {}
 
     def follow(
         self, route: Route, tallies: tuple[Tally, ...], depths: tuple[Tally, ...], enforced: bool

@@ -44,7 +44,7 @@ class Ledger:
         self.line = Line()
         self._tallies: WeakValueDictionary[object, Tally] = WeakValueDictionary()
         self._reservations: deque[Entry] = deque()
-        self._on_node: dict[tuple[Site, str], set[Entry]] = {}
+        self._on_node: dict[tuple[Site, str], list[Entry]] = {}
         # Each unbound pod, and the reach that its price is known to be right for.
         self._unbound: dict[Entry, Reach | None] = {}
         self._terminating: set[Entry] = set()
@@ -241,9 +241,9 @@ class Ledger:
 
     def _enter(self, entry: Entry, price: Price | None = None) -> None:
         book = entry.book
-        book.entries.add(entry)
+        book.entries[entry] = None
         if entry.node:
-            self._on_node.setdefault((book.site, entry.node), set()).add(entry)
+            self._on_node.setdefault((book.site, entry.node), []).append(entry)
             if entry.deleted:
                 self._terminating.add(entry)
         name, size = entry.membership
@@ -258,11 +258,12 @@ class Ledger:
 
     def _leave(self, entry: Entry) -> None:
         self._unpost(entry)
-        entry.book.entries.discard(entry)
+        del entry.book.entries[entry]
         self._unbound.pop(entry, None)
         self._terminating.discard(entry)
-        if entry.node and (neighbours := self._on_node.get((entry.book.site, entry.node))):
-            neighbours.discard(entry)
+        if entry.node:
+            neighbours = self._on_node[entry.book.site, entry.node]
+            neighbours.remove(entry)
             if not neighbours:
                 del self._on_node[entry.book.site, entry.node]
         if gang := entry.gang:
