@@ -24,6 +24,7 @@ class _Writer:
         self._lines: list[bytes] = []
         self._size = 0
         self._dropped = 0
+        self._waiting = threading.Event()
         self._ending = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -33,19 +34,26 @@ class _Writer:
             if self._size > MAX_WAITING_BYTES:
                 self._dropped += 1
                 return
+            if not self._lines:
+                self._wake()
             self._lines.append(line)
             self._size += len(line)
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="logs", daemon=True)
-                self._thread.start()
+
+    def _wake(self) -> None:
+        self._waiting.set()
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._run, name="logs", daemon=True)
+            self._thread.start()
 
     def end(self) -> None:
-        self._ending.set()
+        with self._lock:
+            self._ending.set()
+            self._waiting.set()
         if self._thread:
             self._thread.join(EXIT_SECONDS)
 
     def _run(self) -> None:
-        while not self._ending.wait(FLUSH_SECONDS):
+        while self._waiting.wait() and not self._ending.wait(FLUSH_SECONDS):
             self._flush()
         self._flush()
 
@@ -53,6 +61,8 @@ class _Writer:
         with self._lock:
             lines, dropped = self._lines, self._dropped
             self._lines, self._size, self._dropped = [], 0, 0
+            if not self._ending.is_set():
+                self._waiting.clear()
         if dropped:
             message = f"stderr was not read: {dropped} lines were dropped"
             facts = {"name": __name__, "levelname": "WARNING", "msg": message, "dropped": dropped}

@@ -5,8 +5,9 @@ import logging
 import os
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Any
 
 from aiohttp import web
@@ -78,10 +79,13 @@ async def serve(
         body = await asyncio.to_thread(generate_latest, _Collected(families))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    unready = False
+    unready, looked = False, -READINESS_SECONDS
 
     def closing() -> bool:
         """A Service leaves open connections alone, so only closing them sends callers elsewhere."""
+        nonlocal unready, looked
+        if (now := time.monotonic()) > looked + READINESS_SECONDS:
+            unready, looked = not_ready() is not None, now
         return unready or stop.is_set()
 
     probes = [web.get(f"/{handler.__name__}", handler) for handler in (healthz, readyz, metrics)]
@@ -91,10 +95,7 @@ async def serve(
         site = await _listen(runner, host, port, context)
         await _listen(await _runner(stack, probes, closing, max_body), host, metrics_port, None)
         log.info("listening", extra={"host": host, "port": port, "metricsPort": metrics_port})
-        while not stop.is_set():
-            unready = not_ready() is not None
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), READINESS_SECONDS)
+        await stop.wait()
         log.info("draining", extra={"seconds": drain_seconds})
         await asyncio.sleep(drain_seconds)
         await site.stop()

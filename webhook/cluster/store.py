@@ -48,6 +48,7 @@ class Store:
         self.on_change = on_change
         self.epoch = 0
         self._fewest_blocks = sys.getallocatedblocks()
+        self._reads = caches.reads
         self._autoscalers: set[tuple[str, str]] = set()
         self._policies: dict[str, tuple[bool, bool]] = {}
         if not self.site.name:
@@ -105,7 +106,9 @@ class Store:
 
     def _trim_caches(self) -> None:
         """A small pod can leave large answers behind, so go by what is really allocated."""
-        blocks = sys.getallocatedblocks()
+        if self._reads == caches.reads:
+            return
+        self._reads, blocks = caches.reads, sys.getallocatedblocks()
         if blocks > self._fewest_blocks + MAX_GROWTH_BLOCKS:
             caches.clear()
             self._fewest_blocks = sys.getallocatedblocks()

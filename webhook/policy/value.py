@@ -44,10 +44,13 @@ class Caches:
     def __init__(self) -> None:
         self.memos: WeakValueDictionary[int, Memo[Any, Any]] = WeakValueDictionary()
         self.functions: list[Callable[[], None]] = []
+        # How many objects have been read. While it stays the same, no cache grows much.
+        self.reads = 0
         self._weight = 0
 
     def weigh(self, size: int) -> None:
         """Note an object that is about to be read. Parts of large ones must not pile up."""
+        self.reads += 1
         if size > LARGE_BYTES:
             self._weight += size
             if self._weight > KEPT_BYTES:
