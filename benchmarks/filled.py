@@ -59,6 +59,8 @@ class Filled(Cluster):
             apiserver_flags=audit,
         )
         self.content = clusters.generate(nodes)
+        self._reads: list[Read] = []
+        self._audited = 0
 
     def _start_apiserver(self) -> None:
         (self.folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
@@ -119,9 +121,12 @@ class Filled(Cluster):
 
     def reads(self, since: float) -> list[Read]:
         """The webhook's requests to list and watch pods, from the API server's audit log."""
-        lines = (self.folder / "audit.log").read_text().split("\n")[:-1]
-        found = (
+        with (self.folder / "audit.log").open("rb") as log:
+            log.seek(self._audited)
+            lines = log.read().split(b"\n")[:-1]
+        self._audited += sum(len(line) + 1 for line in lines)
+        self._reads += (
             Read(each["verb"], datetime.fromisoformat(each["requestReceivedTimestamp"]).timestamp())
             for each in map(json.loads, lines)
         )
-        return [read for read in found if read.at >= since]
+        return [read for read in self._reads if read.at >= since]

@@ -91,7 +91,7 @@ def measure(cluster: Filled, options: Options) -> Outcome:
     count = int(2 * options.seconds * REVIEWS_PER_SECOND)
     work = requests(itertools.cycle(reviews.take(cluster.content, "varied", count)))
     replica = cluster.leading()
-    with machine.on_core(machine.CLIENT_CORE):
+    with machine.on_core(machine.CLIENT_CORE), machine.real_time() as prompt:
         # Mode DevicePlugin comes back with the second relist, which is the one that is timed.
         replica.process.wait_until(_relist(cluster, "Disabled"), RELIST_SECONDS)
         for process in cluster.apiserver, cluster.etcd:
@@ -123,4 +123,6 @@ def measure(cluster: Filled, options: Options) -> Outcome:
         for name, timings in (phases | {"during a relist": around}).items()
     ]
     figures = [replace(f, goal=None) if untested and untested in f.what else f for f in figures]
-    return Outcome(f"Latency at {options.nodes:,} nodes", figures)
+    # Without real-time priority, the client's own waits for its core make up most of the tail.
+    caveat = "" if prompt else ", the client's waits included"
+    return Outcome(f"Latency at {options.nodes:,} nodes{caveat}", figures)

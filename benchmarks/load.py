@@ -12,6 +12,8 @@ from typing import NamedTuple, Self
 from benchmarks.results import Invalid
 
 CONNECTIONS = 8
+# As the API server does, it opens one more when all are busy, and keeps no more than this idle.
+MAX_IDLE = 25
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 # The servers are our own children on 127.0.0.1, and gpugate's certificate names its Service.
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -62,7 +64,10 @@ class Client:
         head = await reader.readuntil(b"\r\n\r\n")
         length = _LENGTH.search(head)
         answer = await reader.readexactly(int(length[1])) if length else b""
-        self._idle.append((reader, writer))
+        if len(self._idle) < MAX_IDLE:
+            self._idle.append((reader, writer))
+        else:
+            writer.close()
         if not length or not head.startswith(b"HTTP/1.1 200"):
             raise Invalid(f"{path} answered {head.splitlines()[0]!r}: {answer[:300]!r}")
         return answer
@@ -93,12 +98,11 @@ class Client:
         due = time.monotonic()
         try:
             async with asyncio.TaskGroup() as tasks:
+                # Our own work comes just before a send, so that no answer waits for it.
                 while not done():
-                    request = next(requests)
+                    tasks.create_task(send(*next(requests)))
                     due = max(due + 1 / rate, time.monotonic())
                     await asyncio.sleep(due - time.monotonic())
-                    tasks.create_task(send(*request))
-                    await asyncio.sleep(0)
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return timings

@@ -31,6 +31,20 @@ def on_core(core: int) -> Iterator[None]:
         os.sched_setaffinity(0, before)
 
 
+@contextlib.contextmanager
+def real_time() -> Iterator[bool]:
+    """Let this thread, and none that it starts, run the moment it wakes. False if not allowed."""
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+    except PermissionError:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
+
+
 def pin(pid: int, core: int, *, yielding: bool = False) -> None:
     """Pin a running process. A yielding one gives the core up to any other at once."""
     for task in Path(f"/proc/{pid}/task").iterdir():

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
+from typing import NamedTuple
 
 import uvloop
 
@@ -35,19 +36,26 @@ def _release(line: release.Line, done: Callable[[], bool]) -> None:
         line.release(1)
 
 
-def _sample(replica: Replica, done: Callable[[], bool]) -> list[float]:
-    held: list[float] = []
+class Held(NamedTuple):
+    resident: float
+    # Less the pages of files, which the kernel may drop at any time, and so hide growth.
+    anonymous: float
+
+
+def _sample(replica: Replica, done: Callable[[], bool]) -> list[Held]:
+    held: list[Held] = []
+    pid = replica.process.pid
     while not done():
         if len(held) % SCRAPE_SECONDS == 0:
             replica.get("/metrics")
-        held.append(machine.mebibytes(replica.process.pid))
+        held.append(Held(machine.mebibytes(pid), machine.mebibytes(pid, "RssAnon")))
         time.sleep(1)
     return held
 
 
 async def _soak(
     cluster: Filled, replica: Replica, line: release.Line, seconds: float
-) -> tuple[list[float], int, float]:
+) -> tuple[list[Held], int, float]:
     work = latency.requests(reviews.stream(cluster.content, "varied"))
     with latency.churning(cluster, seconds) as rate:
         async with Client(replica.port) as client:
@@ -68,13 +76,16 @@ def measure(cluster: Filled, options: Options) -> Outcome:
         held, sent, rate = uvloop.run(_soak(cluster, replica, line, seconds))
     replica.process.wait_until(lambda: cluster.counted_by(replica))
     fifth = max(1, len(held) // 5)
-    early, late = statistics.median(held[fifth : 2 * fifth]), statistics.median(held[-fifth:])
+    early, late = (
+        statistics.median(each.anonymous for each in part)
+        for part in (held[fifth : 2 * fifth], held[-fifth:])
+    )
     return Outcome(
         f"A soak of {seconds:g} s at {options.nodes:,} nodes",
         [
-            Figure("Resident memory in the last fifth", late, "MiB", "the second", early, 1.05),
-            Figure("At the start", held[0], "MiB"),
-            Figure("At its peak", max(held), "MiB", goal=150),
+            Figure("Anonymous memory in the last fifth", late, "MiB", "the second", early, 1.05),
+            Figure("Resident memory at the start", held[0].resident, "MiB"),
+            Figure("At its peak", max(each.resident for each in held), "MiB", goal=150),
             Figure("Reviews", sent / seconds, "a second"),
             Figure("Pod events, releases apart", rate, "a second"),
         ],
