@@ -47,12 +47,15 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
   matchConditions:
-    - name: removes-our-gate
+    # The right is checked here too, so that a lift ends the policy early: each further step
+    # converts both pods again.
+    - name: removes-our-gate-without-the-right
       expression: |-
         has(oldObject.spec.schedulingGates) &&
         oldObject.spec.schedulingGates.exists(gate, gate.name == 'gpugate.io/queue') &&
         !(has(object.spec.schedulingGates) &&
-          object.spec.schedulingGates.exists(gate, gate.name == 'gpugate.io/queue'))
+          object.spec.schedulingGates.exists(gate, gate.name == 'gpugate.io/queue')) &&
+        !authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
   validations:
     - expression: authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
       reason: Forbidden
