@@ -10,8 +10,9 @@ from benchmarks.options import Options
 from benchmarks.pods import Ask
 from benchmarks.results import Figure, Invalid, Outcome
 from gpugate.demo.api import Object, Watch
-from gpugate.demo.cluster import Cluster
+from gpugate.demo.cluster import WEBHOOK_CONFIGURATIONS, Cluster
 from gpugate.demo.controlplane import ControlPlane
+from gpugate.demo.processes import Process
 
 ROUNDS = 2
 CLIENTS = 16
@@ -21,15 +22,22 @@ _DEFAULT_RATE: Object = {"clientConnection": {}}
 _QUEUE = "burst"
 _ASK = Ask(4000, 16384, units=1)
 _OWNER_UID = "7d9f3c1e-52b4-4a86-9c0d-3e8f1a6b2c54"
+_GATE_POLICY = (
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/gpugate-gates"
+)
+
+# The seconds of a burst under "wall", and each process's CPU in it.
+Spent = dict[str, float]
 
 
-def _create_and_bind(plane: ControlPlane, prefix: str, count: int) -> float:
+def _create_and_bind(plane: ControlPlane, prefix: str, count: int, spec: Object) -> float:
     made = [
         pods.full(_ASK, _QUEUE, f"{prefix}-{i:05}", owner=prefix, owner_uid=_OWNER_UID)
         for i in range(count)
     ]
     for pod in made:
         del pod["metadata"]["managedFields"]
+        pod["spec"] |= spec
     bound_at: dict[str, float] = {}
 
     def notice(event: str, pod: Object) -> None:
@@ -47,53 +55,70 @@ def _create_and_bind(plane: ControlPlane, prefix: str, count: int) -> float:
     return max(bound_at.values()) - began
 
 
-def _run(plane: ControlPlane, count: int) -> tuple[float, float]:
-    """The seconds of the burst, and the API server's CPU in it."""
+def _run(
+    plane: ControlPlane, count: int, scheduler: Object, spec: Object, **more: Process
+) -> Spent:
+    processes = {"API server": plane.apiserver, "etcd": plane.etcd, **more}
+    processes["scheduler"] = plane.start_scheduler(scheduler)
     room = count + WARM_UP
     plane.create_namespace(_QUEUE, annotations={"gpugate.io/max-gpus": str(room)})
     for i in range(room // H100.cards + 1):
         node = Node(f"node-{i:05}", H100, ZONES[i % len(ZONES)], H100.gib * 2**20)
         plane.api.create(hardware.manifest(node))
-    _create_and_bind(plane, "warm", WARM_UP)
-    before = machine.cpu_seconds(plane.apiserver.pid)
-    seconds = _create_and_bind(plane, "burst", count)
-    return seconds, machine.cpu_seconds(plane.apiserver.pid) - before
+    _create_and_bind(plane, "warm", WARM_UP, spec)
+    before = {name: machine.cpu_seconds(each.pid) for name, each in processes.items()}
+    wall = _create_and_bind(plane, "burst", count, spec)
+    spent = {name: machine.cpu_seconds(each.pid) - before[name] for name, each in processes.items()}
+    return spent | {"wall": wall}
 
 
-def _without(count: int, scheduler: bool | Object = True) -> tuple[float, float]:
-    with ControlPlane(scheduler=scheduler) as plane:
-        return _run(plane, count)
+def _without(count: int, scheduler: Object) -> Spent:
+    with ControlPlane() as plane:
+        return _run(plane, count, scheduler, {})
 
 
-def _with(count: int, scheduler: bool | Object = True) -> tuple[float, float, float]:
-    with Cluster(controllers=False, scheduler=scheduler) as cluster:
+def _with(count: int, scheduler: Object, *, admission: bool = True) -> Spent:
+    """Without admission, the pods bring the gate themselves and the replica only lifts it."""
+    with Cluster(controllers=False, scheduler=False) as cluster:
         # Neither the simulated kubelet nor the balancer runs in the other cluster.
         cluster.kubelet.close()
         replica = cluster.replicas[0]
         cluster.route(replica.port)
         replica.process.wait_until(lambda: '"releasing"' in replica.process.log())
-        measured = _run(cluster, count)
+        spec: Object = {}
+        if not admission:
+            spec = {"schedulingGates": [{"name": "gpugate.io/queue"}]}
+            for path in *WEBHOOK_CONFIGURATIONS, _GATE_POLICY:
+                cluster.api.delete(path)
+        spent = _run(cluster, count, scheduler, spec, webhook=replica.process)
         if (replica.metric("gpugate_lifts_total") or 0) < count:
             raise Invalid("the pods of the burst did not all pass the gate")
-        return *measured, machine.cpu_seconds(replica.process.pid)
+        return spent
+
+
+def _mean(runs: tuple[Spent, ...]) -> Spent:
+    return {name: statistics.mean(run[name] for run in runs) for name in runs[0]}
 
 
 def measure(options: Options) -> Outcome:
-    rounds = [(*_without(options.burst), *_with(options.burst)) for _ in range(ROUNDS)]
-    without, server_without, gated, server, spent = map(statistics.mean, zip(*rounds, strict=True))
-    limited, limited_without = (run(options.burst, _DEFAULT_RATE)[0] for run in (_with, _without))
+    count = options.burst
+    rounds = [
+        (_without(count, {}), _with(count, {}), _with(count, {}, admission=False))
+        for _ in range(ROUNDS)
+    ]
+    bare, whole, gate = map(_mean, zip(*rounds, strict=True))
+    limited, limited_bare = _with(count, _DEFAULT_RATE), _without(count, _DEFAULT_RATE)
+
+    def figure(what: str, key: str, ours: Spent, base: Spent, goal: float | None = None) -> Figure:
+        return Figure(what, ours[key], "s", "without gpugate", base.get(key), goal)
+
     return Outcome(
-        f"A burst of {options.burst:,} capped pods",
+        f"A burst of {count:,} capped pods, created to bound",
         [
-            Figure("Created to bound", gated, "s", "without gpugate", without, 1.5),
-            Figure("The API server's CPU", server, "s", "without gpugate", server_without),
-            Figure("The webhook's CPU, its start included", spent, "s"),
-            Figure(
-                "With the scheduler's default rate limit",
-                limited,
-                "s",
-                "without gpugate",
-                limited_without,
-            ),
+            figure("The scheduler as it is shipped", "wall", limited, limited_bare, 1.5),
+            figure("Its rate limit lifted", "wall", whole, bare, 1.5),
+            *(figure(f"- CPU: {key}", key, whole, bare) for key in whole if key != "wall"),
+            figure("The same, but the gate alone", "wall", gate, bare),
+            figure("- CPU: API server", "API server", gate, bare),
         ],
     )
