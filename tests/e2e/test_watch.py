@@ -3,7 +3,9 @@
 import asyncio
 import json
 import secrets
+import time
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -92,6 +94,22 @@ async def test_pages_are_one_moment(plane, api, path):
         pages.append("".join(thing.metadata.name for thing in page))
         plane.api.delete(f"{path}/e")
     assert pages == ["ab", "cd", "e"]
+
+
+async def test_a_relist_that_outlasts_a_watch_keeps_the_cache_fresh(plane, api, path, monkeypatch):
+    add(plane, path, "abcdef")
+    async with watching(api, path, seconds=30) as (watch, sink):
+        fresh, put = [], sink.put
+
+        def slowly(obj):
+            fresh.append(watch.fresh)
+            put(obj)
+
+        clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 10 * len(fresh))
+        monkeypatch.setattr(module, "time", clock)
+        sink.put = slowly
+        await watch.relist()
+        assert fresh == [True] * 6
 
 
 async def test_events_outlive_one_watch_without_a_list(plane, api, path):

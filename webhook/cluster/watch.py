@@ -123,9 +123,7 @@ class Watch(Generic[T]):
             task.result()
 
     async def _list(self) -> None:
-        if self.fresh and self.error is None:
-            # A long list must not make every replica unready at once.
-            self._fresh_until = time.monotonic() + self._seconds + OVERDUE_SECONDS
+        self._stay_fresh()
         self._sink.begin()
         version, missing = "", False
         params = self._params
@@ -135,6 +133,7 @@ class Watch(Generic[T]):
             async with aclosing(listing.raw_pages(self._api, self.path, params)) as pages:
                 async for page in pages:
                     version = page.metadata.resource_version
+                    self._stay_fresh()
                     await self._in_slices(self._put, page.items or [])
         except ApiError as error:
             if not (self._optional and error.status == 404 and not version):
@@ -144,6 +143,11 @@ class Watch(Generic[T]):
         self._version, self._missing = version, missing
         self._heard()
         self.synced.set()
+
+    def _stay_fresh(self) -> None:
+        """A long list, while it makes progress, must not make every replica unready at once."""
+        if self.fresh and self.error is None:
+            self._fresh_until = time.monotonic() + self._seconds + OVERDUE_SECONDS
 
     async def _look(self) -> None:
         """Find out whether a missing resource has been installed, without troubling the sink."""
