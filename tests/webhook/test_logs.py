@@ -31,8 +31,11 @@ def test_each_entry_is_one_harmless_line_and_all_are_out_at_exit():
 
 
 def test_lines_come_out_while_the_process_runs():
-    with start("logs.record(b'{}'); sys.stdin.read()") as process:
-        assert process.stderr.readline() == b"{}\n"
+    with start("for line in sys.stdin.buffer: logs.record(line)") as process:
+        for line in b"{}\n", b'{"after": "a pause"}\n':
+            process.stdin.write(line)
+            process.stdin.flush()
+            assert process.stderr.readline() == line
 
 
 def test_an_unread_stderr_blocks_nothing_and_losses_are_counted():

@@ -2,6 +2,7 @@ import msgspec
 import pytest
 
 from tests.e2e import build
+from tests.webhook.policy.build import unlike
 from webhook.cluster import roster
 from webhook.cluster.store import Store
 from webhook.policy.config import Config, NodePool
@@ -79,6 +80,14 @@ def test_a_later_process_recalls_what_has_gone(later, want):
     second.roster.recall(first.roster.memory(NOW), NOW + later)
     assert second.absent() == want
     assert "kubernetes.io/hostname" not in first.roster.memory(NOW)
+
+
+def test_a_node_with_different_cards_is_recalled_with_all_of_them():
+    first, second = Rig(), Rig()
+    first.roster.put(msgspec.convert(unlike("t4", "a100"), Node), NOW)
+    second.roster.recall(first.roster.memory(NOW), NOW)
+    (kind,) = second.fleet.kinds
+    assert sorted(card.memory for card in kind.offers[0].cards) == [15360, 40960]
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"version": 1, "nodes": [1]}'])

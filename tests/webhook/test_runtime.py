@@ -1,0 +1,33 @@
+import asyncio
+import ctypes
+import platform
+
+import pytest
+
+from tests.webhook.background import running
+from webhook import runtime
+
+BLOCK = 64 * 1024
+
+
+def resident_mib():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("RssAnon")) / 1024
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc keeps such holes")
+async def test_holes_in_the_heap_go_back_to_the_system():
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    blocks = [ctypes.c_void_p(libc.malloc(BLOCK)) for _ in range(1024)]
+    for block in blocks:
+        ctypes.memset(block, 1, BLOCK)
+    for block in blocks[::2]:  # 32 MiB, each piece between two that stay.
+        libc.free(block)
+    before = resident_mib()
+    async with running(runtime.return_free_memory()):
+        await asyncio.sleep(0)
+    after = resident_mib()
+    for block in blocks[1::2]:
+        libc.free(block)
+    assert before - after > 20
