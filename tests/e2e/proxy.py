@@ -12,6 +12,7 @@ from webhook.cluster.api import Api
 class Proxy:
     def __init__(self, port):
         self.mode = "open"  # or "silent": bytes vanish; or "closed": connections are cut
+        self.connections = 0
         self._port = port
         self._writers = []
 
@@ -22,6 +23,7 @@ class Proxy:
 
     async def accept(self, reader, writer):
         self._loop = asyncio.get_running_loop()
+        self.connections += 1
         with suppress(OSError):
             if self.mode != "closed":
                 far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)

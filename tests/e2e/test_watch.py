@@ -135,6 +135,21 @@ async def test_a_relist_starts_after_it_is_asked_for(plane, api, path):
         assert (sink.names, sink.lists) == (set("abcdef"), 3)
 
 
+async def test_a_connection_is_used_again_unless_its_buffers_have_grown(plane, path, monkeypatch):
+    monkeypatch.setattr("webhook.cluster.api.IDLE_SECONDS", 600)
+    async with proxied(plane) as (api, proxy):
+
+        async def write(size):
+            body = {"metadata": {"generateName": "a"}, "data": {"a": "x" * size}}
+            await api.request("POST", path, body=body)
+            return proxy.connections
+
+        assert [await write(size) for size in (1, 1, 100_000, 1, 1)] == [1, 1, 1, 2, 2]
+        async with api.stream(path, {"watch": "1", "timeoutSeconds": "1"}, silence=60) as chunks:
+            assert [chunk async for chunk in chunks]
+        assert await write(1) == 3
+
+
 async def test_silence_is_noticed(plane, path, monkeypatch):
     monkeypatch.setattr(module, "OVERDUE_SECONDS", 0.5)
     async with proxied(plane) as (api, proxy), watching(api, path, seconds=1) as (watch, sink):

@@ -18,6 +18,11 @@ log = logging.getLogger(__name__)
 
 # However often we are refused, credentials are read again at most once in this time.
 RENEW_GAP_SECONDS = 1.0
+# A connection's TLS buffers keep the largest size that they ever had, and pooled connections take
+# turns. So one that carries a watch or a large body is not used again, and idle ones soon go.
+LARGE_BYTES = 64 * 1024
+IDLE_SECONDS = 5.0
+_LAST_USE = {"Connection": "close"}
 
 
 class ApiError(Exception):
@@ -43,7 +48,7 @@ class Api:
         self._renewed = float("-inf")
         self._session = aiohttp.ClientSession(
             # No limit: a burst of writes must not keep a watch or the Lease from a connection.
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
             # Compressing a large list costs the API server more than sending it.
             headers={
                 "Accept": "application/json",
@@ -81,10 +86,14 @@ class Api:
         content_type: str = "application/json",
         timeout: float = 10,
     ) -> bytes:
-        content = None if body is None else (content_type, msgspec.json.encode(body))
+        data = None if body is None else msgspec.json.encode(body)
+        headers = {"Content-Type": content_type} if data else {}
+        if data and len(data) > LARGE_BYTES:
+            headers |= _LAST_USE
         with self._translated(method, path):
             async with asyncio.timeout(timeout):
-                async with await self._open(method, path, params, content, timeout) as response:
+                response = await self._open(method, path, params, headers, data, timeout)
+                async with response:
                     return await response.read()
 
     @asynccontextmanager
@@ -104,7 +113,7 @@ class Api:
 
         with self._translated("GET", path):
             async with asyncio.timeout(timeout := min(silence, 10)):
-                response = await self._open("GET", path, params, None, timeout)
+                response = await self._open("GET", path, params, _LAST_USE, None, timeout)
         async with response:
             yield chunks()
 
@@ -113,7 +122,8 @@ class Api:
         method: str,
         path: str,
         params: Mapping[str, str] | None,
-        content: tuple[str, bytes] | None,
+        headers: Mapping[str, str],
+        data: bytes | None,
         timeout: float,
     ) -> aiohttp.ClientResponse:
         """Send, and send again only after an answer which says that nothing was done."""
@@ -127,8 +137,8 @@ class Api:
                 method,
                 self.server + path,
                 params=params,
-                data=content[1] if content else None,
-                headers=(*used.headers, ("Content-Type", content[0])) if content else used.headers,
+                data=data,
+                headers=(*used.headers, *headers.items()),
                 ssl=used.tls,
                 server_hostname=used.server_name,
                 proxy=used.proxy,
