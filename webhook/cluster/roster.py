@@ -25,6 +25,8 @@ T = TypeVar("T")
 CONFIG_MAP = "gpugate-nodes"
 KEY = "nodes.json"
 MAX_REMEMBERED = 128
+# How finely the time is stored at which a present node was last seen.
+STAMP_SECONDS = 3600
 _FRACTIONS_READY = ("gpu-fractioning.nvidia.com/Ready", "gpu-sharing.nvidia.com/Ready")
 
 
@@ -147,7 +149,7 @@ class Roster:
 
     def memory(self, now: float) -> str:
         """What a later process needs to know which kinds have gone. It changes hourly at most."""
-        hour = int(now) // 3600 * 3600
+        hour = int(now) // STAMP_SECONDS * STAMP_SECONDS
         found = [
             ((s.node.metadata.name, s.node, s.seen), self._kind(f"gone/{each}"), s.seen)
             for each, s in self._gone.items()

@@ -31,16 +31,14 @@ class Publisher:
 
     async def _keep_nodes(self) -> None:
         home = self._clusters.home
-        stored = None
+        known, text = None, ""
         while True:
-            now = time.time()
-            state, spent = (home.store.site.fleet.revision, now // REWRITE_SECONDS), 0.0
-            if state != stored:
+            now, spent = time.time(), 0.0
+            if known != (known := (home.store.site.fleet.revision, now // roster.STAMP_SECONDS)):
                 began = time.thread_time()
                 text = home.store.roster.memory(now)
                 spent = time.thread_time() - began
-                if await self._write(home.api, roster.CONFIG_MAP, roster.KEY, text):
-                    stored = state
+            await self._write(home.api, roster.CONFIG_MAP, roster.KEY, text)
             await asyncio.sleep(max(SECONDS, spent / NODES_SHARE))
 
     async def _keep_queues(self) -> None:
