@@ -6,7 +6,7 @@ from math import ceil, floor, log10
 from benchmarks.results import number
 
 WIDTH, HEIGHT = 760, 420
-LEFT, RIGHT, TOP, BOTTOM = 70, 510, 50, 365
+LEFT, RIGHT, TOP, BOTTOM = 86, 510, 50, 365
 _LABEL_HEIGHT = 16
 # Okabe and Ito's palette, which stays distinct to the colour-blind.
 _COLOURS = ("#555555", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#e69f00")
