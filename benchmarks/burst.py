@@ -87,7 +87,7 @@ def _with(count: int, scheduler: Object, *, admission: bool = True) -> Spent:
         replica.process.wait_until(lambda: '"releasing"' in replica.process.log())
         spec: Object = {}
         if not admission:
-            spec = {"schedulingGates": [{"name": "gpugate.io/queue"}]}
+            spec = pods.GATED
             for path in *WEBHOOK_CONFIGURATIONS, _GATE_POLICY:
                 cluster.api.delete(path)
         spent = _run(cluster, count, scheduler, spec, webhook=replica.process)

@@ -104,6 +104,7 @@ def full(ask: Ask, namespace: str, name: str, *, owner: str, owner_uid: str) -> 
     return pod
 
 
+GATED = {"schedulingGates": [{"name": "gpugate.io/queue"}]}
 _DEFAULTS = {
     "restartPolicy": "Never",
     "terminationGracePeriodSeconds": 30,

@@ -109,7 +109,7 @@ def moulds(api: Api, etcd_url: str, asks: Iterable[Ask]) -> dict[Ask, Mould]:
             pod = pods.full(bound, NAMESPACE, name, owner=_OWNER, owner_uid=_OWNER_UID)
             del pod["metadata"]["managedFields"]
             if not ask.node:
-                pod["spec"]["schedulingGates"] = [{"name": "gpugate.io/queue"}]
+                pod["spec"] |= pods.GATED
             meta = api.create(pod, fieldManager="kube-controller-manager")["metadata"]
             if ask.node:
                 status = {"status": pods.running()}

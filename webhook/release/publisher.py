@@ -34,8 +34,9 @@ class Publisher:
         known, text = None, ""
         while True:
             now, spent = time.time(), 0.0
-            if known != (known := (home.store.site.fleet.revision, now // roster.STAMP_SECONDS)):
-                began = time.thread_time()
+            state = home.store.site.fleet.revision, now // roster.STAMP_SECONDS
+            if state != known:
+                known, began = state, time.thread_time()
                 text = home.store.roster.memory(now)
                 spent = time.thread_time() - began
             await self._write(home.api, roster.CONFIG_MAP, roster.KEY, text)

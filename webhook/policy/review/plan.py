@@ -124,9 +124,9 @@ def make(world: World, pod: Pod) -> Plan:
     known = record.read(meta) if written else None
     plan = Plan(pod, boxes, host, own, own, asked, want, scheduler, book, known, gang)
     plan.default_types = types
-    plan.accelerated = bool(asked.plain or asked.shares)
+    plan.accelerated = bool(asked)
     plan.free = not plan.accelerated and podfacts.controller(meta) == "DaemonSet"
-    if not plan.free and (book.route.groups or config.node_group_isolation != "off"):
+    if not plan.free:
         plan.groups = pinning.group_term(book.route.groups, config.node_group_isolation)
     if asked.shares and not spec.runtime_class_name and asked.fractional:
         _inject_class(world, plan)

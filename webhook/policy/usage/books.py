@@ -125,7 +125,7 @@ class Entry:
         return self.book, self.ask, self.state, self.node, self.deleted, self.free, gang
 
     @property
-    def held(self) -> bool:
+    def keeps_gate(self) -> bool:
         """It has our gate, and is not about to lose it."""
         return bool(self.version) and self.state is not State.LIFTING
 

@@ -207,7 +207,7 @@ class Ledger:
         moved = []
         for entry, was in self._unbound.items():
             if entry.book.site is site:
-                key = entry.steered or entry.ask, entry.held
+                key = entry.steered or entry.ask, entry.keeps_gate
                 if (found := reaches.get(key)) is None:
                     found = reaches[key] = self.reach(entry)
                 if found is not was:
@@ -235,7 +235,7 @@ class Ledger:
             return _bound(site.charged_as.get(entry.node), ask.demand)
         found = site.reach(ask, self.config)
         # A pod without our gate, or about to lose it, is charged even where we see no node for it.
-        return found if found.landings or entry.held else reach.unforeseen(ask)
+        return found if found.landings or entry.keeps_gate else reach.unforeseen(ask)
 
     # Paired changes to the indexes and the totals.
 
@@ -284,7 +284,10 @@ class Ledger:
 
     def _post(self, entry: Entry, price: Price | None = None) -> None:
         found = None
-        entry.price = price or entry.book.price(entry.ask.host, found := self.reach(entry))
+        if price is None:
+            found = self.reach(entry)
+            price = entry.book.price(entry.ask.host, found)
+        entry.price = price
         if not entry.node:
             self._unbound[entry] = found
         state = entry.state
