@@ -26,7 +26,8 @@ def test_a_thousand_pods_through_three_replicas_and_two_lost_leaders(make_cluste
     pods.judge()
     assert all(replica.process.running for replica in cluster.replicas)
     assert all(replica.metric("gpugate_decisions_total") for replica in cluster.replicas)
-    assert not [line for r in cluster.replicas for line in r.logs() if line["level"] == "error"]
+    errors = [line for r in cluster.replicas for line in r.logs() if line["level"] == "error"]
+    assert not errors, "\n".join(map(str, errors))
 
 
 def broken_webhook(label: str) -> dict:
