@@ -15,10 +15,10 @@ from benchmarks import hardware, pods
 from benchmarks.hardware import Node
 from benchmarks.pods import Ask
 from gpugate.demo.api import Object
-from webhook.cluster import sources
-from webhook.cluster.store import Store
-from webhook.policy.config import Config
-from webhook.policy.world import World
+from webhook.cache import sources
+from webhook.cache.store import Store
+from webhook.policy.model.config import Config
+from webhook.policy.state import World
 
 PODS_PER_NODE = 10
 QUEUES = tuple(f"team-{i:03}" for i in range(200))

@@ -12,7 +12,7 @@ from benchmarks import clusters, reviews
 from benchmarks.options import Options
 from benchmarks.reviews import Sample
 from webhook.admission import review
-from webhook.policy.world import World
+from webhook.policy.state import World
 
 # The pace of the clock that expires reservations.
 REVIEWS_PER_SECOND = 5000

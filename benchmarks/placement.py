@@ -13,13 +13,13 @@ import yaml
 from gpugate.demo import kubelet, shipped
 from gpugate.demo.api import Object
 from gpugate.demo.cluster import NAMESPACE, Cluster
+from webhook.extender.placement import settings
+from webhook.extender.placement.occupancy import Occupancy
 from webhook.extender.verbs import Call
 from webhook.extender.wire import Fields
-from webhook.policy.config import Config
-from webhook.policy.objects import Node, Pod
-from webhook.policy.placement import settings
-from webhook.policy.placement.occupancy import Occupancy
-from webhook.policy.world import World
+from webhook.policy.model.config import Config
+from webhook.policy.model.objects import Node, Pod
+from webhook.policy.state import World
 
 SEED = 1
 ROUNDS = 3

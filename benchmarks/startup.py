@@ -12,7 +12,8 @@ from benchmarks import machine
 from benchmarks.filled import Filled
 from benchmarks.options import Options
 from benchmarks.results import Figure, Invalid, Outcome
-from webhook.cluster import listing, sources
+from webhook.cache import sources
+from webhook.kube import listing
 
 ROUNDS = 2
 _NEXT_PAGE = re.compile(rb'"continue":"([^"]+)"')

@@ -5,13 +5,13 @@ from typing import TypeVar
 
 import msgspec
 
-from webhook.cluster import wire
-from webhook.cluster.api import Api, ApiError
-from webhook.cluster.config_file import parse_config
-from webhook.cluster.sources import ConfigMap
+from webhook.cache.sources import ConfigMap
 from webhook.errors import InputError
-from webhook.policy.config import Config
-from webhook.policy.objects import Pod
+from webhook.files.config_file import parse_config
+from webhook.kube import wire
+from webhook.kube.api import Api, ApiError
+from webhook.policy.model.config import Config
+from webhook.policy.model.objects import Pod
 
 T = TypeVar("T")
 

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gpugate.terminal import plain
-from webhook.cluster import snapshot, sources
-from webhook.cluster.config_file import load_config
-from webhook.cluster.store import Store
+from webhook.cache import sources
+from webhook.cache.store import Store
 from webhook.errors import InputError
-from webhook.policy.config import Config
-from webhook.policy.world import OWN_NAMESPACE, World
+from webhook.files import snapshot
+from webhook.files.config_file import load_config
+from webhook.policy.model.config import Config
+from webhook.policy.state import OWN_NAMESPACE, World
 
 if TYPE_CHECKING:
-    from webhook.cluster.api import Api
+    from webhook.kube.api import Api
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -92,7 +93,7 @@ class Origin:
         # Imported here: deciding from files needs neither, and they take long to load.
         import asyncio
 
-        from webhook.cluster.api import Api, ApiError
+        from webhook.kube.api import Api, ApiError
 
         async def run() -> T:
             async with await Api.connect(self.kubeconfig, self.context) as api:
@@ -118,7 +119,7 @@ class Origin:
         self, api: "Api", settings: Config, *, pods: bool = True
     ) -> tuple[Store, list[str]]:
         """The cluster with the snapshots laid over it, and the sources that may not be listed."""
-        from webhook.cluster.mirror import list_once
+        from webhook.cache.informers import list_once
 
         store = self._store(settings)
         denied = await list_once(api, store, self.own_namespace, pods=pods)

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpugate.terminal import plain
-from webhook.cluster.store import Store
+from webhook.cache.store import Store
 from webhook.errors import InputError
-from webhook.policy.objects import Pod
-from webhook.policy.placement import settings
-from webhook.policy.placement.explain import explain
-from webhook.policy.placement.facts import Load
-from webhook.policy.requests.resources import Invalid
+from webhook.extender.placement import settings
+from webhook.extender.placement.explain import explain
+from webhook.extender.placement.facts import Load
+from webhook.policy.model.objects import Pod
+from webhook.policy.model.requests import Invalid
 
 if TYPE_CHECKING:
-    from webhook.cluster.api import Api
+    from webhook.kube.api import Api
 
 
 async def node_scores(api: "Api | None", store: Store, pod: Pod) -> list[dict[str, Any]]:
@@ -37,7 +37,10 @@ async def node_scores(api: "Api | None", store: Store, pod: Pod) -> list[dict[st
 
 
 async def _loads(api: "Api | None", store: Store, source: settings.Source) -> dict[str, Load]:
-    from webhook.extender.loads import Loads, Unreadable  # It brings in aiohttp.
+    from webhook.extender.loads import (
+        Loads,
+        Unreadable,  # It brings in aiohttp.
+    )
 
     loads = Loads(api, store.site.fleet)
     try:

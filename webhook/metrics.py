@@ -17,11 +17,11 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from webhook.admission.counts import BUCKETS, Counts
-from webhook.cluster.mirror import Mirror
-from webhook.policy.queues.caps import QueueId
-from webhook.policy.queues.queue import Fault, Queue
-from webhook.policy.queues.routes import CYCLE
-from webhook.policy.world import World
+from webhook.cache.informers import Mirror
+from webhook.policy.model.caps import Fault, QueueId
+from webhook.policy.quota.settings import Queue
+from webhook.policy.quota.tree import CYCLE
+from webhook.policy.state import World
 
 Samples = Iterable[tuple[tuple[str, ...], float]]
 

@@ -14,14 +14,14 @@ from typing import Any, Protocol
 from webhook import metrics, runtime, server
 from webhook.admission.counts import Counts
 from webhook.admission.routes import MAX_BODY, Admission
-from webhook.cluster import snapshot
-from webhook.cluster.api import Api
-from webhook.cluster.clusters import Clusters
-from webhook.cluster.config_watch import follow_config
-from webhook.cluster.store import Store
+from webhook.cache.clusters import Clusters
+from webhook.cache.store import Store
 from webhook.extender.routes import Extender
-from webhook.policy.config import Config
-from webhook.policy.world import World
+from webhook.files import snapshot
+from webhook.files.config_watch import follow_config
+from webhook.kube.api import Api
+from webhook.policy.model.config import Config
+from webhook.policy.state import World
 from webhook.release.lease import Election
 from webhook.release.releaser import Releaser
 

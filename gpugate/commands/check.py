@@ -8,15 +8,16 @@ import click
 from gpugate import options
 from gpugate.options import Origin
 from gpugate.terminal import echo_json, plain
-from webhook.cluster import snapshot, sources
-from webhook.cluster.documents import read_documents
-from webhook.cluster.store import Store
+from webhook.cache import sources
+from webhook.cache.store import Store
+from webhook.files import snapshot
+from webhook.files.documents import read_documents
 from webhook.offline import kinds, replay
 from webhook.offline.apiserver import Json
 from webhook.offline.checker import Checker, Result
 
 if TYPE_CHECKING:
-    from webhook.cluster.api import Api
+    from webhook.kube.api import Api
 
 _COLOURS = {"admit": "green", "wait": "yellow", "reject": "red"}
 
@@ -70,7 +71,7 @@ def _check(origin: Origin, files: tuple[str, ...], namespace: str | None) -> lis
 
 def _replay(origin: Origin, namespace: str | None) -> list[Result]:
     async def live(api: "Api") -> tuple[Store, list[Json]]:
-        from webhook.cluster.listing import list_pages
+        from webhook.kube.listing import list_pages
 
         pages = list_pages(api, sources.PODS.path, Json, sources.PODS.params)
         return await origin.read_live(api, pods=False), [p async for page in pages for p in page]

@@ -7,7 +7,7 @@ import click
 from gpugate import installed, options
 from gpugate.inspection import screen, state, ungate
 from gpugate.options import Origin
-from webhook.cluster.api import Api
+from webhook.kube.api import Api
 
 
 @click.command("ungate")

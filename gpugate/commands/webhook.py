@@ -12,10 +12,10 @@ import certs
 from certs.mounted import Mounted
 from gpugate import options
 from webhook import logs
-from webhook.cluster.api import Api
-from webhook.cluster.config_file import load_config
 from webhook.errors import InputError
-from webhook.policy.world import OWN_NAMESPACE
+from webhook.files.config_file import load_config
+from webhook.kube.api import Api
+from webhook.policy.state import OWN_NAMESPACE
 from webhook.service import Service, Settings
 
 _FILE = click.Path(path_type=Path)

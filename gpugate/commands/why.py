@@ -9,8 +9,8 @@ import click
 from gpugate import options
 from gpugate.inspection import gather, screen, state, why, why_text
 from gpugate.options import Origin
-from webhook.cluster.api import Api
 from webhook.errors import InputError
+from webhook.kube.api import Api
 
 
 @click.command("why")

@@ -9,14 +9,14 @@ from gpugate import installed
 from gpugate.inspection import state
 from gpugate.inspection.state import View
 from gpugate.options import Origin
-from webhook.cluster import sources
-from webhook.cluster.api import Api, ApiError
-from webhook.cluster.mirror import Mirror, read_own_config_maps
-from webhook.cluster.store import Store
+from webhook.cache import sources
+from webhook.cache.informers import Mirror, read_own_config_maps
+from webhook.cache.store import Store
 from webhook.errors import InputError
-from webhook.policy.config import Member
-from webhook.policy.usage.site import Site
-from webhook.policy.world import World
+from webhook.kube.api import Api, ApiError
+from webhook.policy.cluster import Site
+from webhook.policy.model.config import Member
+from webhook.policy.state import World
 
 WATCH_SECONDS = 30.0
 FRAME_SECONDS = 0.25

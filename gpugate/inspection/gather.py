@@ -7,11 +7,13 @@ from gpugate.inspection import lease, podstatus, state
 from gpugate.inspection.podstatus import Reported
 from gpugate.inspection.why import Facts
 from gpugate.options import Origin
-from webhook.cluster import snapshot, sources, wire
-from webhook.cluster.api import Api, ApiError
-from webhook.cluster.documents import decode
-from webhook.policy.objects import Pod
-from webhook.policy.usage import podfacts
+from webhook.cache import sources
+from webhook.files import snapshot
+from webhook.files.documents import decode
+from webhook.kube import wire
+from webhook.kube.api import Api, ApiError
+from webhook.policy.model.objects import Pod
+from webhook.policy.request import podfacts
 
 
 def from_files(origin: Origin, namespace: str, name: str) -> Facts:

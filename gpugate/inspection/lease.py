@@ -2,8 +2,8 @@
 
 from gpugate import installed
 from gpugate.inspection import screen, state
-from webhook.cluster.api import Api
-from webhook.policy.objects import Slim
+from webhook.kube.api import Api
+from webhook.policy.model.objects import Slim
 from webhook.release.lease import NAME
 
 # The holder's clock wrote the time, and ours reads it.

@@ -8,12 +8,10 @@ from rich.text import Text
 from gpugate.inspection import screen
 from gpugate.inspection.screen import Line, Report, count, line, number
 from gpugate.inspection.state import View
-from webhook.policy import gputype, keys, quantity
-from webhook.policy.nodes.cards import Card
-from webhook.policy.nodes.fleet import Machine
-from webhook.policy.nodes.kinds import Kind
-from webhook.policy.nodes.offers import Offer
-from webhook.policy.quantity import BadValue, Number
+from webhook.policy.model import gputype, keys, quantity
+from webhook.policy.model.flavor import Card, Kind, Offer
+from webhook.policy.model.quantity import BadValue, Number
+from webhook.policy.nodes.index import Machine
 
 _SOURCES = ("nodes", "pool", "remembered")
 

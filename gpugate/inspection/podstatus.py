@@ -1,9 +1,9 @@
 """What the scheduler, the kubelet and our releaser have said of a pod."""
 
 from gpugate import installed
-from webhook.cluster.api import Api
-from webhook.cluster.listing import list_pages
-from webhook.policy.objects import Metadata, Slim
+from webhook.kube.api import Api
+from webhook.kube.listing import list_pages
+from webhook.policy.model.objects import Metadata, Slim
 
 # NVIDIA's device plugin says so when it will not give one container several replicas.
 SEVERAL_REPLICAS = "maximum request size for shared resources is 1"

@@ -6,14 +6,15 @@ from gpugate.inspection import state
 from gpugate.inspection.screen import Report, number
 from gpugate.inspection.state import View
 from webhook.errors import InputError
-from webhook.policy.quantity import Number
-from webhook.policy.queues.caps import Cap, Gpus, QueueId
-from webhook.policy.queues.queue import Fault, Queue
-from webhook.policy.queues.routes import Queues
-from webhook.policy.refusal.refusals import QueueFull
-from webhook.policy.usage.books import Entry, Gang, Tally
-from webhook.policy.usage.ledger import Ledger
-from webhook.policy.usage.release import Round
+from webhook.policy.cycle.cycle import Round
+from webhook.policy.model.caps import Cap, Fault, Gpus, QueueId
+from webhook.policy.model.quantity import Number
+from webhook.policy.model.refusals import QueueFull
+from webhook.policy.quota.charge import amount_of
+from webhook.policy.quota.ledger import Ledger
+from webhook.policy.quota.podinfo import Entry, Gang, Tally
+from webhook.policy.quota.settings import Queue
+from webhook.policy.quota.tree import Queues
 
 
 class PodName(Report):
@@ -70,7 +71,7 @@ class QueuesReport(Report):
 def gpus(ledger: Ledger, entry: Entry) -> Number:
     """The NVIDIA GPUs that a pod is charged: the most that it could get, until it is bound."""
     landings = ledger.reach(entry).landings
-    return max((Gpus().amount(entry.ask.host, landing) for landing in landings), default=0)
+    return max((amount_of(Gpus(), entry.ask.host, landing) for landing in landings), default=0)
 
 
 def amount(entry: Entry, tally: Tally) -> Number:

@@ -8,7 +8,7 @@ from rich.text import Text
 from gpugate.inspection import screen, state
 from gpugate.inspection.queues import CapUse, Head, QueuesReport, QueueUse
 from gpugate.inspection.screen import Line, count, line
-from webhook.policy import keys, quantity
+from webhook.policy.model import keys, quantity
 
 
 def shown_as(cap: str, value: float) -> str:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gpugate.terminal import echo_json, plain
-from webhook.policy.quantity import Number
+from webhook.policy.model.quantity import Number
 
 Line = Text
 

@@ -10,16 +10,16 @@ from typing import TypeVar
 
 from gpugate import installed
 from gpugate.options import Origin
-from webhook.cluster.api import Api, ApiError
-from webhook.cluster.config_file import load_config
-from webhook.cluster.mirror import list_once
-from webhook.cluster.store import Store
+from webhook.cache.informers import list_once
+from webhook.cache.store import Store
 from webhook.errors import InputError
-from webhook.policy.config import Config, Member
-from webhook.policy.usage.ledger import Ledger
-from webhook.policy.usage.release import Round
-from webhook.policy.usage.site import Site
-from webhook.policy.world import World
+from webhook.files.config_file import load_config
+from webhook.kube.api import Api, ApiError
+from webhook.policy.cluster import Site
+from webhook.policy.cycle.cycle import Round
+from webhook.policy.model.config import Config, Member
+from webhook.policy.quota.ledger import Ledger
+from webhook.policy.state import World
 
 T = TypeVar("T")
 

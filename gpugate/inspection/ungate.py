@@ -6,10 +6,10 @@ import time
 from certs.store import CONFIGURATIONS
 from gpugate import installed
 from gpugate.inspection.screen import Line, Report, count, line
-from webhook.cluster.api import Api, ApiError
 from webhook.errors import InputError
-from webhook.policy.objects import Pod
-from webhook.policy.usage import podfacts
+from webhook.kube.api import Api, ApiError
+from webhook.policy.model.objects import Pod
+from webhook.policy.request import podfacts
 from webhook.release import lifts
 
 # API servers go on calling a deleted webhook for a moment, and a create can be under way.

@@ -8,17 +8,18 @@ from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Event, Status
 from gpugate.inspection.queues import PodName
 from gpugate.inspection.screen import Report, number
 from gpugate.inspection.state import View
-from webhook.policy import keys
-from webhook.policy.conversion.choice import Want
-from webhook.policy.conversion.diagnose import diagnose
-from webhook.policy.objects import Pod
-from webhook.policy.queues.caps import Cap
-from webhook.policy.refusal import messages
-from webhook.policy.refusal.refusals import QueueFull, Refusal
-from webhook.policy.requests import wording
-from webhook.policy.usage import podfacts, release, waiting
-from webhook.policy.usage.books import Entry, Gang, State
-from webhook.policy.usage.ledger import Ledger
+from webhook.policy import query
+from webhook.policy.convert.choice import Want
+from webhook.policy.convert.diagnose import diagnose
+from webhook.policy.cycle import cycle
+from webhook.policy.messages import wording, words
+from webhook.policy.model import keys
+from webhook.policy.model.caps import Cap
+from webhook.policy.model.objects import Pod
+from webhook.policy.model.refusals import QueueFull, Refusal
+from webhook.policy.quota.ledger import Ledger
+from webhook.policy.quota.podinfo import Entry, Gang, State
+from webhook.policy.request import podfacts
 
 _OUT = (State.LIFTING, State.RELEASED)
 
@@ -121,7 +122,7 @@ def _gates(found: WhyReport, facts: Facts, entry: Entry | None) -> None:
         return
     if facts.view and entry:
         with state.trial(facts.view.world.ledger) as attempt:
-            if entry not in attempt.lifts and (hold := waiting.hold(attempt, entry)):
+            if entry not in attempt.lifts and (hold := query.hold(attempt, entry)):
                 reasons.append(_refusal(hold))
                 if isinstance(hold, QueueFull):
                     found.line = _place(attempt.ledger, entry, hold.cap)
@@ -149,7 +150,7 @@ def _gates(found: WhyReport, facts: Facts, entry: Entry | None) -> None:
 
 
 def _refusal(refusal: Refusal) -> Reason:
-    return Reason(code=refusal.code, message=messages.detail(refusal))
+    return Reason(code=refusal.code, message=words.detail(refusal))
 
 
 def _place(ledger: Ledger, entry: Entry, cap: Cap) -> Place:
@@ -164,7 +165,7 @@ def _place(ledger: Ledger, entry: Entry, cap: Cap) -> Place:
         for i, member in enumerate(members):
             if member is entry or (member.column == "waiting" and queues.amount(member, tally)):
                 last = members[unit - 1] if i < unit else member
-                ranks[member] = release.rank(last, begun=begun and i < unit)
+                ranks[member] = cycle.rank(last, begun=begun and i < unit)
     return Place(
         position=1 + sum(rank < ranks[entry] for rank in ranks.values()),
         length=len(ranks),

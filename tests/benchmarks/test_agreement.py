@@ -9,7 +9,7 @@ from benchmarks import clusters, recount, reviews
 from benchmarks.pods import Ask
 from benchmarks.reviews import Sample
 from webhook.admission import review
-from webhook.policy.world import World
+from webhook.policy.state import World
 
 CLUSTER = clusters.generate(50)
 

@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager, suppress
 
-from webhook.cluster.api import Api
+from webhook.kube.api import Api
 
 
 class Proxy:

@@ -11,7 +11,7 @@ from gpugate.demo.api import Object, collection_path
 from gpugate.demo.cluster import Cluster
 from tests.e2e import build
 from tests.e2e.wait import eventually
-from webhook.cluster.config_file import load_config
+from webhook.files.config_file import load_config
 
 # Remembered kinds of node would carry one test's nodes into the next.
 BASE_CONFIG = {"rememberNodesFor": "0s"}

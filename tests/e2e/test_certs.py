@@ -19,7 +19,7 @@ from tests.certs.tls import until
 from tests.e2e import build
 from tests.e2e.wait import eventually
 from tests.manifests import rendered
-from webhook.cluster.api import Api
+from webhook.kube.api import Api
 
 OURS = "gpugate-system"
 SECRET = f"/api/v1/namespaces/{OURS}/secrets/gpugate-webhook-tls"

@@ -13,12 +13,12 @@ import pytest
 from tests.e2e import crds
 from tests.e2e.proxy import proxied
 from tests.webhook.background import running, until
-from webhook.cluster import listing
-from webhook.cluster import watch as module
-from webhook.cluster.api import Api, ApiError
-from webhook.cluster.listing import list_pages
-from webhook.cluster.watch import Watch
-from webhook.policy.objects import Metadata, Slim
+from webhook.kube import listing
+from webhook.kube import watch as module
+from webhook.kube.api import Api, ApiError
+from webhook.kube.listing import list_pages
+from webhook.kube.watch import Watch
+from webhook.policy.model.objects import Metadata, Slim
 
 
 class Spec(Slim, frozen=True):
@@ -136,7 +136,7 @@ async def test_a_relist_starts_after_it_is_asked_for(plane, api, path):
 
 
 async def test_a_connection_is_used_again_unless_its_buffers_have_grown(plane, path, monkeypatch):
-    monkeypatch.setattr("webhook.cluster.api.IDLE_SECONDS", 600)
+    monkeypatch.setattr("webhook.kube.api.IDLE_SECONDS", 600)
     async with proxied(plane) as (api, proxy):
 
         async def write(size):
@@ -205,7 +205,7 @@ async def test_a_rotated_token_is_picked_up(plane, tmp_path, monkeypatch, field)
         (tmp_path / "token").write_text(token)
         (tmp_path / "config").write_text(json.dumps(config))
 
-    monkeypatch.setattr("webhook.cluster.api.RENEW_GAP_SECONDS", 0)
+    monkeypatch.setattr("webhook.kube.api.RENEW_GAP_SECONDS", 0)
     write("expired")
     async with await Api.connect(str(tmp_path / "config"), None) as api:
         with pytest.raises(ApiError, match="GET /api: 401 Unauthorized") as caught:

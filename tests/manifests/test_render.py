@@ -10,7 +10,7 @@ import yaml
 from gpugate.cli import main
 from scripts import render
 from tests.manifests.rendered import EVERY_OPTION, base, chart, one
-from webhook.policy.config import Config, Member
+from webhook.policy.model.config import Config, Member
 
 
 def test_the_base_is_what_the_chart_renders():

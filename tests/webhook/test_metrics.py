@@ -4,12 +4,12 @@ import pytest
 
 from webhook import metrics
 from webhook.admission.counts import Counts
-from webhook.cluster import sources
-from webhook.cluster.store import Store
-from webhook.policy.config import Config, Member
-from webhook.policy.objects import Metadata
-from webhook.policy.queues.queue import QueueObject
-from webhook.policy.world import World
+from webhook.cache import sources
+from webhook.cache.store import Store
+from webhook.policy.model.config import Config, Member
+from webhook.policy.model.objects import Metadata
+from webhook.policy.quota.settings import QueueObject
+from webhook.policy.state import World
 
 
 def registry(namespaces, config=None):

@@ -7,20 +7,20 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from webhook.cluster import wire
-from webhook.policy.objects import Pod, Slim
-from webhook.policy.queues.caps import System
-from webhook.policy.queues.queue import QueueObject
-from webhook.policy.refusal import messages
-from webhook.policy.review import workloads
-from webhook.policy.review.mutate import mutate
-from webhook.policy.review.queue_review import validate_queue
-from webhook.policy.review.updates import validate_update
-from webhook.policy.review.validate import validate
-from webhook.policy.review.verdict import Verdict
-from webhook.policy.review.workloads import Workload
-from webhook.policy.value import caches
-from webhook.policy.world import World
+from webhook.kube import wire
+from webhook.policy.admit import workloads
+from webhook.policy.admit.mutate import mutate
+from webhook.policy.admit.queues import validate_queue
+from webhook.policy.admit.updates import validate_update
+from webhook.policy.admit.validate import validate
+from webhook.policy.admit.verdict import Verdict
+from webhook.policy.admit.workloads import Workload
+from webhook.policy.messages import words
+from webhook.policy.model.caps import System
+from webhook.policy.model.objects import Pod, Slim
+from webhook.policy.model.value import caches
+from webhook.policy.quota.settings import QueueObject
+from webhook.policy.state import World
 
 T = TypeVar("T")
 
@@ -147,9 +147,9 @@ def respond(request: Request[Any], verdict: Verdict) -> bytes:
     response: dict[str, object] = {"uid": request.uid, "allowed": verdict.outcome != "reject"}
     warnings = verdict.warnings
     if verdict.refusal and verdict.outcome == "reject":
-        response["status"] = {"code": 403, "message": messages.say(verdict.refusal)}
+        response["status"] = {"code": 403, "message": words.say(verdict.refusal)}
     elif verdict.refusal:
-        warnings = [messages.say(verdict.refusal), *warnings]
+        warnings = [words.say(verdict.refusal), *warnings]
     if warnings:
         response["warnings"] = warnings[:MAX_WARNINGS]
     if verdict.patch:

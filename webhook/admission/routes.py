@@ -13,9 +13,9 @@ from webhook import logs
 from webhook.admission import review
 from webhook.admission.counts import Counts
 from webhook.admission.review import Malformed, Request
-from webhook.policy.refusal import messages
-from webhook.policy.review.verdict import Verdict
-from webhook.policy.world import World
+from webhook.policy.admit.verdict import Verdict
+from webhook.policy.messages import words
+from webhook.policy.state import World
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ def _log_line(route: str, request: Request[Any], verdict: Verdict) -> bytes:
             verdict.outcome,
             verdict.queue,
             refusal.code if refusal else "",
-            messages.say(refusal) if refusal else "",
+            words.say(refusal) if refusal else "",
             bool(verdict.patch),
             bool(request.dry_run),
             verdict.warnings[: review.MAX_WARNINGS],

@@ -12,12 +12,12 @@ from statistics import fmean
 import aiohttp
 import msgspec
 
-from webhook.cluster.api import Api, ApiError
-from webhook.policy import quantity
-from webhook.policy.nodes.fleet import Fleet
-from webhook.policy.objects import Named
-from webhook.policy.placement.facts import Load
-from webhook.policy.placement.settings import Source
+from webhook.extender.placement.facts import Load
+from webhook.extender.placement.settings import Source
+from webhook.kube.api import Api, ApiError
+from webhook.policy.model import quantity
+from webhook.policy.model.objects import Named
+from webhook.policy.nodes.index import Fleet
 
 log = logging.getLogger(__name__)
 

@@ -6,15 +6,15 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from aiohttp import web
 
-from webhook.cluster.api import Api
 from webhook.extender.loads import Loads
+from webhook.extender.placement import settings
+from webhook.extender.placement.occupancy import Occupancy
+from webhook.extender.placement.settings import Placement, Source
 from webhook.extender.verbs import Call
 from webhook.extender.wire import Fields, Malformed
-from webhook.policy.placement import settings
-from webhook.policy.placement.occupancy import Occupancy
-from webhook.policy.placement.settings import Placement, Source
-from webhook.policy.requests.resources import Invalid
-from webhook.policy.world import World
+from webhook.kube.api import Api
+from webhook.policy.model.requests import Invalid
+from webhook.policy.state import World
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping
 from msgspec import Raw
 
 from webhook.extender import wire
+from webhook.extender.placement import enqueue, facts
+from webhook.extender.placement.facts import Load, Room
+from webhook.extender.placement.occupancy import Occupancy
+from webhook.extender.placement.scoring import Judge, ranks, totals
+from webhook.extender.placement.settings import Placement
 from webhook.extender.wire import Fields, NodeInfo
-from webhook.policy import keys
-from webhook.policy.nodes.fleet import Fleet
-from webhook.policy.nodes.kinds import Kind
-from webhook.policy.objects import Node, Pod
-from webhook.policy.placement import enqueue, facts
-from webhook.policy.placement.facts import Load, Room
-from webhook.policy.placement.judge import Judge, ranks, totals
-from webhook.policy.placement.occupancy import Occupancy
-from webhook.policy.placement.settings import Placement
-from webhook.policy.world import World
+from webhook.policy.model import keys
+from webhook.policy.model.flavor import Kind
+from webhook.policy.model.objects import Node, Pod
+from webhook.policy.nodes.index import Fleet
+from webhook.policy.state import World
 
 UNSCHEDULABLE, UNRESOLVABLE = 2, 3
 PERMIT, REJECT = 1, -1

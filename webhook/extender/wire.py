@@ -4,11 +4,11 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
-from webhook.cluster.wire import Decoder
-from webhook.policy import keys
-from webhook.policy.objects import Container, Metadata, Node, Pod, PodSpec, Resources, Slim
-from webhook.policy.placement.facts import Amounts
-from webhook.policy.value import Memo, caches
+from webhook.extender.placement.facts import Amounts
+from webhook.kube.wire import Decoder
+from webhook.policy.model import keys
+from webhook.policy.model.objects import Container, Metadata, Node, Pod, PodSpec, Resources, Slim
+from webhook.policy.model.value import Memo, caches
 
 T = TypeVar("T")
 _Amount = Annotated[float, Meta(ge=-1e30, le=1e30)]

@@ -4,12 +4,12 @@ from typing import Any
 
 import msgspec
 
-from webhook.policy import keys
-from webhook.policy.conversion.edit import Patch
-from webhook.policy.objects import Pod, RuntimeClass
-from webhook.policy.requests import resources
-from webhook.policy.requests.resources import Invalid
-from webhook.policy.value import quote
+from webhook.policy.convert.patch import Patch
+from webhook.policy.model import keys
+from webhook.policy.model.objects import Pod, RuntimeClass
+from webhook.policy.model.requests import Invalid
+from webhook.policy.model.value import quote
+from webhook.policy.request import resources
 
 Json = dict[str, Any]
 

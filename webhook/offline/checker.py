@@ -9,26 +9,27 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from webhook.cluster.documents import Document, decode, normalised
 from webhook.errors import InputError
+from webhook.files.documents import Document, decode, normalised
 from webhook.offline import apiserver
 from webhook.offline.apiserver import Json
-from webhook.policy import keys
-from webhook.policy.conversion.edit import Edit
-from webhook.policy.objects import Pod
-from webhook.policy.refusal import messages
-from webhook.policy.refusal.refusals import InvalidRequest
-from webhook.policy.requests.resources import Invalid
-from webhook.policy.review import workloads
-from webhook.policy.review.mutate import mutate, untouchable
-from webhook.policy.review.validate import validate
-from webhook.policy.review.verdict import Verdict
-from webhook.policy.review.workloads import Workload
-from webhook.policy.usage import podfacts, waiting
-from webhook.policy.usage.books import Entry, State
-from webhook.policy.usage.release import Round
-from webhook.policy.value import quote
-from webhook.policy.world import World
+from webhook.policy import query
+from webhook.policy.admit import workloads
+from webhook.policy.admit.mutate import mutate, untouchable
+from webhook.policy.admit.validate import validate
+from webhook.policy.admit.verdict import Verdict
+from webhook.policy.admit.workloads import Workload
+from webhook.policy.convert.patch import Edit
+from webhook.policy.cycle.cycle import Round
+from webhook.policy.messages import words
+from webhook.policy.model import keys
+from webhook.policy.model.objects import Pod
+from webhook.policy.model.refusals import InvalidRequest
+from webhook.policy.model.requests import Invalid
+from webhook.policy.model.value import quote
+from webhook.policy.quota.podinfo import Entry, State
+from webhook.policy.request import podfacts
+from webhook.policy.state import World
 
 # What the API server writes, and a pod that was exported from a cluster still has.
 _SERVER_FIELDS = (
@@ -174,7 +175,7 @@ class Checker:
             verdict.outcome, verdict.refusal = "admit", None
             _lift(body, pod, entry)
         else:
-            hold = waiting.hold(latest, entry)
+            hold = query.hold(latest, entry)
             lasting = hold is None or hold.infeasible
             verdict.outcome = "wait"
             verdict.refusal = (verdict.refusal or hold) if lasting else hold
@@ -217,7 +218,7 @@ def _lift(body: Json, pod: Pod, entry: Entry) -> None:
 def _result(kind: str, meta: Json, verdict: Verdict, pod: Json, message: str | None) -> Result:
     refusal = verdict.refusal
     if refusal:
-        message = messages.say(refusal)
+        message = words.say(refusal)
     return Result(
         kind,
         meta["namespace"],

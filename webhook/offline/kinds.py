@@ -1,8 +1,8 @@
 """Which of a file's objects `check` decides, and what it says of the others."""
 
-from webhook.cluster import spelling
-from webhook.cluster.documents import Document
-from webhook.policy.review import workloads
+from webhook.files import spelling
+from webhook.files.documents import Document
+from webhook.policy.admit import workloads
 
 _GROUPS = {"Pod": "", **workloads.KINDS}
 _VERSIONS = {kind: f"{group}/v1".lstrip("/") for kind, group in _GROUPS.items()}

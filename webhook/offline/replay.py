@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from webhook.cluster import snapshot, sources
-from webhook.cluster.documents import Document, normalised
-from webhook.cluster.sources import Source
-from webhook.cluster.store import Store
+from webhook.cache import sources
+from webhook.cache.sources import Source
+from webhook.cache.store import Store
+from webhook.files import snapshot
+from webhook.files.documents import Document, normalised
 from webhook.offline.apiserver import Json
 from webhook.offline.checker import Checker, Result
 

@@ -6,12 +6,12 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from webhook.cluster.api import Api, ApiError
-from webhook.cluster.clusters import Clusters
-from webhook.policy.refusal import messages
-from webhook.policy.usage import waiting
-from webhook.policy.usage.books import Entry
-from webhook.policy.usage.release import Round
+from webhook.cache.clusters import Clusters
+from webhook.kube.api import Api, ApiError
+from webhook.policy import query
+from webhook.policy.cycle.cycle import Round
+from webhook.policy.messages import words
+from webhook.policy.quota.podinfo import Entry
 
 log = logging.getLogger(__name__)
 
@@ -63,10 +63,10 @@ async def announce(clusters: Clusters, latest: Callable[[], Round | None]) -> No
             lane = line.waiting[entry]
             found = last.holds.get(lane) if lane else None
             state = found.code if found else "", lane is None
-            if told.get(entry.uid) != state and (hold := waiting.hold(last, entry)):
+            if told.get(entry.uid) != state and (hold := query.hold(last, entry)):
                 told[entry.uid] = state
                 reason = hold.code.title().replace("_", "")
-                text = messages.say(hold)
+                text = words.say(hold)
                 warning = hold.infeasible or lane is None
                 sending.append(emit(apis[entry.book.site], entry, reason, text, warning=warning))
         await asyncio.gather(*sending)

@@ -17,7 +17,7 @@ from typing import Any
 
 import msgspec
 
-from webhook.cluster.api import Api, ApiError
+from webhook.kube.api import Api, ApiError
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
-from webhook.cluster import sources
-from webhook.cluster.api import Api, ApiError
-from webhook.cluster.listing import list_pages
-from webhook.policy import keys
-from webhook.policy.objects import Affinity, NodeAffinity, NodeSelector, Pod, Term
-from webhook.policy.usage import podfacts
+from webhook.cache import sources
+from webhook.kube.api import Api, ApiError
+from webhook.kube.listing import list_pages
+from webhook.policy.model import keys
+from webhook.policy.model.objects import Affinity, NodeAffinity, NodeSelector, Pod, Term
+from webhook.policy.request import podfacts
 
 PARALLEL = 16
 _STRATEGIC = "application/strategic-merge-patch+json"

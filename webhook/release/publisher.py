@@ -4,12 +4,12 @@ import asyncio
 import logging
 import time
 
-from webhook.cluster import directory, roster
-from webhook.cluster.api import Api, ApiError
-from webhook.cluster.clusters import Clusters
-from webhook.cluster.mirror import Mirror
+from webhook.cache import node_cache, queue_cache
+from webhook.cache.clusters import Clusters
+from webhook.cache.informers import Mirror
 from webhook.errors import InputError
-from webhook.policy.config import Member
+from webhook.kube.api import Api, ApiError
+from webhook.policy.model.config import Member
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ class Publisher:
         known, text = None, ""
         while True:
             now, spent = time.time(), 0.0
-            state = home.store.site.fleet.revision, now // roster.STAMP_SECONDS
+            state = home.store.site.fleet.revision, now // node_cache.STAMP_SECONDS
             if state != known:
                 known, began = state, time.thread_time()
                 text = home.store.roster.memory(now)
                 spent = time.thread_time() - began
-            await self._write(home.api, roster.CONFIG_MAP, roster.KEY, text)
+            await self._write(home.api, node_cache.CONFIG_MAP, node_cache.KEY, text)
             await asyncio.sleep(max(SECONDS, spent / NODES_SHARE))
 
     async def _keep_queues(self) -> None:
@@ -68,16 +68,16 @@ class Publisher:
     async def tell(self, member: Mirror) -> bool:
         """Give a member our queues. Its own releaser stands down when it sees them."""
         text = self._clusters.home.store.directory.published()
-        return await self._write(member.api, directory.CONFIG_MAP, directory.KEY, text)
+        return await self._write(member.api, queue_cache.CONFIG_MAP, queue_cache.KEY, text)
 
     async def _dismiss(self, member: Member) -> bool:
         """False if it is worth another try."""
         try:
             async with await Api.connect(member.kubeconfig, None) as api:
-                return await self._write(api, directory.CONFIG_MAP, directory.KEY, "")
+                return await self._write(api, queue_cache.CONFIG_MAP, queue_cache.KEY, "")
         except InputError as error:
             text = "cluster %s lifts no gate until you delete its ConfigMap %s: %s"
-            log.warning(text, member.name, directory.CONFIG_MAP, error)
+            log.warning(text, member.name, queue_cache.CONFIG_MAP, error)
             return True
 
     async def _write(self, api: Api, name: str, key: str, text: str) -> bool:

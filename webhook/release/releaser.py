@@ -11,10 +11,10 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from webhook.cluster.api import ApiError
-from webhook.cluster.clusters import Clusters
-from webhook.cluster.mirror import Mirror
-from webhook.policy.usage.release import SETTLE_SECONDS, Round
+from webhook.cache.clusters import Clusters
+from webhook.cache.informers import Mirror
+from webhook.kube.api import ApiError
+from webhook.policy.cycle.cycle import SETTLE_SECONDS, Round
 from webhook.release import events, lifts
 from webhook.release.lease import Election
 from webhook.release.publisher import Publisher

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 
-from webhook.cluster.api import Api, ApiError
-from webhook.cluster.clusters import Clusters
-from webhook.cluster.mirror import Mirror
-from webhook.policy.usage.books import Entry, State
+from webhook.cache.clusters import Clusters
+from webhook.cache.informers import Mirror
+from webhook.kube.api import Api, ApiError
+from webhook.policy.quota.podinfo import Entry, State
 from webhook.release import events, lifts
 
 log = logging.getLogger(__name__)

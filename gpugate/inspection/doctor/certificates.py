@@ -12,7 +12,7 @@ from gpugate import installed
 from gpugate.inspection import screen
 from gpugate.inspection.doctor.findings import Finding, Patient, fail, ok, some, warn
 from gpugate.inspection.doctor.installation import Json, workload
-from webhook.cluster.api import ApiError
+from webhook.kube.api import ApiError
 
 _HEALS = (
     "A running webhook puts its own certificates right within a minute, so read its log. "

@@ -12,8 +12,8 @@ from gpugate.inspection.doctor.findings import Finding, Patient, skipped
 from gpugate.inspection.screen import Line, Report, count, line
 from gpugate.inspection.state import View
 from gpugate.options import Origin
-from webhook.cluster.api import Api, ApiError
 from webhook.errors import InputError
+from webhook.kube.api import Api, ApiError
 
 Check = Callable[[Patient], AsyncIterator[Finding]]
 

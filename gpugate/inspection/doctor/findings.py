@@ -6,7 +6,7 @@ from typing import Literal
 
 from gpugate.inspection.screen import Report
 from gpugate.inspection.state import View
-from webhook.cluster.api import Api
+from webhook.kube.api import Api
 
 Status = Literal["ok", "warn", "fail", "skipped"]
 APPLY = "Apply the manifests again (kubectl apply -k manifests, or helm upgrade)."

@@ -7,14 +7,14 @@ from gpugate import installed
 from gpugate.inspection.doctor.findings import Finding, Patient, fail, ok, some, warn
 from gpugate.inspection.doctor.installation import Json
 from gpugate.inspection.screen import count
-from webhook.cluster import sources
-from webhook.cluster.listing import list_pages
-from webhook.policy import keys
-from webhook.policy.config import KAI_MODES, Mode
+from webhook.cache import sources
+from webhook.kube.listing import list_pages
+from webhook.policy.model import keys
+from webhook.policy.model.config import KAI_MODES, Mode
+from webhook.policy.model.flavor import Kind
+from webhook.policy.model.objects import Node
 from webhook.policy.nodes import cards, offers
-from webhook.policy.nodes.kinds import Kind
-from webhook.policy.objects import Node
-from webhook.policy.world import World
+from webhook.policy.state import World
 
 _LABELER = "See that gpugate's labeler, or NVIDIA's GFD, runs there and is ready."
 _REGISTERS = {cards.HAMI: ("HAMi", Mode.HAMI), cards.VOLCANO: ("Volcano", Mode.VOLCANO_VGPU)}

@@ -16,10 +16,10 @@ from gpugate.inspection.doctor.findings import (
     some,
     warn,
 )
-from webhook.cluster.api import ApiError
 from webhook.errors import InputError
-from webhook.policy import keys
-from webhook.policy.queues.queue import PRIORITIES
+from webhook.kube.api import ApiError
+from webhook.policy.model import keys
+from webhook.policy.quota.settings import PRIORITIES
 
 Json = dict[str, Any]
 

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 from gpugate.inspection.doctor.findings import Finding, Patient, fail, ok, some, warn
 from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Reported
 from gpugate.inspection.screen import count
-from webhook.cluster import sources
-from webhook.cluster.listing import list_pages
-from webhook.policy import keys, quantity
-from webhook.policy.objects import Metadata, Slim
-from webhook.policy.queues.caps import Cap, Resource
-from webhook.policy.queues.routes import Address
-from webhook.policy.refusal import messages
+from webhook.cache import sources
+from webhook.kube.listing import list_pages
+from webhook.policy.messages import words
+from webhook.policy.model import keys, quantity
+from webhook.policy.model.caps import Cap, Resource
+from webhook.policy.model.objects import Metadata, Slim
+from webhook.policy.quota.tree import Address
 
 
 class QuotaStatus(Slim, frozen=True):
@@ -35,7 +35,7 @@ async def queues(patient: Patient) -> AsyncIterator[Finding]:
     ]
     for fault in faults:
         remedy = "Correct it. Until then the pods that it concerns are refused."
-        yield fail(f"on {messages.queue(fault.queue)}, {fault}", remedy)
+        yield fail(f"on {words.queue(fault.queue)}, {fault}", remedy)
     if not faults:
         capped = sum(bool(queue.caps) for queue in known.by_id.values())
         yield ok(f"{count(capped, 'queue')} with caps, and no malformed setting")

@@ -10,8 +10,8 @@ from gpugate.inspection.doctor import certificates, hardware, tenants
 from gpugate.options import Origin
 from tests.e2e import build, crds
 from tests.gpugate.inspection.snapshots import files, queue
-from webhook.policy.nodes.kinds import kind_of
-from webhook.policy.objects import Node
+from webhook.policy.model.objects import Node
+from webhook.policy.nodes.flavors import kind_of
 
 DAY = 86400
 OURS, OTHER = issue(["a"], 365 * DAY), issue(["a"], 365 * DAY)

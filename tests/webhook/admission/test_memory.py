@@ -11,11 +11,12 @@ from tests.e2e import build
 from tests.e2e.build import GPU
 from tests.e2e.nonsense import review as review_of
 from webhook.admission import review
-from webhook.cluster import sources, wire
-from webhook.cluster.store import Store
-from webhook.policy.config import Config
-from webhook.policy.value import caches
-from webhook.policy.world import World
+from webhook.cache import sources
+from webhook.cache.store import Store
+from webhook.kube import wire
+from webhook.policy.model.config import Config
+from webhook.policy.model.value import caches
+from webhook.policy.state import World
 
 # Left alone, each case below would keep far more.
 MOST_BLOCKS = 550_000

@@ -14,10 +14,10 @@ from tests.e2e.nonsense import review
 from webhook import logs
 from webhook.admission.counts import Counts
 from webhook.admission.routes import MAX_BODY, Admission
-from webhook.cluster import sources
-from webhook.cluster.store import Store
-from webhook.policy.config import Config
-from webhook.policy.world import World
+from webhook.cache import sources
+from webhook.cache.store import Store
+from webhook.policy.model.config import Config
+from webhook.policy.state import World
 
 
 @pytest.fixture

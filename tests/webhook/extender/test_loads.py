@@ -9,12 +9,12 @@ import pytest
 
 from tests.e2e.build import node
 from tests.webhook.background import running, until
+from tests.webhook.extender.placement.worlds import cluster
 from tests.webhook.extender.prometheus import prometheus
-from tests.webhook.policy.placement.worlds import cluster
-from webhook.cluster.api import ApiError
 from webhook.extender.loads import NODE_METRICS, Loads, Unreadable
-from webhook.policy.placement.facts import Load
-from webhook.policy.placement.settings import Source
+from webhook.extender.placement.facts import Load
+from webhook.extender.placement.settings import Source
+from webhook.kube.api import ApiError
 
 
 def fleet(*names):

@@ -9,9 +9,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from tests.e2e.build import node, resource
-from tests.webhook.policy.placement.worlds import BINPACK, FIT, GPU, SPREAD, cluster, pod
+from tests.webhook.extender.placement.worlds import BINPACK, FIT, GPU, SPREAD, cluster, pod
 from webhook.extender.routes import Extender
-from webhook.policy.config import Config
+from webhook.policy.model.config import Config
 
 KEEP = {"enable": True, "resources": GPU, "resourceProportion": {f"{GPU}.cpu": 4}}
 PLACEMENT = {FIT: {"resources": {GPU: {"type": "MostAllocated"}}, "proportional": KEEP}}

@@ -12,12 +12,13 @@ import pytest
 from tests.webhook.policy import rules
 from tests.webhook.policy.build import Json
 from webhook.admission import review
-from webhook.cluster import snapshot, sources
-from webhook.cluster.config_file import parse_config
-from webhook.cluster.documents import Document
-from webhook.cluster.store import Store
+from webhook.cache import sources
+from webhook.cache.store import Store
+from webhook.files import snapshot
+from webhook.files.config_file import parse_config
+from webhook.files.documents import Document
 from webhook.offline.checker import Checker, Result
-from webhook.policy.world import World
+from webhook.policy.state import World
 
 _SOURCES = (*sources.BEFORE_PODS, sources.PODS)
 INFEASIBLE = ("gpu_type_unspecified", "no_node_fits", "exceeds_cap")

@@ -5,8 +5,8 @@ from fractions import Fraction
 import pytest
 
 from tests.webhook.policy.rig import table
-from webhook.policy import gputype, quantity
-from webhook.policy.quantity import BadValue
+from webhook.policy.model import gputype, quantity
+from webhook.policy.model.quantity import BadValue
 
 QUANTITIES = {
     "1.": 1,

@@ -8,14 +8,14 @@ import msgspec
 
 from tests.e2e import build
 from tests.webhook.release import model
-from webhook.cluster import sources
-from webhook.cluster.store import Store
-from webhook.policy import objects
-from webhook.policy.config import Config
-from webhook.policy.objects import Metadata
-from webhook.policy.queues.queue import QueueObject
-from webhook.policy.usage.books import Entry, State
-from webhook.policy.world import World
+from webhook.cache import sources
+from webhook.cache.store import Store
+from webhook.policy.model import objects
+from webhook.policy.model.config import Config
+from webhook.policy.model.objects import Metadata
+from webhook.policy.quota.podinfo import Entry, State
+from webhook.policy.quota.settings import QueueObject
+from webhook.policy.state import World
 
 _KINDS = {model.T4: "t4", model.L4: "l4", model.A10G: "a10g"}
 

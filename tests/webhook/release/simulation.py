@@ -12,8 +12,8 @@ from random import Random
 from tests.webhook.release import model
 from tests.webhook.release.model import A10G, GROUP, L4, PARENT, PRODUCT, T4, TEAMS, Pod, caps
 from tests.webhook.release.replica import Replica, steering
-from webhook.policy.usage.books import State
-from webhook.policy.usage.release import Round
+from webhook.policy.cycle.cycle import Round
+from webhook.policy.quota.podinfo import State
 
 STEPS = 70
 NODES = [model.Node(f"{p}-{g}".lower(), p, g) for p in (T4, L4, A10G) for g in ("g1", "g2")]

@@ -4,8 +4,8 @@ import pytest
 
 from tests.webhook.release import model
 from tests.webhook.release.replica import Replica
-from webhook.policy.usage import waiting
-from webhook.policy.usage.release import Round
+from webhook.policy import query
+from webhook.policy.cycle.cycle import Round
 
 SIZES = (3, 4, 1, 2)
 
@@ -30,4 +30,4 @@ def test_sizes_part_lanes_only_under_a_greedy_cap(strict, lanes, lifted):
     latest = Round(ledger, 0).run()
     assert [entry.uid for entry in latest.lifts] == lifted
     for entry in ledger.line.waiting:
-        assert waiting.hold(latest, entry).needed == SIZES[int(entry.uid)]
+        assert query.hold(latest, entry).needed == SIZES[int(entry.uid)]

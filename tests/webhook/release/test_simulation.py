@@ -3,9 +3,10 @@
 import pytest
 
 from tests.webhook.release.simulation import Simulation
-from webhook.policy.usage import ledger, release
-from webhook.policy.usage.books import State
-from webhook.policy.usage.release import Round
+from webhook.policy.cycle import cycle
+from webhook.policy.cycle.cycle import Round
+from webhook.policy.quota import ledger
+from webhook.policy.quota.podinfo import State
 
 SEEDS = 2000
 BATCH = 500
@@ -59,7 +60,7 @@ def no_fence(patch):
 
 
 def no_steering(patch):
-    patch.setattr(release, "steer", lambda book, ask, *_: ask)
+    patch.setattr(cycle, "steer", lambda book, ask, *_: ask)
     patch.setattr(Round, "_over", lambda self, entry: [])
 
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from webhook.policy import keys
+from webhook.policy.model import keys
+from webhook.policy.model.flavor import Kind, Offer
+from webhook.policy.model.objects import Requirement, Term
 from webhook.policy.nodes import cloud
-from webhook.policy.nodes.fleet import Fleet
-from webhook.policy.nodes.kinds import Kind
-from webhook.policy.nodes.offers import Offer
-from webhook.policy.nodes.selection import NAME_FIELD, holds
-from webhook.policy.objects import Requirement, Term
+from webhook.policy.nodes.index import Fleet
+from webhook.policy.request.scheduling import NAME_FIELD, holds
 
 Requirements = tuple[Requirement, ...]
 

@@ -7,22 +7,14 @@ from typing import Annotated
 
 import msgspec
 
-from webhook.policy import keys
-from webhook.policy.value import Value
+from webhook.policy.model import keys
+from webhook.policy.model.flavor import Card
 
 HAMI = "hami.io/node-nvidia-register"
 VOLCANO = "volcano.sh/node-vgpu-register"
 _KEYS = (HAMI, VOLCANO, keys.CARDS)
 
 _Mib = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
-
-
-class Card(Value, frozen=True):
-    """`count` devices of one model. An empty product, or None, is not known."""
-
-    product: str
-    memory: int | None
-    count: int | None
 
 
 class _Registered(msgspec.Struct):

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from webhook.policy.model import keys
+
 GKE_TYPE = "cloud.google.com/gke-accelerator"
 GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
 GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
@@ -31,6 +33,8 @@ TYPE_LABELS = {
     "habana": ("habana.ai/product.name",),
 }
 ALL_TYPE_LABELS = frozenset(key for labels in TYPE_LABELS.values() for key in labels)
+# Every label by which a pod can select a type of accelerator.
+TYPE_KEYS = frozenset({keys.PRODUCT, INSTANCE_TYPE, *ALL_TYPE_LABELS})
 MEMORY_LABELS = ("karpenter.k8s.aws/instance-gpu-memory", "eks.amazonaws.com/instance-gpu-memory")
 COUNT_LABELS = (
     "karpenter.k8s.aws/instance-gpu-count",

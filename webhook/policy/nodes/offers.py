@@ -3,54 +3,12 @@
 import re
 from collections.abc import Mapping
 
-from webhook.policy import gputype, keys, quantity
+from webhook.policy.model import gputype, keys, quantity
+from webhook.policy.model.flavor import Card, Offer, label_prefix
+from webhook.policy.model.quantity import MIB, BadValue, Fraction, Number
 from webhook.policy.nodes import cards, cloud
-from webhook.policy.nodes.cards import Card
-from webhook.policy.quantity import MIB, BadValue, Fraction, Number
-from webhook.policy.value import Value
 
 _FOUR_SLICES = (gputype.parse("A30"), gputype.parse("RTX-PRO-6000"))
-
-
-class Offer(Value, frozen=True):
-    """One resource of one node. A device is a card or a partition; a unit is one replica of it."""
-
-    resource: str
-    vendor: str
-    # None: the node has some, or soon will, but does not say how many.
-    units: int | None
-    cards: tuple[Card, ...]
-    replicas: int = 1
-    strategy: str = "none"
-    profile: str | None = None
-    # A device's cost in GPUs, and its part of the card's memory.
-    cost: Number = 1
-    portion: Number = 1
-    # The cloud's label for the model, and its words, which count as the product's too.
-    type_label: str | None = None
-    cloud_model: str = ""
-    # The register annotation that the cards come from.
-    register: str | None = None
-
-    @property
-    def whole(self) -> bool:
-        return self.replicas == 1 and self.profile is None
-
-    @property
-    def devices(self) -> int | None:
-        return None if self.units is None else max(1, self.units // self.replicas)
-
-    @property
-    def prefix(self) -> str:
-        return label_prefix(self.resource)
-
-    def model(self, card: Card) -> str:
-        """All words that a type name is held against; empty if the model is not known."""
-        return f"{card.product} {self.cloud_model}".strip()
-
-
-def label_prefix(resource: str) -> str:
-    return keys.GPU if resource == keys.VGPU else resource.removesuffix(".shared")
 
 
 def number(text: str | None) -> int | None:

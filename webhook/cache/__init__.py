@@ -1,0 +1,1 @@
+"""Keeps the state that policy reads equal to what the watches or a snapshot show."""

@@ -1,0 +1,121 @@
+"""The cluster that we run in, and the members whose pods count against its caps."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+
+from webhook.cache import sources
+from webhook.cache.informers import Mirror
+from webhook.cache.store import Store
+from webhook.errors import InputError
+from webhook.kube.api import Api, ApiError
+from webhook.policy.cluster import Site
+from webhook.policy.model.config import Config, Member
+from webhook.policy.state import World
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 2.0
+# How long a member that has left keeps its connection, for the leader's tasks to end.
+LINGER_SECONDS = 2.0
+
+
+class Clusters:
+    def __init__(self, api: Api, world: World, watch_seconds: float) -> None:
+        self.world = world
+        self.namespace = world.ledger.own_namespace
+        # Set whenever something has changed that could let a pod go.
+        self.changed = asyncio.Event()
+        self.home = Mirror(api, Store(world, None, self.changed.set), self.namespace, watch_seconds)
+        self.members: dict[Member, Mirror] = {}
+        # Which cluster each entry of the configuration leads to, and the mirror of each cluster.
+        self._identities: dict[Member, str] = {}
+        self._mirrored: dict[str, Mirror] = {}
+        self._seconds = watch_seconds
+        self._reconfigured = asyncio.Event()
+
+    @property
+    def mirrors(self) -> list[Mirror]:
+        return [self.home, *self.members.values()]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every configured cluster has a mirror."""
+        return all(self._identities.get(m) in self._mirrored for m in self.world.config.clusters)
+
+    def configure(self, config: Config) -> None:
+        self.home.store.configure(config)
+        self._reconfigured.set()
+
+    async def run(self) -> None:
+        following: dict[Member, asyncio.Task[None]] = {}
+        mode = self.world.config.mode
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.home.run())
+            await self.home.synced.wait()
+            while True:
+                self._reconfigured.clear()
+                config = self.world.config
+                for member in following.keys() - set(config.clusters):
+                    following.pop(member).cancel()
+                for member in set(config.clusters) - following.keys():
+                    following[member] = tasks.create_task(self._follow(member))
+                if config.mode is not mode:
+                    # The mode decides which of a pod's keys are charged.
+                    mode = config.mode
+                    for mirror in self.mirrors:
+                        tasks.create_task(mirror.relist_pods())
+                await self._reconfigured.wait()
+
+    async def _follow(self, member: Member) -> None:
+        """A cluster is mirrored once: of two watches, the later would undo what the other shows."""
+        async with await _persist(member, lambda: Api.connect(member.kubeconfig, None)) as api:
+            self._mirrored[await _persist(member, lambda: _identify(self.home.api))] = self.home
+            identity = self._identities[member] = await _persist(member, lambda: _identify(api))
+            try:
+                if twin := self._mirrored.get(identity):
+                    other = twin.store.site.name or "this one"
+                    log.warning("cluster %s is the same as %s; it counts once", member.name, other)
+                while identity in self._mirrored:
+                    await asyncio.sleep(RETRY_SECONDS)
+                await self._mirror(member, identity, api)
+            finally:
+                self._identities.pop(member, None)
+                if member not in self.world.config.clusters:
+                    await asyncio.sleep(LINGER_SECONDS)
+
+    async def _mirror(self, member: Member, identity: str, api: Api) -> None:
+        store = Store(self.world, Site(member.name), self.changed.set)
+        mirror = Mirror(api, store, self.namespace, self._seconds)
+        self.members[member] = self._mirrored[identity] = mirror
+        try:
+            await mirror.run()
+        finally:
+            del self.members[member], self._mirrored[identity]
+            store.epoch = -1
+            store.drop_unlisted_pods()
+
+
+async def _identify(api: Api) -> str:
+    answer = await api.request("GET", f"{sources.NAMESPACES.path}/kube-system")
+    try:
+        return msgspec.json.decode(answer, type=sources.Bare).metadata.uid
+    except ValueError as error:
+        raise ApiError(0, f"{api.server} is not a Kubernetes API server: {error}") from None
+
+
+async def _persist(member: Member, attempt: Callable[[], Awaitable[T]]) -> T:
+    reported = ""
+    while True:
+        try:
+            return await attempt()
+        except (InputError, ApiError) as error:
+            if str(error) != reported:
+                text = "cluster %s: its usage is unknown, so no pod under a cap is released: %s"
+                log.error(text, member.name, reported := str(error))
+            await asyncio.sleep(RETRY_SECONDS)

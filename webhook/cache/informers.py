@@ -1,0 +1,155 @@
+"""One live cluster, followed into a store; or listed once, for a command."""
+
+import asyncio
+import logging
+from typing import Any
+
+from webhook.cache import node_cache, queue_cache, sources
+from webhook.cache.sources import Source
+from webhook.cache.store import Store
+from webhook.kube.api import Api, ApiError
+from webhook.kube.listing import list_pages
+from webhook.kube.watch import Watch
+from webhook.policy.model.objects import Metadata, Pod
+
+log = logging.getLogger(__name__)
+
+
+class _Objects:
+    """Remembers each object's name, to tell which of them a new list lacks."""
+
+    def __init__(self, store: Store, source: Source) -> None:
+        self._store, self._source = store, source
+        self._known: set[tuple[str, str]] = set()
+        self._unlisted: set[tuple[str, str]] = set()
+
+    def begin(self) -> None:
+        self._unlisted = set(self._known)
+
+    def put(self, obj: Any) -> None:
+        key = obj.metadata.namespace, obj.metadata.name
+        self._known.add(key)
+        self._unlisted.discard(key)
+        self._store.take(self._source, obj)
+
+    def delete(self, obj: Any) -> None:
+        self._known.discard((obj.metadata.namespace, obj.metadata.name))
+        self._store.delete(self._source, obj.metadata)
+
+    def end(self) -> None:
+        while self._unlisted:
+            namespace, name = key = self._unlisted.pop()
+            self._known.discard(key)
+            self._store.delete(self._source, Metadata(name, namespace=namespace))
+
+
+class _Pods:
+    """The ledger knows the pods already, so each list only marks them with its number."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def begin(self) -> None:
+        self._store.epoch += 1
+
+    def put(self, pod: Pod) -> None:
+        self._store.take(sources.PODS, pod)
+
+    def delete(self, pod: Pod) -> None:
+        self._store.delete(sources.PODS, pod.metadata)
+
+    def end(self) -> None:
+        self._store.drop_unlisted_pods()
+
+
+def _stages(store: Store, namespace: str) -> list[tuple[Source, ...]]:
+    """Remembered nodes are held against those that exist, and pods are priced against both."""
+    first = sources.OF_MEMBERS if store.site.name else sources.BEFORE_PODS
+    own = () if store.site.name else (sources.own_config_maps(namespace),)
+    return [first, own, (sources.PODS,)]
+
+
+class Mirror:
+    def __init__(self, api: Api, store: Store, namespace: str, seconds: float) -> None:
+        self.api = api
+        self.store = store
+        self._stages = _stages(store, namespace)
+        self.watches: dict[Source, Watch[Any]] = {
+            source: Watch(
+                api,
+                source.path,
+                source.type,
+                _Pods(store) if source is sources.PODS else _Objects(store, source),
+                params=source.params,
+                optional=source.optional,
+                seconds=seconds,
+            )
+            for stage in self._stages
+            for source in stage
+        }
+        self.synced = self.watches[sources.PODS].synced
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for stage in self._stages:
+                for source in stage:
+                    tasks.create_task(self.watches[source].run())
+                for source in stage:
+                    await self.watches[source].synced.wait()
+            while True:
+                self.store.tick()
+                await asyncio.sleep(1)
+
+    def problem(self) -> str | None:
+        """Why the state cannot be trusted, if it cannot."""
+        for source, watch in self.watches.items():
+            if not watch.fresh:
+                state = "is stale" if watch.synced.is_set() else "is not filled yet"
+                return f"the cache of {source.name} {state}" + (
+                    f": {watch.error}" if watch.error else ""
+                )
+        return None
+
+    async def relist_pods(self) -> None:
+        await self.watches[sources.PODS].relist()
+
+
+async def read_own_config_maps(api: Api, store: Store) -> bool:
+    """By name, for a caller who may not list them. False if that is refused too."""
+    source = sources.own_config_maps(store.world.ledger.own_namespace)
+    for name in node_cache.CONFIG_MAP, queue_cache.CONFIG_MAP:
+        named = {"fieldSelector": f"metadata.name={name}"}
+        try:
+            async for page in list_pages(api, source.path, source.type, named):
+                for found in page:
+                    store.take(source, found)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return False
+    return True
+
+
+async def list_once(api: Api, store: Store, namespace: str, *, pods: bool = True) -> list[str]:
+    """Fill a store. Gives the lesser sources that may not be read; other failures raise."""
+    needed = (sources.NODES, sources.NAMESPACES, sources.PODS)
+    denied = []
+
+    async def read(source: Source) -> None:
+        try:
+            async for page in list_pages(api, source.path, source.type, source.params):
+                for obj in page:
+                    store.take(source, obj)
+        except ApiError as error:
+            if source in needed or error.status not in (403, 404):
+                raise
+            own = source.namespace == namespace and source is not sources.AUTOSCALER
+            if error.status == 403 and not (own and await read_own_config_maps(api, store)):
+                denied.append(source.name)
+
+    for stage in _stages(store, namespace)[: None if pods else -1]:
+        for outcome in await asyncio.gather(*map(read, stage), return_exceptions=True):
+            if outcome:
+                raise outcome
+    store.tick()
+    return denied

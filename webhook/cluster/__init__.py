@@ -1,1 +1,0 @@
-"""The state that policy reads, from a cluster or from files."""

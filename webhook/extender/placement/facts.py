@@ -1,0 +1,137 @@
+"""A pod and a node as the formulas see them. Every amount is in thousandths."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from webhook.extender.placement.settings import LEAST, MOST, Strategy
+from webhook.policy.model import keys
+from webhook.policy.model.flavor import Kind, Offer
+from webhook.policy.model.objects import Pod
+from webhook.policy.model.requests import SIZED, UNLIMITED, Demand, Host
+from webhook.policy.model.value import Value, cached
+from webhook.policy.nodes.assignments import land
+from webhook.policy.nodes.index import Machine
+from webhook.policy.quota.settings import Groups
+from webhook.policy.request import resources
+from webhook.policy.request.scheduling import Ask
+from webhook.policy.state import World
+
+SCORING_TYPE = "volcano.sh/resource-strategy-scoring-type"
+SCORING_WEIGHTS = "volcano.sh/resource-strategy-weight"
+
+Amounts = dict[str, int]
+
+
+class Footprint(Value, frozen=True):
+    """CPU and memory: what a pod's use is estimated from until it is measured."""
+
+    requests: tuple[int, int]
+    limits: tuple[int, int]
+
+
+class Request(Value, frozen=True):
+    uid: str
+    ask: Ask
+    footprint: Footprint
+    groups: Groups | None = None
+    # False where the queue's node groups are only warned of.
+    enforced: bool = True
+    # The pod's own table for resource-strategy-fit.
+    strategies: tuple[Strategy, ...] | None = None
+
+
+class Load(Value, frozen=True):
+    """A node's average use, from 0 to 1, and the Unix time of its newest sample."""
+
+    cpu: float
+    memory: float
+    at: float
+
+
+@dataclass(slots=True, eq=False)
+class Room:
+    """A node: what it has, and what its pods hold."""
+
+    kind: Kind
+    allocatable: Amounts
+    used: Amounts
+
+    def idle(self, resource: str) -> int:
+        return self.allocatable.get(resource, 0) - self.used.get(resource, 0)
+
+    def plus(self, asks: Iterable[Ask]) -> "Room":
+        used = dict(self.used)
+        for ask in asks:
+            for name, amount in taken(self.kind, ask.demand, ask.host).items():
+                used[name] = used.get(name, 0) + amount
+        return Room(self.kind, self.allocatable, used)
+
+
+def request(world: World, pod: Pod) -> Request:
+    """Raises Invalid."""
+    entry = world.ledger.draft(world.site, pod, 0)
+    limits = [c.resources.limits for c in pod.spec.containers if c.resources]
+    cpu, memory = (
+        sum(resources.milli(name, each[name]) for each in limits if name in each)
+        for name in ("cpu", "memory")
+    )
+    return Request(
+        pod.metadata.uid,
+        entry.ask,
+        Footprint(entry.ask.host.size[:2], (cpu, memory)),
+        entry.book.route.groups,
+        entry.book.enforced,
+        own_strategies(pod.metadata.annotations),
+    )
+
+
+def own_strategies(annotations: dict[str, str]) -> tuple[Strategy, ...] | None:
+    """A type with missing or bad weights is an empty table; weights alone are nothing."""
+    scoring = annotations.get(SCORING_TYPE)
+    if scoring is None:
+        return None
+    try:
+        weights = msgspec.json.decode(annotations.get(SCORING_WEIGHTS, ""), type=dict[str, int])
+    except (ValueError, RecursionError):
+        return ()
+    return tuple(
+        Strategy(name, scoring == MOST, min(max(weight, 1), 10**6))
+        for name, weight in weights.items()
+        if "*" not in name and scoring in (MOST, LEAST)
+    )
+
+
+@cached(4096)
+def taken(kind: Kind, demand: Demand, host: Host) -> Amounts:
+    """What a pod holds on a node. A share counts as that much of `nvidia.com/gpu`."""
+    # HAMi's memory and cores are part of the share, and no node advertises them.
+    amounts = {name: n for name, n in host.amounts if not name.startswith("nvidia.com/")}
+    return amounts | {name: max(1, int(n)) for name, n in land(kind, demand).resources}
+
+
+def slotted(offer: Offer) -> bool:
+    return bool(offer.register) or offer.resource == keys.VGPU
+
+
+def with_cards(kind: Kind, allocatable: Amounts) -> Amounts:
+    """Count cards where a node's status counts slots, or does not speak of its GPUs."""
+    for offer in kind.offers:
+        if slotted(offer):
+            allocatable[keys.GPU] = (offer.units or 0) * 1000
+        else:
+            allocatable.setdefault(offer.resource, (offer.units or 0) * 1000)
+    return allocatable
+
+
+def empty(machine: Machine) -> Room:
+    return Room(machine.kind, _allocatable(machine.kind, machine.size, machine.others), {})
+
+
+@cached(1024)
+def _allocatable(
+    kind: Kind, size: tuple[int, int, int], others: tuple[tuple[str, int], ...]
+) -> Amounts:
+    known = {name: n for name, n in zip(SIZED, size, strict=True) if n != UNLIMITED}
+    return with_cards(kind, known | dict(others))

@@ -1,0 +1,93 @@
+"""What each node holds now: the ledger's bound pods, and those that are about to be bound.
+
+A scheduler goes on to its next pod before the last is bound, and never says which node it chose.
+So a pod counts on the node that we ranked first until the watch shows where it went.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from webhook.extender.placement import facts
+from webhook.extender.placement.facts import Footprint, Request, Room
+from webhook.policy.nodes.index import Machine
+from webhook.policy.quota.podinfo import Entry
+from webhook.policy.state import World
+
+ASSUMED_SECONDS = 5.0
+# How long a pod that we placed is estimated, and not yet taken to show in a node's average.
+UNMEASURED_SECONDS = 300.0
+MOST_ASSUMED = 1024
+MOST_UNMEASURED = 4096
+
+
+class _Assumed(NamedTuple):
+    request: Request
+    node: str
+    at: float
+    # The ledger had the pod, so if it does not now, the pod is gone.
+    known: bool
+
+
+class _Counted(NamedTuple):
+    machine: Machine
+    described: tuple[object, object]
+    entries: tuple[Entry, ...]
+    room: Room
+
+
+class Occupancy:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._counted: dict[str, _Counted] = {}
+        self._assumed: dict[str, _Assumed] = {}
+        self._bound: deque[_Assumed] = deque(maxlen=MOST_UNMEASURED)
+
+    def assume(self, request: Request, node: str, now: float) -> None:
+        if request.uid and len(self._assumed) < MOST_ASSUMED:
+            known = request.uid in self._world.ledger.entries
+            self._assumed[request.uid] = _Assumed(request, node, now, known)
+
+    def settle(self, now: float, retried: str = "") -> None:
+        """Drop what the watch has shown, what has lapsed, and the pod that is being tried again."""
+        entries, machines = self._world.ledger.entries, self._world.site.fleet.machines
+        self._assumed.pop(retried, None)
+        for uid, assumed in list(self._assumed.items()):
+            entry = entries.get(uid)
+            if entry and entry.node:
+                self._bound.append(assumed._replace(node=entry.node))
+            elif (entry or not assumed.known) and now - assumed.at < ASSUMED_SECONDS:
+                continue
+            del self._assumed[uid]
+        while self._bound and now - self._bound[0].at >= UNMEASURED_SECONDS:
+            self._bound.popleft()
+        if len(self._counted) > len(machines):
+            self._counted = {n: each for n, each in self._counted.items() if n in machines}
+
+    def rooms(self, names: Iterable[str]) -> dict[str, Room]:
+        """Those of the nodes that we know. A node's pods are added up only when they change."""
+        site, on_node = self._world.site, self._world.ledger.on_node
+        machines, rooms = site.fleet.machines, {}
+        for name in names:
+            machine = machines.get(name)
+            if machine is None:
+                continue
+            now = machine, (machine.kind, machine.others), tuple(on_node(site, name))
+            counted = self._counted.get(name)
+            if counted is None or counted[:3] != now:
+                room = facts.empty(machine).plus(entry.ask for entry in now[2])
+                counted = self._counted[name] = _Counted(*now, room)
+            rooms[name] = counted.room
+        for assumed in self._assumed.values():
+            if assumed.node in rooms:
+                rooms[assumed.node] = rooms[assumed.node].plus([assumed.request.ask])
+        return rooms
+
+    def unmeasured(self) -> dict[str, list[Footprint]]:
+        """The pods that we placed lately, by node."""
+        entries = self._world.ledger.entries
+        alive = [each for each in self._bound if each.request.uid in entries]
+        found: dict[str, list[Footprint]] = {}
+        for each in (*alive, *self._assumed.values()):
+            found.setdefault(each.node, []).append(each.request.footprint)
+        return found

@@ -1,0 +1,1 @@
+"""Reading the files that users write: manifests, snapshots and the configuration."""

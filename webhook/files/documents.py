@@ -1,0 +1,128 @@
+"""Kubernetes objects from files, as the API server would have received them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from webhook.errors import InputError
+from webhook.files import scalars, syntax
+from webhook.files.scalars import Spelled
+
+T = TypeVar("T")
+
+_QUANTITY_MAPS = frozenset(
+    {"requests", "limits", "capacity", "allocatable", "overhead", "podFixed", "hard", "used"}
+    | {"capability", "allocatedResources"}
+)
+_TEXT_MAPS = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"})
+# (the field that holds it, the field): text that is easily left unquoted.
+_TEXT_FIELDS = frozenset(
+    {("env", "value"), ("tolerations", "value"), ("taints", "value"), ("conditions", "status")}
+    | {("matchExpressions", "values"), ("matchFields", "values")}
+    | {("metadata", key) for key in ("name", "namespace", "uid", "resourceVersion")}
+)
+
+Path = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Document:
+    """`body` is as written, so it may hold nulls and `Spelled` scalars: see `normalised`."""
+
+    body: dict[str, Any]
+    source: str
+    line: int
+
+    @property
+    def where(self) -> str:
+        return f"{self.source}:{self.line}"
+
+
+def read_documents(path: str) -> list[Document]:
+    """Every object in a file, or in standard input for "-", with lists flattened."""
+    source = syntax.source_name(path)
+    return [
+        document
+        for parsed in syntax.parse(syntax.read_text(path), source)
+        for document in _objects(parsed.value, source, parsed.line, parsed.lines, {})
+    ]
+
+
+def _objects(
+    value: object, source: str, line: int, lines: dict[int, int], implied: dict[str, Any]
+) -> Iterator[Document]:
+    items = value
+    if isinstance(value, dict):
+        line = lines.get(id(value), line)
+        body = value if value.get("kind") else {**value, **implied}
+        kind, items = body.get("kind"), body.get("items")
+        if not kind or not isinstance(kind, str):
+            cause = f"its kind is {scalars.describe(kind)}" if kind else "it has no kind"
+            raise InputError(f"{source}:{line}: not a Kubernetes object: {cause}")
+        if kind != "List" and not (kind.endswith("List") and "items" in body):
+            yield Document(body, source, line)
+            return
+        if not isinstance(items, list | None):
+            raise InputError(f"{source}:{line}: items is {scalars.describe(items)}, not a list")
+        implied = {"kind": kind.removesuffix("List")}
+        if "apiVersion" in body:
+            implied["apiVersion"] = body["apiVersion"]
+    elif not isinstance(value, list):
+        raise InputError(f"{source}:{line}: not a Kubernetes object: {scalars.describe(value)}")
+    for item in items if isinstance(items, list) else ():
+        if item is not None and item != {}:
+            yield from _objects(item, source, line, lines, implied)
+
+
+def decode(document: Document, type: type[T], *, lenient: bool = False) -> T:
+    try:
+        return msgspec.convert(normalised(document, lenient=lenient), type)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{document.where}: {syntax.mismatch(error)}") from None
+
+
+def normalised(document: Document, *, lenient: bool = False) -> dict[str, Any]:
+    """A copy in JSON's own types, without nulls, and with quantities as strings.
+
+    A number or boolean where text belongs is refused, as by kubectl, or if `lenient` taken as
+    it was written.
+    """
+
+    def clean(value: Any, holder: str, key: str, path: Path) -> Any:
+        if isinstance(value, dict):
+            return {
+                name: item if isinstance(item, str) else clean(item, key, name, (*path, name))
+                for name, item in value.items()
+                if item is not None or key in _TEXT_MAPS
+            }
+        if isinstance(value, list):
+            return [
+                clean(item, holder, key, (*path, index))
+                for index, item in enumerate(value)
+                if item is not None or (holder, key) in _TEXT_FIELDS
+            ]
+        if value is None or isinstance(value, str):
+            return value or ""
+        if holder in _TEXT_MAPS or (holder, key) in _TEXT_FIELDS:
+            text = scalars.written(value)
+            if lenient:
+                return text
+            cause = f'{text} is not a string, and Kubernetes refuses it. Quote it: "{text}"'
+            raise InputError(f"{document.where}: {_show(path)}: {cause}")
+        meant = value.value if isinstance(value, Spelled) else value
+        if holder not in _QUANTITY_MAPS:
+            return meant
+        if isinstance(meant, bool):
+            cause = f"{scalars.written(value)} is not a quantity such as 2, 0.5 or 8Gi"
+            raise InputError(f"{document.where}: {_show(path)}: {cause}")
+        return str(meant) if isinstance(meant, int) else scalars.written(value).replace("_", "")
+
+    body: dict[str, Any] = clean(document.body, "", "", ())
+    return body
+
+
+def _show(path: Path) -> str:
+    steps = (f".{step}" if str(step).isidentifier() else f"[{step!r}]" for step in path)
+    return "".join(steps).removeprefix(".")

@@ -1,0 +1,91 @@
+"""A cluster's state from files, in any form that kubectl prints or a person writes."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from webhook.cache import sources
+from webhook.cache.sources import Source
+from webhook.cache.store import Store
+from webhook.errors import InputError
+from webhook.files import spelling
+from webhook.files.documents import Document, decode, read_documents
+from webhook.policy.model.objects import Node
+from webhook.policy.model.quantity import BadValue
+from webhook.policy.model.requests import Invalid
+from webhook.policy.request.resources import milli
+
+_NAMESPACED = ("Pod", "PodGroup", "ResourceQuota")
+
+
+def read(paths: Iterable[str], namespace: str) -> list[tuple[Source, Document]]:
+    """The objects that we read, in the order in which a store takes them best."""
+    known = (*sources.BEFORE_PODS, sources.own_config_maps(namespace), sources.PODS)
+    versions = {source.kind: source.api_version for source in known if not source.optional}
+    found = []
+    for document in (each for path in paths for each in read_documents(path)):
+        spelling.refuse_near_miss(document, versions)
+        found += [(source, document) for source in _sources(document, known)]
+    return sorted(found, key=lambda item: known.index(item[0]))
+
+
+def _sources(document: Document, known: Iterable[Source]) -> Iterator[Source]:
+    body = document.body
+    version, meta = body.get("apiVersion"), body.get("metadata")
+    meta = meta if isinstance(meta, dict) else {}
+    if body["kind"] == "Queue" and not version:
+        raise InputError(f"{document.where}: a Queue needs its apiVersion, Volcano's or KAI's")
+    for source in known:
+        if source.kind != body["kind"] or source.namespace not in ("", meta.get("namespace")):
+            continue
+        if version and str(version).rpartition("/")[0] != source.group:
+            continue
+        if source is not sources.AUTOSCALER or meta.get("name") == sources.AUTOSCALER_STATUS:
+            yield source
+
+
+def typed(source: Source, document: Document) -> Any:
+    """An object with the fields that the API server would have filled in."""
+    obj = decode(document, source.type, lenient=True)
+    meta = obj.metadata
+    if not meta.name and not (source is sources.PODS and meta.generate_name):
+        raise InputError(f"{document.where}: the {source.kind} has no metadata.name")
+    if source.kind in _NAMESPACED:
+        namespace = meta.namespace or "default"
+        # By name, so that a later file replaces an earlier one's pod.
+        uid = f"{namespace}/{meta.name or document.where}"
+        obj = replace(obj, metadata=replace(meta, namespace=namespace, uid=meta.uid or uid))
+    return obj
+
+
+def load(store: Store, objects: Iterable[tuple[Source, Document]]) -> None:
+    ledger = store.world.ledger
+    # Two exports can hold two pods of one name, and the later replaces the earlier.
+    uids = {
+        (entry.namespace, entry.name): uid
+        for uid, entry in ledger.entries.items()
+        if entry.book.site is store.site
+    }
+    for source, document in objects:
+        obj = typed(source, document)
+        meta = obj.metadata
+        if source is sources.PODS and meta.name:
+            if (earlier := uids.get((meta.namespace, meta.name), meta.uid)) != meta.uid:
+                ledger.forget(earlier)
+            uids[meta.namespace, meta.name] = meta.uid
+        try:
+            if source is sources.NODES:
+                _check_amounts(obj)
+            store.put(source, obj)
+        except Invalid as error:
+            raise InputError(f"{document.where}: {error}") from None
+        except BadValue as error:
+            raise InputError(f"{document.where}: a quantity {error}") from None
+    store.tick()
+
+
+def _check_amounts(node: Node) -> None:
+    """A live node's nonsense counts as unknown; in a file it is a slip that its writer can mend."""
+    for name, text in (*node.status.capacity.items(), *node.status.allocatable.items()):
+        milli(name, text)

@@ -1,0 +1,1 @@
+"""Talking to a Kubernetes API server: credentials, requests, lists and watches."""

@@ -1,0 +1,46 @@
+"""A queue's settings are checked as they are written, so that a slip never becomes "no cap"."""
+
+from webhook.policy.admit.verdict import Verdict
+from webhook.policy.model.caps import OfType, System
+from webhook.policy.model.refusals import QueueMisconfigured
+from webhook.policy.quota import settings
+from webhook.policy.quota.settings import Queue, QueueObject
+from webhook.policy.quota.tree import CYCLE, Queues
+from webhook.policy.request import lint
+from webhook.policy.state import World
+
+
+def _unknown_types(world: World, after: Queue, before: Queue | None) -> list[str]:
+    """A misspelt type would cap nothing."""
+    offers = (offer for kind in world.site.fleet.kinds for offer in kind.offers)
+    models = {offer.model(card) for offer in offers for card in offer.cards}
+    known = {cap.meter for cap in before.caps} if before else set()
+    return [
+        f"no node has the type {cap.meter.type} now; if that is a slip, it caps nothing."
+        for cap in after.caps
+        if models and isinstance(cap.meter, OfType) and cap.meter not in known
+        if not any(map(cap.meter.type.covers, models))
+    ]
+
+
+def validate_queue(
+    world: World, system: System, new: QueueObject, old: QueueObject | None
+) -> Verdict:
+    verdict = Verdict(warnings=lint.queue_warnings(new.metadata.annotations))
+    after = settings.read(system, new)
+    before = settings.read(system, old) if old else None
+    # A fault that is there already must not block the update that mends another.
+    for fault in after.faults:
+        if before is None or fault not in before.faults:
+            return verdict.refuse(QueueMisconfigured(fault), enforced=True)
+    verdict.warnings += _unknown_types(world, after, before)
+    if before and (before.parent, before.own_parent) == (after.parent, after.own_parent):
+        return verdict
+    queues = Queues()
+    queues.by_id = world.queues.by_id | {after.id: after}
+    for fault in queues.lineage(after)[1]:
+        if fault.problem.startswith(CYCLE):
+            return verdict.refuse(QueueMisconfigured(fault), enforced=True)
+        # The parent may be the next object that is applied.
+        verdict.warnings.append(f"{fault}; until that changes, the queue's pods are refused.")
+    return verdict

@@ -1,0 +1,48 @@
+"""One cluster's nodes, and the other facts of it that decisions read."""
+
+from dataclasses import dataclass, field
+
+from webhook.policy.model.caps import Cap, PodGroup
+from webhook.policy.model.config import Config
+from webhook.policy.model.flavor import Kind
+from webhook.policy.model.objects import PriorityClass, RuntimeClass
+from webhook.policy.nodes import feasibility
+from webhook.policy.nodes.feasibility import Reach
+from webhook.policy.nodes.index import Fleet
+from webhook.policy.request.scheduling import Ask
+
+
+@dataclass(eq=False)
+class Site:
+    # Empty for the cluster that we run in.
+    name: str = ""
+    fleet: Fleet = field(default_factory=Fleet)
+    # Node -> the last kind that told what its devices are; bound pods are charged by it.
+    charged_as: dict[str, Kind] = field(default_factory=dict)
+    runtime_classes: dict[str, RuntimeClass] = field(default_factory=dict)
+    priority_classes: dict[str, PriorityClass] = field(default_factory=dict)
+    pod_groups: dict[tuple[str, str], PodGroup] = field(default_factory=dict)
+    # Namespace -> the hard limits of its ResourceQuotas.
+    quotas: dict[str, tuple[Cap, ...]] = field(default_factory=dict)
+    autoscaler: bool = False
+    cdi: bool = False
+    nri: bool = False
+    # Nodes that report that they are ready for NvFractions.
+    fraction_nodes: set[str] = field(default_factory=set)
+
+    def tolerates_unfit(self, config: Config) -> bool:
+        """Whether a pod that fits no known node is let through, with a warning."""
+        if self.name:  # A member's own webhook judges fit, with node pools that we do not see.
+            return True
+        if config.infeasible == "auto":
+            return self.autoscaler and not config.node_pools
+        return config.infeasible == "warn"
+
+    def reach(self, ask: Ask, config: Config) -> Reach:
+        """No landings means that the pod can never fit."""
+        found = feasibility.reach(self.fleet, ask)
+        if not found.landings and (
+            self.tolerates_unfit(config) or feasibility.may_appear(self.fleet, ask)
+        ):
+            return feasibility.unforeseen(ask)
+        return found

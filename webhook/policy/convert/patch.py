@@ -1,0 +1,108 @@
+"""Changes to a pod, gathered as a JSON patch. A change that is already there adds nothing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from webhook.policy.model.objects import (
+    Affinity,
+    Container,
+    EnvVar,
+    NodeAffinity,
+    NodeSelector,
+    Pod,
+    Preference,
+    Term,
+)
+from webhook.policy.model.requests import Box, Role
+
+Patch = list[dict[str, Any]]
+
+_NODE_AFFINITY = "/spec/affinity/nodeAffinity"
+_NO_AFFINITY = NodeAffinity()
+
+
+def _escape(key: str) -> str:
+    return key.replace("~", "~0").replace("/", "~1")
+
+
+class Edit:
+    """Values in the patch may be the structs of `objects`; msgspec encodes them."""
+
+    __slots__ = ("_lists", "annotations", "patch", "pod")
+
+    def __init__(self, pod: Pod) -> None:
+        self.pod = pod
+        self.patch: Patch = []
+        self.annotations = dict(pod.metadata.annotations)
+        self._lists: set[str] = set()
+
+    def set(self, path: str, value: object) -> None:
+        self.patch.append({"op": "add", "path": path, "value": value})
+
+    def append(self, path: str, existing: Sequence[object], value: object) -> None:
+        if existing or path in self._lists:
+            self.set(f"{path}/-", value)
+        else:
+            self.set(path, [value])
+            self._lists.add(path)
+
+    def annotate(self, key: str, value: str | None) -> None:
+        """None removes the annotation."""
+        if self.annotations.get(key) == value:
+            return
+        path = f"/metadata/annotations/{_escape(key)}"
+        if value is None:
+            del self.annotations[key]
+            self.patch.append({"op": "remove", "path": path})
+            return
+        if self.annotations:
+            self.set(path, value)
+        else:
+            self.set("/metadata/annotations", {key: value})
+        self.annotations[key] = value
+
+    def container(self, box: Box) -> tuple[str, Container]:
+        if box.role is Role.MAIN:
+            return f"/spec/containers/{box.index}", self.pod.spec.containers[box.index]
+        return f"/spec/initContainers/{box.index}", self.pod.spec.init_containers[box.index]
+
+    def resources(self, box: Box, drop: Iterable[str], add: Mapping[str, str]) -> None:
+        """Change requests and limits alike: the API server has copied one into the other."""
+        path, container = self.container(box)
+        old = container.resources
+        if old is None:
+            if add:
+                self.set(f"{path}/resources", {"limits": add, "requests": add})
+            return
+        for side, amounts in ("limits", old.limits), ("requests", old.requests):
+            new = {name: text for name, text in amounts.items() if name not in drop} | dict(add)
+            if new != amounts:
+                self.set(f"{path}/resources/{side}", new)
+
+    def env(self, box: Box, name: str, value: str) -> None:
+        path, container = self.container(box)
+        wanted = EnvVar(name, value)
+        places = [i for i, variable in enumerate(container.env) if variable.name == name]
+        if not places:
+            self.append(f"{path}/env", container.env, wanted)
+        for i in places:
+            if container.env[i] != wanted:
+                self.patch.append({"op": "replace", "path": f"{path}/env/{i}", "value": wanted})
+
+    def node_affinity(self, terms: tuple[Term, ...], prefer: Sequence[Preference] = ()) -> None:
+        """Set the required terms, and add preferences. Call it once."""
+        affinity = self.pod.spec.affinity
+        old = (affinity and affinity.node_affinity) or _NO_AFFINITY
+        preferred = old.preferred_during_scheduling_ignored_during_execution
+        new = NodeAffinity(
+            NodeSelector(terms)
+            if terms
+            else old.required_during_scheduling_ignored_during_execution,
+            (*preferred, *(each for each in prefer if each not in preferred)),
+        )
+        if new == old:
+            return
+        if affinity is None:
+            self.set("/spec/affinity", Affinity(new))
+        else:
+            self.set(_NODE_AFFINITY, new)

@@ -1,0 +1,195 @@
+"""The one place where a refusal becomes words: what was asked, what there is, what to change."""
+
+from webhook.policy.messages.unfit import explain
+from webhook.policy.messages.wording import asks
+from webhook.policy.model import keys
+from webhook.policy.model.caps import Cap, QueueId
+from webhook.policy.model.flavor import Kind
+from webhook.policy.model.refusals import (
+    Bypass,
+    ExceedsCap,
+    GangIncomplete,
+    GpuTypeUnspecified,
+    InvalidRequest,
+    NoNodeFits,
+    QueueClosed,
+    QueueDepth,
+    QueueForbidden,
+    QueueFull,
+    QueueMisconfigured,
+    QueueNotFound,
+    Refusal,
+    SharingDisabled,
+)
+from webhook.policy.model.requests import Demand
+from webhook.policy.model.value import cached, quote
+from webhook.policy.nodes.assignments import unregistered
+
+
+@cached(1024)
+def say(refusal: Refusal) -> str:
+    return f"{'INFEASIBLE ' if refusal.infeasible else ''}{refusal.code}: {detail(refusal)}"
+
+
+def queue(name: QueueId) -> str:
+    kinds = {"Namespace": "queue", "ResourceQuota": "ResourceQuota"}
+    return f"{kinds.get(name.system, f'{name.system} queue')} {quote(name.name)}"
+
+
+def detail(refusal: Refusal) -> str:
+    match refusal:
+        case InvalidRequest(problem):
+            return problem
+        case SharingDisabled(demand):
+            return (
+                f"{asks(demand)}, but this cluster does not share GPUs (mode: Disabled). "
+                "Ask for whole GPUs with nvidia.com/gpu, or for a MIG partition."
+            )
+        case QueueNotFound(name, key, system):
+            kinds = f"{system} Queue" if system else "Volcano Queue, KAI Queue or Namespace"
+            kinds = "Namespace" if system == "Namespace" else kinds
+            return (
+                f"{key} names the queue {quote(name)}, but there is no {kinds} of that name. "
+                "Correct the name, or create the queue."
+            )
+        case QueueClosed(name, state):
+            return (
+                f"{queue(name)} is {quote(state)}, not Open. Use another queue, or have it opened."
+            )
+        case QueueForbidden(name, namespace):
+            return (
+                f"{queue(name)} does not take pods from namespace {quote(namespace)}. "
+                f"Use another queue, or have the namespace added to its {keys.NAMESPACES}."
+            )
+        case QueueMisconfigured(fault):
+            return f"on {queue(fault.queue)}, {fault}. Its administrator must correct it."
+        case GpuTypeUnspecified(resource, name):
+            return (
+                f"the pod asks for {resource} of no type, and {queue(name)} caps accelerators by "
+                f"type. Add the annotation {keys.GPU_TYPE}, or a node selector for the model."
+            )
+        case NoNodeFits():
+            return explain(refusal)
+        case ExceedsCap(cap, needed, _, True):
+            return (
+                f"no shared GPU is large enough for this pod, so it gets a whole GPU and needs "
+                f"{cap.show(needed)}; {queue(cap.queue)} has {_limit(cap)} in all. Ask for a share "
+                "that a shared GPU can give, or have the cap raised."
+            )
+        case ExceedsCap(cap, needed, gang):
+            who = f"gang {quote(gang)}" if gang else "this pod"
+            return (
+                f"{who} needs {cap.show(needed)}, and {queue(cap.queue)} has {_limit(cap)} in all. "
+                "Ask for less, or have the cap raised."
+            )
+        case Bypass():
+            return _bypass(refusal)
+        case QueueDepth(name, depth):
+            return (
+                f"{queue(name)} already holds its depth of {depth} pods, running or waiting. "
+                f"Try again when one ends, or have {keys.DEPTH} raised."
+            )
+        case QueueFull():
+            return _full(refusal)
+        case GangIncomplete(gang, present, size):
+            return (
+                f"gang {quote(gang)} has {present} of its {size} pods. "
+                "They start together once the rest are created."
+            )
+    raise AssertionError(refusal)
+
+
+def _limit(cap: Cap) -> str:
+    return f"{cap.name} {cap.show(cap.limit)}"
+
+
+def _full(full: QueueFull) -> str:
+    cap = full.cap
+    who = f"gang {quote(full.gang)}" if full.gang else "this pod"
+    used, waiting = full.used, ""
+    if full.waiting and cap.waits:
+        waiting = f", with {cap.show(full.waiting)} more waiting,"
+    elif full.waiting:
+        used += full.waiting
+        waiting = f" ({cap.show(full.waiting)} of that for pods about to start)"
+    facts = (
+        f"{queue(cap.queue)} uses {cap.show(used)} of {_limit(cap)}{waiting} "
+        f"and {who} needs {cap.show(full.needed)}."
+    )
+    if full.untyped:
+        return (
+            f"{facts} The nodes that fit do not say their GPU type yet, so the pod waits until "
+            f"they do. Name a type with {keys.GPU_TYPE} to go sooner."
+        )
+    if full.behind:
+        return f"{facts} It waits behind {full.behind}, which is ahead of it in the line."
+    if full.waits:
+        return f"{facts} It waits, and starts by itself when there is room."
+    if cap.waits:
+        return f"{facts} It has no gate, so it cannot wait. Try again."
+    if full.controlled:
+        return (
+            f"{facts} Its controller will retry, but ever more slowly; set "
+            f"{keys.WHEN_FULL}=wait on the queue, and pods start as soon as there is room."
+        )
+    return f"{facts} Try again when a pod ends, or set {keys.WHEN_FULL}=wait on the queue."
+
+
+def _bypass(bypass: Bypass) -> str:
+    detail, cap = quote(bypass.detail), bypass.cap
+    if cap:
+        return (
+            f"the resize adds {cap.show(bypass.needed)}, and {queue(cap.queue)} uses "
+            f"{cap.show(bypass.used)} of {_limit(cap)}. Resize by less, or when a pod has ended."
+        )
+    return {
+        "node_name": (
+            "a pod with nodeName skips the scheduler, so its queue's caps could not hold it. "
+            "Remove nodeName, and use required node affinity: matchFields: "
+            f"[{{key: metadata.name, operator: In, values: [{detail}]}}]"
+        ),
+        "no_gate": (
+            f"the pod is under a cap but lacks the scheduling gate {keys.GATE}: the cap is new, "
+            "or another webhook changed the pod after ours. Create it again."
+        ),
+        "daemon": (
+            "the pod names a DaemonSet as its owner, but no DaemonSet controller sent it. "
+            "Remove the owner reference."
+        ),
+        "groups": (
+            "the pod's node affinity does not keep it within its queue's node groups: they are "
+            "new, or another webhook changed the pod after ours. Create it again."
+        ),
+        "record": (
+            f"{keys.CHARGED_TO} says {detail}, which is not the pod's queue. "
+            "Remove the annotation, and create the pod again."
+        ),
+        "demand": (
+            f"changing {detail} would change what the pod asks of GPUs, which is fixed when it "
+            "is created. Create a new pod."
+        ),
+        "queue": (
+            f"changing {detail} would move the pod to another queue, which is fixed when it "
+            "is created. Create a new pod."
+        ),
+        "devices": (
+            f"container {detail} sets {keys.VISIBLE_DEVICES} in a pod that asks for no GPU, so it "
+            "can use GPUs that are not counted. Ask for a GPU, or set the variable to void."
+        ),
+    }[bypass.how]
+
+
+def doubt(kind: Kind | None, demand: Demand) -> str:
+    """The warning for a pod that only might fit."""
+    why = "their labels do not tell all that this request depends on"
+    if kind and kind.stale:
+        why = "their labels are older than maxLabelAge"
+    elif kind and any(unregistered(kind, share) for share in demand.shares):
+        why = "their cards are not registered with HAMi or Volcano"
+    elif kind and kind.blank:
+        why = "they do not report their GPUs yet"
+    elif kind and any(len(offer.cards) > 1 for offer in kind.offers):
+        why = "they hold different cards, and not all of those suffice"
+    elif kind and any(card.memory is None for offer in kind.offers for card in offer.cards):
+        why += ", such as the GPU's memory"
+    return f"no node is sure to fit this pod. It is admitted for nodes that might, but {why}."

@@ -1,0 +1,1 @@
+"""The plain, frozen values that every other layer speaks in."""

@@ -1,0 +1,96 @@
+"""A cap is a limit on a meter; a meter says how much of it a pod uses on one landing."""
+
+from typing import Literal
+
+from webhook.policy.model import quantity
+from webhook.policy.model.gputype import GpuType
+from webhook.policy.model.quantity import Number
+from webhook.policy.model.value import Value, quote
+
+System = Literal["Namespace", "Volcano", "KAI", "ResourceQuota"]
+
+
+class QueueId(Value, frozen=True):
+    system: System
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.system}/{self.name}"
+
+
+class Gpus(Value, frozen=True):
+    """All NVIDIA GPUs, of any type."""
+
+
+class OfType(Value, frozen=True):
+    """Accelerators of one type. If the type names a partition, those partitions."""
+
+    type: GpuType
+
+
+class Resource(Value, frozen=True):
+    """Thousandths of a resource, on any node or on those of one group."""
+
+    name: str
+    group: str | None = None
+
+
+Meter = Gpus | OfType | Resource
+
+
+class Cap(Value, frozen=True):
+    queue: QueueId
+    # The annotation or field that sets it, without our prefix.
+    source: str
+    meter: Meter
+    limit: Number
+    # The scheduler that enforces this cap on its own pods, if one does.
+    owner: str = ""
+    waits: bool = False
+    strict: bool = True
+
+    @property
+    def key(self) -> tuple[QueueId, str, Meter]:
+        return self.queue, self.source, self.meter
+
+    @property
+    def group(self) -> str | None:
+        return self.meter.group if isinstance(self.meter, Resource) else None
+
+    @property
+    def name(self) -> str:
+        """Such as `max-gpus`, or `max-accelerators nvidia_gpu/nvidia-l4`."""
+        if isinstance(self.meter, Gpus):
+            return self.source
+        if isinstance(self.meter, OfType):
+            return f"{self.source} {self.meter.type}"
+        return " ".join(filter(None, (self.source, self.meter.group, self.meter.name)))
+
+    def natural(self, amount: Number) -> Number:
+        """An amount in the unit that users write: GPUs, cores, bytes."""
+        return quantity.ratio(amount, 1000) if isinstance(self.meter, Resource) else amount
+
+    def show(self, amount: Number) -> str:
+        if isinstance(self.meter, Resource):
+            return quantity.show_resource(self.meter.name, amount)
+        return quantity.decimal(amount, 3)
+
+
+# Which pods a malformed annotation could concern.
+Scope = Literal["all", "accelerators", "capped"]
+
+
+class Fault(Value, frozen=True):
+    queue: QueueId
+    key: str
+    text: str
+    problem: str
+    scope: Scope = "all"
+
+    def __str__(self) -> str:
+        return f"{self.key}: {quote(self.text)} {self.problem}"
+
+
+class PodGroup(Value, frozen=True):
+    queue: str
+    min_member: int

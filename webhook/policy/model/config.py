@@ -1,0 +1,100 @@
+"""The configuration, as typed values."""
+
+import re
+from enum import Enum
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from webhook.policy.model import gputype, quantity
+from webhook.policy.model.objects import Taint
+from webhook.policy.model.quantity import BadValue
+
+
+class Mode(Enum):
+    DEVICE_PLUGIN = "DevicePlugin"
+    DISABLED = "Disabled"
+    NON_MEMORY_ENFORCED = "NonMemoryEnforced"
+    HAMI_CORE = "HamiCore"
+    NV_FRACTIONS = "NvFractions"
+    HAMI = "Hami"
+    VOLCANO_VGPU = "VolcanoVgpu"
+
+
+KAI_MODES = frozenset({Mode.NON_MEMORY_ENFORCED, Mode.HAMI_CORE, Mode.NV_FRACTIONS})
+
+Name = Annotated[str, Meta(min_length=1)]
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h|d)"
+
+
+def seconds(duration: str) -> float:
+    """Read a duration such as `90s` or `1h30m`."""
+    if duration != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", duration):
+        raise BadValue("is not a duration such as 90s, 10m or 168h")
+    return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_DURATION_PART, duration))
+
+
+class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class PoolTaint(Section, frozen=True):
+    key: Name
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    value: str = ""
+
+    def taint(self) -> Taint:
+        return Taint(key=self.key, value=self.value, effect=self.effect)
+
+
+class NodePool(Section, frozen=True):
+    name: Name
+    labels: dict[str, str] = {}
+    taints: tuple[PoolTaint, ...] = ()
+    capacity: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        for resource, amount in self.capacity.items():
+            _check(f"capacity.{resource}", amount, quantity.parse)
+
+
+class Member(Section, frozen=True):
+    name: Name
+    kubeconfig: Name
+
+
+class Config(Section, frozen=True):
+    mode: Mode = Mode.DEVICE_PLUGIN
+    enforcement: Literal["enforce", "warn"] = "enforce"
+    infeasible: Literal["auto", "reject", "warn"] = "auto"
+    runtime_class_name: str | None = "auto"
+    multi_replica: Literal["never", "single-gpu-nodes", "always"] = "single-gpu-nodes"
+    default_gpu_type: str | None = None
+    max_label_age: str | None = None
+    remember_nodes_for: str = "168h"
+    node_pools: tuple[NodePool, ...] = ()
+    node_group_isolation: Literal["off", "lenient", "strict"] = "off"
+    visible_devices: Literal["allow", "warn", "reject"] = "warn"
+    priority_classes: bool = False
+    exempt_namespaces: tuple[str, ...] = ("kube-system", "gpu-operator", "kai-resource-reservation")
+    clusters: tuple[Member, ...] = ()
+    placement: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        _check("defaultGpuType", self.default_gpu_type or None, gputype.parse_list)
+        _check("maxLabelAge", self.max_label_age, seconds)
+        _check("rememberNodesFor", self.remember_nodes_for, seconds)
+        for key, entries in ("nodePools", self.node_pools), ("clusters", self.clusters):
+            names = [entry.name for entry in entries]
+            if len(set(names)) < len(names):
+                raise ValueError(f"{key} has the name {max(names, key=names.count)!r} twice")
+
+
+def _check(key: str, value: str | None, read: Any) -> None:
+    try:
+        if value is not None:
+            read(value)
+    except BadValue as error:
+        raise ValueError(f"{key}: {value!r} {error}") from None

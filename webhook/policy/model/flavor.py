@@ -1,0 +1,79 @@
+"""A flavor is a node reduced to what GPU decisions can tell apart. A large cluster has few."""
+
+from webhook.policy.model import keys
+from webhook.policy.model.objects import Taint
+from webhook.policy.model.quantity import Number
+from webhook.policy.model.value import Value
+
+
+class Card(Value, frozen=True):
+    """`count` devices of one model. An empty product, or None, is not known."""
+
+    product: str
+    memory: int | None
+    count: int | None
+
+
+class Offer(Value, frozen=True):
+    """One resource of one node. A device is a card or a partition; a unit is one replica of it."""
+
+    resource: str
+    vendor: str
+    # None: the node has some, or soon will, but does not say how many.
+    units: int | None
+    cards: tuple[Card, ...]
+    replicas: int = 1
+    strategy: str = "none"
+    profile: str | None = None
+    # A device's cost in GPUs, and its part of the card's memory.
+    cost: Number = 1
+    portion: Number = 1
+    # The cloud's label for the model, and its words, which count as the product's too.
+    type_label: str | None = None
+    cloud_model: str = ""
+    # The register annotation that the cards come from.
+    register: str | None = None
+
+    @property
+    def whole(self) -> bool:
+        return self.replicas == 1 and self.profile is None
+
+    @property
+    def devices(self) -> int | None:
+        return None if self.units is None else max(1, self.units // self.replicas)
+
+    @property
+    def prefix(self) -> str:
+        return label_prefix(self.resource)
+
+    def model(self, card: Card) -> str:
+        """All words that a type name is held against; empty if the model is not known."""
+        return f"{card.product} {self.cloud_model}".strip()
+
+
+def label_prefix(resource: str) -> str:
+    return keys.GPU if resource == keys.VGPU else resource.removesuffix(".shared")
+
+
+class Kind(Value, frozen=True):
+    offers: tuple[Offer, ...] = ()
+    # The labels that all of the above was read from: affinity is written with these.
+    labels: tuple[tuple[str, str], ...] = ()
+    group: str | None = None
+    mode: str | None = None
+    cuda: tuple[int, int] | None = None
+    taints: tuple[Taint, ...] = ()
+    # Taints that only keep out pods without the accelerator.
+    gpu_taints: tuple[Taint, ...] = ()
+    stale: bool = False
+
+    def offer(self, resource: str) -> Offer | None:
+        for offer in self.offers:
+            if offer.resource == resource:
+                return offer
+        return None
+
+    @property
+    def blank(self) -> bool:
+        """It has NVIDIA cards, but does not yet say what it will make of them."""
+        return any(offer.vendor == "nvidia" and offer.units is None for offer in self.offers)

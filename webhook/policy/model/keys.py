@@ -1,0 +1,72 @@
+"""Labels, annotations and resource names that more than one module reads."""
+
+OURS = "gpugate.io/"
+GATE = "gpugate.io/queue"
+
+# On pods.
+QUEUE = "gpugate.io/queue"
+GANG = "gpugate.io/gang"
+GANG_SIZE = "gpugate.io/gang-size"
+GPU_TYPE = "gpugate.io/gpu-type"
+GPU_MODE = "gpugate.io/gpu-mode"
+MIN_CUDA = "gpugate.io/min-cuda"
+CONVERTED = "gpugate.io/converted"
+CHARGED_TO = "gpugate.io/charged-to"
+TERM = "gpugate.io/term"
+KAI_QUEUE = "kai.scheduler/queue"
+VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+POD_GROUP = "scheduling.k8s.io/group-name"
+MIRROR = "kubernetes.io/config.mirror"
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+
+# On queues.
+MAX_GPUS = "gpugate.io/max-gpus"
+MAX_ACCELERATORS = "gpugate.io/max-accelerators"
+MAX_RESOURCES = "gpugate.io/max-resources"
+GROUP_LIMITS = "volcano.sh/nodegroup-resource-limits"
+GROUP_AFFINITY = "gpugate.io/nodegroup-affinity"
+DEFAULT_GPU_TYPE = "gpugate.io/default-gpu-type"
+DEFAULT_QUEUE = "gpugate.io/default-queue"
+WHEN_FULL = "gpugate.io/when-full"
+SCHEDULING = "gpugate.io/scheduling"
+DEPTH = "gpugate.io/depth"
+PRIORITY = "gpugate.io/priority"
+PARENT = "gpugate.io/parent"
+ENFORCEMENT = "gpugate.io/enforcement"
+NAMESPACES = "gpugate.io/namespaces"
+
+# On nodes.
+HOSTNAME = "kubernetes.io/hostname"
+GROUP = "volcano.sh/nodegroup-name"
+PRODUCT = "nvidia.com/gpu.product"
+MODE = "nvidia.com/gpu.mode"
+TIMESTAMP = "nvidia.com/gfd.timestamp"
+CUDA_PREFIXES = ("nvidia.com/cuda.runtime-version", "nvidia.com/cuda.runtime")
+CARDS = "gpugate.io/cards"
+LOST = "gpugate.io/gpu.lost"
+
+GPU = "nvidia.com/gpu"
+MIG = "nvidia.com/mig-"
+VGPU = "volcano.sh/vgpu-number"
+OTHER_VENDORS = {
+    "amd.com/gpu": "amd",
+    "google.com/tpu": "google",
+    "aws.amazon.com/neuron": "aws",
+    "habana.ai/gaudi": "habana",
+}
+
+DEFAULT_SCHEDULER = "default-scheduler"
+KAI_SCHEDULER = "kai-scheduler"
+HAMI_SCHEDULER = "hami-scheduler"
+VOLCANO_SCHEDULER = "volcano"
+
+
+def vendor_of(resource: str) -> str | None:
+    """The vendor, if the resource counts accelerators that a device plugin hands out."""
+    if resource in (GPU, "nvidia.com/gpu.shared") or resource.startswith(MIG):
+        return "nvidia"
+    return OTHER_VENDORS.get(resource)
+
+
+def is_queue_setting(key: str) -> bool:
+    return key.startswith(OURS) or key == GROUP_LIMITS

@@ -1,0 +1,130 @@
+"""Why a pod is refused or waits, as facts. `messages` turns them into words."""
+
+from typing import ClassVar, Literal
+
+from webhook.policy.model.caps import Cap, Fault, QueueId
+from webhook.policy.model.flavor import Kind
+from webhook.policy.model.objects import Taint
+from webhook.policy.model.quantity import Number
+from webhook.policy.model.requests import Demand
+from webhook.policy.model.value import Value
+
+
+class Refusal(Value, frozen=True):
+    code: ClassVar[str]
+    infeasible: ClassVar[bool] = False
+
+
+class InvalidRequest(Refusal, frozen=True):
+    code = "invalid_request"
+    problem: str
+
+
+class SharingDisabled(Refusal, frozen=True):
+    code = "sharing_disabled"
+    demand: Demand
+
+
+class QueueNotFound(Refusal, frozen=True):
+    code = "queue_not_found"
+    name: str
+    # The label or annotation that names it, and the only kind of queue that it can name.
+    key: str
+    system: str | None
+
+
+class QueueClosed(Refusal, frozen=True):
+    code = "queue_closed"
+    queue: QueueId
+    state: str
+
+
+class QueueForbidden(Refusal, frozen=True):
+    code = "queue_forbidden"
+    queue: QueueId
+    namespace: str
+
+
+class QueueMisconfigured(Refusal, frozen=True):
+    code = "queue_misconfigured"
+    fault: Fault
+
+
+class GpuTypeUnspecified(Refusal, frozen=True):
+    code = "gpu_type_unspecified"
+    infeasible = True
+    resource: str
+    queue: QueueId
+
+
+Cause = Literal[
+    "resource", "type", "mode", "cuda", "share", "count", "groups", "selector", "taint", "size"
+]
+
+
+class NoNodeFits(Refusal, frozen=True):
+    """`cause` is the first condition that no node meets along with those before it."""
+
+    code = "no_node_fits"
+    infeasible = True
+    cause: Cause
+    demand: Demand
+    # The kinds that met the conditions before it, with their numbers of nodes.
+    kinds: tuple[tuple[Kind, int], ...]
+    taint: Taint | None = None
+    # For `size`: the resource, and the thousandths asked and the most on offer.
+    shortfall: tuple[str, int, int] | None = None
+    # For `groups`, those allowed (None: only nodes without one). For `selector`, what it lists.
+    names: tuple[str, ...] | None = None
+    multi_replica: str = "single-gpu-nodes"
+    default_type: bool = False
+
+
+class ExceedsCap(Refusal, frozen=True):
+    code = "exceeds_cap"
+    infeasible = True
+    cap: Cap
+    needed: Number
+    gang: str | None = None
+    # The pod asked for a share, and can get only a whole GPU.
+    rounded_up: bool = False
+
+
+class Bypass(Refusal, frozen=True):
+    code = "bypass"
+    how: Literal[
+        "node_name", "no_gate", "daemon", "groups", "record", "demand", "queue", "resize", "devices"
+    ]
+    detail: str = ""
+    cap: Cap | None = None
+    used: Number = 0
+    needed: Number = 0
+
+
+class QueueDepth(Refusal, frozen=True):
+    code = "queue_depth"
+    queue: QueueId
+    depth: int
+
+
+class QueueFull(Refusal, frozen=True):
+    code = "queue_full"
+    cap: Cap
+    used: Number
+    waiting: Number
+    needed: Number
+    waits: bool = False
+    # A controller made the pod, and will try again ever more slowly.
+    controlled: bool = False
+    # The pod at the head of the line, where this one would fit but may not pass it.
+    behind: str | None = None
+    gang: str | None = None
+    # The nodes do not say their type yet, so the pod might add to this type's cap.
+    untyped: bool = False
+
+
+class GangIncomplete(Refusal, frozen=True):
+    code = "gang_incomplete"
+    gang: str
+    present: int
+    size: int

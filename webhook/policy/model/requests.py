@@ -1,0 +1,146 @@
+"""What a pod asks for, in the one form that every request style is read into."""
+
+import math
+from collections.abc import Iterable
+from enum import Enum
+from typing import TypeVar
+
+from webhook.policy.model import keys, quantity
+from webhook.policy.model.gputype import GpuType
+from webhook.policy.model.quantity import Number
+from webhook.policy.model.value import Value, cached
+
+N = TypeVar("N", int, Number)
+# Resource -> thousandths, sorted by name.
+Amounts = tuple[tuple[str, int], ...]
+Written = tuple[tuple[str, str], ...]
+SIZED = ("cpu", "memory", "ephemeral-storage")
+Size = tuple[int, int, int]
+UNLIMITED = 10**30
+# Resource -> a whole number of units, sorted by name.
+Units = tuple[tuple[str, int], ...]
+
+
+class Invalid(Exception):
+    """A pod's request is malformed. The message says what was written and what to write."""
+
+
+class Role(Enum):
+    INIT = "init"
+    SIDECAR = "sidecar"
+    MAIN = "main"
+
+    __hash__ = object.__hash__
+
+
+class Box(Value, frozen=True):
+    """A container, and those of its resources that speak of accelerators, as written."""
+
+    name: str
+    role: Role
+    index: int
+    gpu: Written = ()
+
+    def bare(self) -> "Box":
+        """Only its place in the start order, so that like pods share cached answers."""
+        return Box("", self.role, self.index)
+
+
+class Host(Value, frozen=True):
+    """What a pod takes of its node, accelerators apart."""
+
+    amounts: Amounts = ()
+    size: Size = (0, 0, 0)
+
+    def get(self, resource: str) -> int:
+        for name, amount in self.amounts:
+            if name == resource:
+                return amount
+        return 0
+
+
+def peak(amounts: Iterable[tuple[Role, N]]) -> N:
+    """The most held at one time. Init containers come first, in their order."""
+    running: N = 0
+    starting: N = 0
+    for role, amount in amounts:
+        if role is Role.INIT:
+            starting = max(starting, running + amount)
+        else:
+            running += amount
+    return max(running, starting)
+
+
+class Share(Value, frozen=True):
+    """One container's part of each of `devices` GPUs: a fraction, or memory in MiB."""
+
+    box: Box
+    style: str
+    fraction: Number | None = None
+    memory: Number | None = None
+    devices: int = 1
+    limit: Number | None = None
+    cores: int | None = None
+    # The API server rounded the fraction up to thousandths, so a little less may be meant.
+    rounded: bool = False
+
+    @property
+    def whole(self) -> bool:
+        return self.fraction == 1
+
+    @property
+    def extent(self) -> tuple[int, Number, int]:
+        """What must be equal for two spellings to mean one share. Some count whole MiB only."""
+        return self.devices, self.fraction or 0, math.ceil(self.memory or 0)
+
+    def __str__(self) -> str:
+        if self.whole:
+            return "a whole GPU" if self.devices == 1 else f"{self.devices} whole GPUs"
+        part = (
+            quantity.show_mib(self.memory) if self.memory else quantity.decimal(self.fraction or 0)
+        )
+        return f"{part} of " + ("one GPU" if self.devices == 1 else f"each of {self.devices} GPUs")
+
+
+class Narrowing(Value, frozen=True):
+    types: tuple[GpuType, ...] = ()
+    mode: str | None = None
+    cuda: tuple[int, int] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.types or self.mode or self.cuda)
+
+
+class Demand(Value, frozen=True):
+    """`plain` holds each container's device-plugin resources, apart from those of its share."""
+
+    plain: tuple[tuple[Box, Units], ...] = ()
+    shares: tuple[Share, ...] = ()
+    narrowing: Narrowing = Narrowing()
+
+    def __bool__(self) -> bool:
+        return bool(self.plain or self.shares)
+
+    @property
+    def fractional(self) -> bool:
+        return not all(share.whole for share in self.shares)
+
+    def units(self) -> Units:
+        return effective_units(self.plain)
+
+    def vendors(self) -> set[str]:
+        found = {keys.vendor_of(name) or "" for _, units in self.plain for name, _ in units}
+        return found | {"nvidia"} if self.shares else found
+
+
+@cached(1024)
+def effective_units(asked: tuple[tuple[Box, Units], ...]) -> Units:
+    each: dict[str, list[tuple[Role, int]]] = {}
+    for box, units in sorted(asked, key=lambda item: start_order(item[0])):
+        for name, amount in units:
+            each.setdefault(name, []).append((box.role, amount))
+    return tuple((name, peak(each[name])) for name in sorted(each))
+
+
+def start_order(box: Box) -> tuple[bool, int]:
+    return box.role is Role.MAIN, box.index

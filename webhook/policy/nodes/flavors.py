@@ -1,0 +1,112 @@
+"""Read a node's flavor and size from its labels, taints and status."""
+
+from collections.abc import Mapping
+
+from webhook.policy.model import keys, quantity
+from webhook.policy.model.flavor import Kind
+from webhook.policy.model.objects import Node, Taint
+from webhook.policy.model.quantity import BadValue
+from webhook.policy.model.requests import SIZED, UNLIMITED, Size, Written
+from webhook.policy.model.value import cached
+from webhook.policy.nodes import cards, cloud, offers
+from webhook.policy.request.resources import size_of
+
+# Taints that Kubernetes, an autoscaler or a starting agent sets and later removes.
+_PASSING_PREFIXES = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "karpenter.sh/",
+    "cloud.google.com/impending-node-termination",
+    "aws-node-termination-handler/",
+    "readiness.k8s.io/",
+)
+_PASSING_SUFFIXES = ("not-ready", "/uninitialized")
+_DESCRIBING = ("product", "memory", "replicas", "sharing-strategy", "count", "slices.gi")
+_NODE_WIDE = (
+    keys.PRODUCT,
+    keys.MODE,
+    *(f"{prefix}.{part}" for prefix in keys.CUDA_PREFIXES for part in ("major", "minor")),
+    cloud.GKE_SHARING,
+    cloud.GKE_CLIENTS,
+    cloud.GKE_PARTITION,
+    *cloud.MEMORY_LABELS,
+)
+
+
+def kind_of(node: Node, *, stale: bool = False) -> Kind:
+    """All nodes of a pool give the same answer, so it is looked up by what it depends on."""
+    meta = node.metadata
+    return _kind(
+        tuple([label for label in meta.labels.items() if _describes(label[0])]),
+        cards.notes(meta.annotations),
+        tuple([item for item in node.status.capacity.items() if "/" in item[0]]),
+        node.spec.taints,
+        stale,
+    )
+
+
+@cached(1024)
+def _describes(key: str) -> bool:
+    gfd = key.startswith("nvidia.com/") and key != keys.TIMESTAMP
+    return gfd or key in (keys.GROUP, keys.LOST) or key in cloud.LABELS
+
+
+@cached(128)
+def _kind(
+    written: Written, notes: Written, capacity: Written, taints: tuple[Taint, ...], stale: bool
+) -> Kind:
+    labels = dict(written)
+    found = offers.read(labels, dict(notes), dict(capacity))
+    describing = {keys.GROUP, *(_NODE_WIDE if found else ())}
+    for offer in found:
+        describing.update(f"{offer.prefix}.{suffix}" for suffix in _DESCRIBING)
+        describing.add(offer.type_label or keys.GROUP)
+    blocking = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
+    gpu_taints = {t for t in blocking if keys.vendor_of(t.key) or t.key == keys.VGPU}
+    mode = labels.get(keys.MODE)
+    return Kind(
+        found,
+        tuple(sorted((key, labels[key]) for key in describing if key in labels)),
+        labels.get(keys.GROUP),
+        mode if found and mode in ("graphics", "compute") else None,
+        _cuda(labels) if found else None,
+        tuple(sorted(t for t in blocking if t not in gpu_taints and _lasts(t))),
+        tuple(sorted(gpu_taints)),
+        stale and bool(found),
+    )
+
+
+def _lasts(taint: Taint) -> bool:
+    return not (taint.key.startswith(_PASSING_PREFIXES) or taint.key.endswith(_PASSING_SUFFIXES))
+
+
+def cuda_prefix(labels: Mapping[str, str]) -> str | None:
+    """The family of labels that gives this node's CUDA version."""
+    for prefix in keys.CUDA_PREFIXES:
+        major, minor = (offers.number(labels.get(f"{prefix}.{p}")) for p in ("major", "minor"))
+        if major and minor is not None:
+            return prefix
+    return None
+
+
+def _cuda(labels: Mapping[str, str]) -> tuple[int, int] | None:
+    prefix = cuda_prefix(labels)
+    return (int(labels[f"{prefix}.major"]), int(labels[f"{prefix}.minor"])) if prefix else None
+
+
+def size(node: Node) -> Size:
+    """CPU, memory and storage. What the node does not report cannot rule a pod out."""
+    reported = node.status.capacity | node.status.allocatable
+    amounts = {}
+    for name in SIZED:
+        try:
+            amounts[name] = quantity.milli(reported.get(name, "0")) or UNLIMITED
+        except BadValue:
+            continue
+    return size_of(amounts, UNLIMITED)

@@ -1,0 +1,102 @@
+"""The lists and maps that queue annotations are written in. Every scalar stays text."""
+
+import re
+from collections.abc import Iterable
+
+import yaml
+
+from webhook.policy.model.quantity import BadValue
+from webhook.policy.model.value import quote
+
+MAX_LENGTH = 16384
+MAX_DEPTH = 8
+
+Tree = str | list["Tree"] | dict[str, "Tree"]
+
+
+def _bounded(text: str) -> str:
+    if len(text) > MAX_LENGTH:
+        raise BadValue(f"is longer than {MAX_LENGTH} characters")
+    return text.strip()
+
+
+def tree(text: str) -> Tree:
+    """JSON or YAML, without aliases or repeated keys."""
+    # The parser looks ahead through all opening brackets before it reports the first.
+    if re.search(rf"(?:[\[{{]\s*){{{MAX_DEPTH}}}", _bounded(text)):
+        raise BadValue("is nested too deeply")
+    open_items: list[tuple[bool, list[Tree]]] = [(False, [])]
+    try:
+        for event in yaml.parse(_bounded(text).replace("\t", " "), Loader=yaml.BaseLoader):
+            if isinstance(event, yaml.AliasEvent):
+                raise BadValue("uses a YAML alias; write the value out")
+            if isinstance(event, yaml.ScalarEvent):
+                open_items[-1][1].append(event.value)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                open_items.append((isinstance(event, yaml.MappingStartEvent), []))
+                if len(open_items) > MAX_DEPTH:
+                    raise BadValue("is nested too deeply")
+            elif isinstance(event, yaml.CollectionEndEvent):
+                is_map, items = open_items.pop()
+                closed = _unique(zip(items[::2], items[1::2], strict=True)) if is_map else items
+                open_items[-1][1].append(closed)
+    except yaml.YAMLError as error:
+        raise BadValue(
+            f"is not JSON or YAML ({getattr(error, 'problem', 'bad character')})"
+        ) from None
+    except (OverflowError, UnicodeError):
+        raise BadValue("is not JSON or YAML (bad escape)") from None
+    if len(open_items[0][1]) != 1:
+        raise BadValue("must be one JSON or YAML value")
+    return open_items[0][1][0]
+
+
+def _unique(items: Iterable[tuple[Tree, Tree]]) -> dict[str, Tree]:
+    found: dict[str, Tree] = {}
+    for key, value in items:
+        if not isinstance(key, str) or key in found:
+            raise BadValue(f"has the key {quote(str(key))} twice, or it is not a name")
+        found[key] = value
+    return found
+
+
+def as_map(value: Tree, example: str) -> dict[str, Tree]:
+    if not isinstance(value, dict):
+        raise BadValue(f"must be a map such as {example}")
+    return value
+
+
+def as_flat_map(value: Tree, example: str) -> dict[str, str]:
+    found = as_map(value, example)
+    flat = {key: text for key, text in found.items() if isinstance(text, str)}
+    if len(flat) < len(found):
+        raise BadValue(f"must be a map such as {example}")
+    return flat
+
+
+def as_names(value: Tree) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise BadValue('must hold lists of names, such as ["a", "b"]')
+    return tuple(map(str, value))
+
+
+def names(text: str) -> tuple[str, ...]:
+    """Entries apart by commas or new lines, or a JSON or YAML list."""
+    text = _bounded(text)
+    if text.startswith("["):
+        return as_names(tree(text))
+    entries = re.split(r"[,\n]", re.sub(r"(^|\s)#.*", "", text))
+    return tuple(name for e in entries if (name := e.strip().removeprefix("- ").strip("'\" ")))
+
+
+def pairs(text: str, example: str) -> dict[str, str]:
+    """`a=1, b=2`, with commas or new lines, or a JSON or YAML map."""
+    if _bounded(text).startswith("{"):
+        return as_flat_map(tree(text), example)
+    found = []
+    for entry in names(text) or ("",):
+        parts = [part.strip("'\" \t") for part in re.split(r"[=:]", entry)]
+        if len(parts) != 2 or not all(parts):
+            raise BadValue(f"has {quote(entry)} where a name and an amount belong, as in {example}")
+        found.append((parts[0], parts[1]))
+    return as_flat_map(_unique(found), example)

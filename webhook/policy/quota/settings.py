@@ -1,0 +1,284 @@
+"""One queue, read from a Namespace, a Volcano Queue or a KAI Queue."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+import msgspec
+
+from webhook.policy.model import gputype, keys, quantity
+from webhook.policy.model.caps import (
+    Cap,
+    Fault,
+    Gpus,
+    Meter,
+    OfType,
+    QueueId,
+    Resource,
+    Scope,
+    System,
+)
+from webhook.policy.model.gputype import GpuType
+from webhook.policy.model.objects import Metadata, Slim
+from webhook.policy.model.quantity import BadValue, Number
+from webhook.policy.model.requests import SIZED
+from webhook.policy.model.value import Value, quote
+from webhook.policy.quota import listing
+
+T = TypeVar("T")
+
+PRIORITIES = ("min", "medium", "max")
+DEFAULT_DEPTH = 10000
+
+Limits = list[tuple[Meter, Number]]
+
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+_RESOURCE = re.compile(r"pods|hugepages-\w+|[a-z0-9.-]+/[\w.-]+", re.ASCII)
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class KaiResource(Slim, frozen=True):
+    limit: float = 0
+
+
+class QueueSpec(Slim, frozen=True):
+    parent: str = ""
+    parent_queue: str = ""
+    capability: dict[str, str | int | float] = {}
+    affinity: dict[str, dict[str, list[str]]] = {}
+    resources: dict[str, KaiResource] = {}
+
+
+class QueueStatus(Slim, frozen=True):
+    state: str = ""
+
+
+class QueueObject(Slim, frozen=True):
+    """The fields that we read of any of the three kinds."""
+
+    metadata: Metadata = Metadata()
+    spec: QueueSpec = QueueSpec()
+    status: QueueStatus = QueueStatus()
+
+
+class Groups(Value, frozen=True):
+    allowed: tuple[str, ...]
+    required: tuple[str, ...] = ()
+    preferred: tuple[str, ...] = ()
+    avoided: tuple[str, ...] = ()
+
+
+class Queue(Value, frozen=True):
+    id: QueueId
+    caps: tuple[Cap, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    # Our annotation's parent, of any kind, and the parent in the system's own field.
+    parent: str | None = None
+    own_parent: str | None = None
+    closed: str | None = None
+    namespaces: tuple[str, ...] | None = None
+    default_queue: str | None = None
+    default_types: tuple[GpuType, ...] = ()
+    groups: Groups | None = None
+    waits: bool = False
+    strict: bool = True
+    depth: int = DEFAULT_DEPTH
+    priority: str = "medium"
+    enforcement: str | None = None
+
+    def admits(self, namespace: str) -> bool:
+        if self.id == QueueId("Namespace", namespace):
+            return True
+        if self.namespaces is None:
+            return self.id.system != "Namespace"
+        return any(fnmatchcase(namespace, glob) for glob in self.namespaces)
+
+
+def read(system: System, source: QueueObject) -> Queue:
+    annotations, spec = source.metadata.annotations, source.spec
+    queue = QueueId(system, source.metadata.name)
+    faults: list[Fault] = []
+
+    def parsed(key: str, text: str | None, parse: Callable[[str], T], scope: Scope) -> T | None:
+        try:
+            return None if text is None else parse(text)
+        except BadValue as error:
+            faults.append(Fault(queue, key, text or "", str(error), scope))
+            return None
+
+    def setting(key: str, parse: Callable[[str], T], scope: Scope) -> T | None:
+        return parsed(key, annotations.get(key), parse, scope)
+
+    def field(key: str, value: object, parse: Callable[[str], T]) -> T | None:
+        return parsed(key, msgspec.json.encode(value).decode() if value else None, parse, "all")
+
+    scheduling = setting(keys.SCHEDULING, _one_of("strict_fifo", "greedy_capacity"), "capped")
+    when_full = setting(keys.WHEN_FULL, _one_of("reject", "wait"), "capped")
+    waits = when_full == "wait" if when_full else scheduling is not None
+    strict = scheduling != "greedy_capacity"
+    volcano = keys.VOLCANO_SCHEDULER if system == "Volcano" else ""
+    limits = [
+        ("max-gpus", "", setting(keys.MAX_GPUS, _max_gpus, "accelerators")),
+        ("max-accelerators", "", setting(keys.MAX_ACCELERATORS, _max_types, "accelerators")),
+        ("max-resources", "", setting(keys.MAX_RESOURCES, _max_resources, "all")),
+        ("nodegroup-resource-limits", volcano, setting(keys.GROUP_LIMITS, _group_limits, "all")),
+        ("capability", volcano, field("spec.capability", spec.capability, _capability)),
+        ("limit", keys.KAI_SCHEDULER, list(_kai_limits(spec)) if system == "KAI" else None),
+    ]
+    depth = setting(keys.DEPTH, quantity.whole, "capped")
+    root = "root" if system == "Volcano" and queue.name != "root" else None
+    state = source.status.state
+    namespaces = setting(keys.NAMESPACES, _globs, "capped")
+    return Queue(
+        queue,
+        caps=tuple(
+            Cap(queue, name, meter, limit, owner, waits, strict)
+            for name, owner, found in limits
+            for meter, limit in found or ()
+        ),
+        parent=setting(keys.PARENT, _name, "all"),
+        own_parent=spec.parent or spec.parent_queue or root,
+        closed=state if system == "Volcano" and state not in ("", "Open") else None,
+        namespaces=() if namespaces is None and keys.NAMESPACES in annotations else namespaces,
+        default_queue=setting(keys.DEFAULT_QUEUE, _name, "all"),
+        default_types=setting(keys.DEFAULT_GPU_TYPE, gputype.parse_list, "accelerators") or (),
+        groups=setting(keys.GROUP_AFFINITY, _groups, "all")
+        or field("spec.affinity", spec.affinity, _groups),
+        waits=waits,
+        strict=strict,
+        depth=DEFAULT_DEPTH if depth is None else depth,
+        priority=setting(keys.PRIORITY, _one_of(*PRIORITIES), "capped") or "medium",
+        enforcement=setting(keys.ENFORCEMENT, _one_of("warn", "enforce"), "capped"),
+        faults=tuple(faults),
+    )
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.strip() not in choices:
+            raise BadValue(f"must be {' or '.join(choices)}")
+        return text.strip()
+
+    return parse
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", text.strip()):
+        raise BadValue("is not the name of a queue")
+    return text.strip()
+
+
+def _globs(text: str) -> tuple[str, ...]:
+    globs = listing.names(text)
+    for glob in globs:
+        if not re.fullmatch(r"[a-z0-9*?\[\]!-]{1,63}", glob):
+            raise BadValue(f"has {quote(glob)}, which is not a namespace or a glob such as lab-*")
+    return globs
+
+
+def _limit(text: str, example: str = "8, 500m or 64Gi") -> Number:
+    value = quantity.parse(text, example)
+    if value < 0:
+        raise BadValue("is negative; remove it for no cap")
+    return value
+
+
+def _entry(name: str, text: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(text)
+    except BadValue as error:
+        raise BadValue(f"has {quote(name)}, where {quote(text)} {error}") from None
+
+
+def _gpus(text: str) -> Number:
+    value = _limit(text, "8 or 2.5")
+    if quantity.unit_of(text) not in ("", "m", "k"):
+        raise BadValue("counts GPUs and takes no unit: write a number such as 8 or 2.5")
+    return value
+
+
+def _max_gpus(text: str) -> Limits:
+    return [(Gpus(), _gpus(text))]
+
+
+def _max_types(text: str) -> Limits:
+    limits: dict[Meter, Number] = {}
+    for name, amount in listing.pairs(text, "H100=10, A100/1g.5gb=4").items():
+        meter = OfType(_entry(name, name, gputype.parse))
+        if meter in limits:
+            raise BadValue(f"names {meter.type} twice")
+        limits[meter] = _entry(name, amount, _gpus)
+    return list(limits.items())
+
+
+def _resources(amounts: Mapping[str, str], group: str | None = None) -> Limits:
+    for name in amounts:
+        if name not in SIZED and not _RESOURCE.fullmatch(name):
+            raise BadValue(
+                f"has {quote(name)}, which is not a resource such as cpu, memory or nvidia.com/gpu"
+            )
+    return [
+        (Resource(name, group), quantity.exact(_entry(name, text, _limit) * 1000))
+        for name, text in amounts.items()
+    ]
+
+
+def _max_resources(text: str) -> Limits:
+    return _resources(listing.pairs(text, "cpu=512, memory=2Ti"))
+
+
+def _capability(text: str) -> Limits:
+    """Volcano takes any resource name, so none is a fault."""
+    amounts = listing.as_flat_map(listing.tree(text), '{"cpu": "8"}')
+    return [(Resource(n), quantity.exact(_entry(n, t, _limit) * 1000)) for n, t in amounts.items()]
+
+
+def _group_name(name: str) -> str:
+    if not _LABEL_VALUE.fullmatch(name):
+        raise BadValue(f"has {quote(name)}, which cannot be the name of a node group")
+    return name
+
+
+def _group_limits(text: str) -> Limits:
+    example = '{"g1": {"cpu": "8", "nvidia.com/gpu": "2"}}'
+    return [
+        limit
+        for group, amounts in listing.as_map(listing.tree(text), example).items()
+        for limit in _resources(listing.as_flat_map(amounts, example), _group_name(group))
+    ]
+
+
+def _kai_limits(spec: QueueSpec) -> Iterator[tuple[Meter, Number]]:
+    """KAI counts GPUs, millicores and megabytes. -1 is no limit, and one left out is 0."""
+    meters: dict[str, tuple[Meter, int]] = {
+        "gpu": (Gpus(), 1),
+        "cpu": (Resource("cpu"), 1),
+        "memory": (Resource("memory"), 10**9),
+    }
+    for name, (meter, scale) in meters.items():
+        limit = spec.resources.get(name, KaiResource()).limit
+        if limit >= 0 and math.isfinite(limit):
+            yield meter, quantity.exact(quantity.parse(f"{min(limit, 1e18):.9f}") * scale)
+
+
+def _groups(text: str) -> Groups | None:
+    example = f'{{"nodeGroupAffinity": {{"{_REQUIRED}": ["a"]}}}}'
+    lists = {
+        (side, strength): tuple(map(_group_name, listing.as_names(names)))
+        for side, rules in listing.as_map(listing.tree(text), example).items()
+        for strength, names in listing.as_map(rules, example).items()
+    }
+    required, preferred, banned, avoided = (
+        lists.pop((side, strength), ())
+        for side in ("nodeGroupAffinity", "nodeGroupAntiAffinity")
+        for strength in (_REQUIRED, _PREFERRED)
+    )
+    if lists:
+        raise BadValue(f"has the unknown field {quote('.'.join(min(lists)))}; write {example}")
+    if not (required or preferred or banned or avoided):
+        return None
+    allowed = tuple(sorted({*required, *preferred, *avoided} - {*banned}))
+    return Groups(allowed, required, preferred, avoided)

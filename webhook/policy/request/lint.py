@@ -1,0 +1,179 @@
+"""Warnings for near misses: keys that look like a request, and that nothing reads."""
+
+import re
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from itertools import islice
+
+from webhook.policy.model import keys
+from webhook.policy.model.objects import Metadata, Pod
+from webhook.policy.model.requests import Box
+from webhook.policy.model.value import cached, quote
+from webhook.policy.request.styles import hami, kai, nvfractions, volcano
+
+# Looking for the closest key is slow, so only this many of each sort are looked at.
+MAX_KEYS = 128
+
+_REQUESTS = (*kai.KEYS, keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA, keys.GANG_SIZE)
+_ANNOTATIONS = (*_REQUESTS, keys.CONVERTED, keys.CHARGED_TO, keys.TERM)
+_LABELS = (keys.QUEUE, keys.GANG)
+_RESOURCES = (*hami.NAMES, *volcano.NAMES, "nvidia.com/gpu.shared")
+_QUEUE_SETTINGS = (
+    keys.MAX_GPUS,
+    keys.MAX_ACCELERATORS,
+    keys.MAX_RESOURCES,
+    keys.GROUP_AFFINITY,
+    keys.DEFAULT_GPU_TYPE,
+    keys.DEFAULT_QUEUE,
+    keys.WHEN_FULL,
+    keys.SCHEDULING,
+    keys.DEPTH,
+    keys.PRIORITY,
+    keys.PARENT,
+    keys.ENFORCEMENT,
+    keys.NAMESPACES,
+    keys.GROUP_LIMITS,
+)
+# Keys of other systems that are close to ours, and right as they are.
+_FOREIGN = re.compile(
+    r"gpu-(fraction|memory)\.limit|volcano\.sh/gpu-.*|[a-z.]+/vgpu-mode|kai\.scheduler/container\..*"
+)
+# A node's label -> the annotation that asks for it.
+_NODE_LABELS = {
+    "nvidia.com/gpu.product": keys.GPU_TYPE,
+    "nvidia.com/gpu.family": keys.GPU_TYPE,
+    "nvidia.com/gpu.memory": kai.MEMORY,
+    "nvidia.com/gpu.replicas": kai.FRACTION,
+    "nvidia.com/gpu.count": kai.DEVICES,
+    "nvidia.com/gpu.mode": keys.GPU_MODE,
+}
+
+
+def _squeeze(key: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", key.lower())
+
+
+def _closest(key: str, known: Iterable[str]) -> str | None:
+    """The known key that this one misspells, or spells with another prefix."""
+    by_key = {_squeeze(each): each for each in known}
+    by_name = {_squeeze(each.rpartition("/")[2]): each for each in known}
+    name = _squeeze(key.rpartition("/")[2])
+    if key.startswith(keys.OURS):
+        return by_name[get_close_matches(name, by_name, 1, 0)[0]]
+    for spelt, among in (_squeeze(key), by_key), (name, by_name):
+        if close := get_close_matches(spelt, among, 1, 0.88):
+            return among[close[0]]
+    return None
+
+
+def _is_request(key: str) -> bool:
+    return key in _REQUESTS or bool(nvfractions.KEY.fullmatch(key))
+
+
+def _node_label(key: str, where: str) -> str | None:
+    right = keys.MIN_CUDA if key.startswith(keys.CUDA_PREFIXES) else _NODE_LABELS.get(key)
+    return right and (
+        f"{quote(key)} is a node's label, and asks for nothing as {where}. "
+        f"Write the annotation {right}."
+    )
+
+
+@cached(4096)
+def _annotation(key: str) -> str | None:
+    if key in _ANNOTATIONS or _is_request(key) or _FOREIGN.fullmatch(key):
+        return None
+    if key in _LABELS or key == keys.KAI_QUEUE:
+        return f"{key} is read as a label, not as an annotation. Move it to the labels."
+    if key in _RESOURCES:
+        return f"{key} is a resource, not an annotation. Move it to a container's limits."
+    if key in _QUEUE_SETTINGS:
+        return f"{key} is read on a queue, such as the Namespace, and not on a pod."
+    if key.startswith(nvfractions.PREFIX) and key.endswith(nvfractions.EXTRAS):
+        return None
+    if match := re.match(r"nvidia\.com/containers?[._-]([a-z0-9-]+)[._]", key):
+        right = nvfractions.key(match[1], "limit" if "limit" in key else "request")
+        return f"the annotation {quote(key)} is not read. Did you mean {right}?"
+    if not re.search("gpu|cuda|fraction", key, re.IGNORECASE):
+        return None
+    meant = _closest(key, (*_REQUESTS, *_LABELS))
+    return _node_label(key, "an annotation") or (
+        meant and f"the annotation {quote(key)} is not read. Did you mean {meant}?"
+    )
+
+
+@cached(4096)
+def _label(key: str) -> str | None:
+    if key in _LABELS:
+        return None
+    if _is_request(key) or key == keys.VOLCANO_QUEUE:
+        return f"{key} is read as an annotation, not as a label. Move it to the annotations."
+    if key.startswith(keys.OURS):
+        meant = _closest(key, _LABELS + _REQUESTS)
+        return f"the label {quote(key)} is not read. Did you mean {meant}?"
+    for right in kai.FRACTION, kai.MEMORY:
+        if _squeeze(key) == _squeeze(right):
+            return f"the label {quote(key)} is not read. Did you mean the annotation {right}?"
+    return _node_label(key, "a pod's label")
+
+
+@cached(1024)
+def _resource(key: str) -> str | None:
+    if key in ("volcano.sh/gpu-number", "volcano.sh/gpu-memory"):
+        return f"{key} is neither converted nor counted against GPU caps; {volcano.MEMORY} is."
+    if keys.vendor_of(key) or key in (*_RESOURCES, hami.PRIORITY) or _FOREIGN.fullmatch(key):
+        return None
+    if "gpu" not in key.lower():
+        return None
+    if _squeeze(key) == "nvidiacomgpumemory" and key not in _NODE_LABELS:
+        right: str | None = hami.MEMORY
+    elif _is_request(name := key.rpartition("/")[2]):
+        right = f"the annotation {name}"
+    else:
+        right = _closest(key, _RESOURCES) if key.startswith(("nvidia", "volcano")) else None
+    return _node_label(key, "a resource") or (
+        right and f"no node offers the resource {quote(key)}. Did you mean {right}?"
+    )
+
+
+def pod_warnings(pod: Pod, boxes: Iterable[Box], *, asks: bool) -> list[str]:
+    annotations, spec = pod.metadata.annotations, pod.spec
+    found = [
+        *map(_annotation, islice(annotations, MAX_KEYS)),
+        *map(_label, islice(pod.metadata.labels, MAX_KEYS)),
+    ]
+    for container in spec.containers + spec.init_containers:
+        if container.resources and len(found) < 4 * MAX_KEYS:
+            found += map(_resource, islice(container.resources.limits, MAX_KEYS))
+    if keys.GANG_SIZE in annotations and keys.GANG not in pod.metadata.labels:
+        found.append(f"{keys.GANG_SIZE} has no effect without the label {keys.GANG}.")
+    if not asks:
+        idle = [key for key in _REQUESTS[2:-1] if key in annotations]
+        idle += [name for box in boxes for name, _ in box.gpu if name in hami.NAMES[1:]]
+        found += [f"{key} has no effect: the pod asks for no GPU." for key in idle]
+    return list(filter(None, found))
+
+
+def workload_warnings(kind: str, outer: Metadata, template: Metadata) -> list[str]:
+    """Requests that were put on the workload itself. Kubernetes does not copy them to its pods."""
+    misplaced = [key for key in outer.annotations if _is_request(key)]
+    misplaced += [key for key in outer.labels if key in _LABELS or _is_request(key)]
+    found = [
+        f"{key} is on the {kind}, where nothing reads it. Move it to the pod template's metadata."
+        for key in misplaced
+        if key not in template.annotations and key not in template.labels
+    ]
+    if keys.KAI_QUEUE in outer.labels and keys.KAI_QUEUE not in template.labels:
+        found.append(
+            f"{keys.KAI_QUEUE} is on the {kind}, and gpugate reads it only on pods. "
+            "Add it to the pod template's labels too."
+        )
+    return found
+
+
+def queue_warnings(annotations: Mapping[str, str]) -> list[str]:
+    return [
+        f"the annotation {quote(key)} is not read on a queue. "
+        f"Did you mean {_closest(key, _QUEUE_SETTINGS)}?"
+        for key in islice(filter(keys.is_queue_setting, annotations), MAX_KEYS)
+        if key not in _QUEUE_SETTINGS
+    ]

@@ -1,0 +1,76 @@
+"""Small facts of a pod that both admission and the ledger need."""
+
+from webhook.policy.model import keys, quantity
+from webhook.policy.model.config import Mode
+from webhook.policy.model.objects import Container, Metadata, Named, Pod
+from webhook.policy.model.requests import Demand, Host, Invalid
+from webhook.policy.model.value import cached
+from webhook.policy.request import reading, resources, scheduling
+from webhook.policy.request.scheduling import Ask, Selection
+from webhook.policy.request.values import read_value
+
+VOLCANO_GATE = "scheduling.volcano.sh/queue-allocation-gate"
+_OUR_GATE = Named(keys.GATE)
+_NOT_BEFORE_OURS = (keys.GATE, VOLCANO_GATE)
+_ANYWHERE = Selection()
+
+
+def gated(pod: Pod) -> bool:
+    return _OUR_GATE in pod.spec.scheduling_gates
+
+
+def held_by_others(pod: Pod) -> list[str]:
+    """The gates that go before ours. Volcano's own waits for ours, so it is not among them."""
+    return [gate.name for gate in pod.spec.scheduling_gates if gate.name not in _NOT_BEFORE_OURS]
+
+
+def controller(meta: Metadata) -> str | None:
+    """The kind of the object that made the pod."""
+    for owner in meta.owner_references:
+        if owner.controller is not False:
+            return owner.kind
+    return None
+
+
+def shows_gpus(container: Container) -> bool:
+    """Whether its environment tells NVIDIA's runtime to show it GPUs. The last entry wins."""
+    for variable in reversed(container.env):
+        if variable.name == keys.VISIBLE_DEVICES:
+            return variable.value_from is not None or variable.value not in ("", "void", "none")
+    return False
+
+
+def finished(pod: Pod) -> bool:
+    return pod.status.phase in ("Succeeded", "Failed")
+
+
+def gang(meta: Metadata) -> tuple[str | None, int]:
+    """The gang that our label and annotation declare. Raises Invalid."""
+    name = meta.labels.get(keys.GANG)
+    if not name:
+        return None, 0
+    if keys.GANG_SIZE not in meta.annotations:
+        raise Invalid(
+            f"the pod has the label {keys.GANG}, but no annotation {keys.GANG_SIZE}. "
+            "Add it, with the number of pods that must start together."
+        )
+    size = read_value(keys.GANG_SIZE, meta.annotations[keys.GANG_SIZE], _size)
+    return name, size
+
+
+def _size(text: str) -> int:
+    return quantity.whole(text, 1)
+
+
+def ask(pod: Pod, mode: Mode) -> Ask:
+    """The pod as it stands, read as its scheduler reads it. Raises Invalid."""
+    boxes, host = resources.split(pod)
+    written = reading.gpu_annotations(pod.metadata.annotations)
+    demand = reading.scheduled(boxes, written, mode, pod.spec.scheduler_name)
+    # A bound pod's selectors no longer matter, and most pods are bound.
+    return _shared(demand, host, _ANYWHERE if pod.spec.node_name else scheduling.of(pod.spec))
+
+
+@cached(4096)
+def _shared(demand: Demand, host: Host, chosen: Selection) -> Ask:
+    return Ask(demand, host, scheduling.shared(chosen))

@@ -1,0 +1,203 @@
+"""Read every request style into one Demand: what was asked, and what the scheduler acts on."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from webhook.policy.model import gputype, keys
+from webhook.policy.model.config import KAI_MODES, Mode
+from webhook.policy.model.quantity import BadValue
+from webhook.policy.model.requests import (
+    Box,
+    Demand,
+    Invalid,
+    Narrowing,
+    Share,
+    Units,
+    Written,
+    start_order,
+)
+from webhook.policy.model.value import cached, quote
+from webhook.policy.request.resources import milli
+from webhook.policy.request.styles import decimal, hami, kai, nvfractions, volcano
+from webhook.policy.request.values import read_value
+
+MAX_KEYS = 256
+NOTHING = Demand()
+NARROWING = (keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA)
+_READ = frozenset({*kai.KEYS, *NARROWING})
+
+
+def gpu_annotations(annotations: Mapping[str, str]) -> Written:
+    """The annotations that a Demand depends on. Of our record, only its presence matters."""
+    found = [
+        item
+        for item in annotations.items()
+        if item[0] in _READ or item[0].startswith(nvfractions.PREFIX)
+    ]
+    if keys.CONVERTED in annotations:
+        found.append((keys.CONVERTED, ""))
+    return tuple(found)
+
+
+@cached(2048)
+def asked(boxes: tuple[Box, ...], written: Written) -> Demand:
+    """What the user asks for. Raises Invalid."""
+    annotations = dict(written)
+    if len(written) + sum(len(box.gpu) for box in boxes) > MAX_KEYS:
+        raise Invalid(
+            f"the pod has more than {MAX_KEYS} GPU resources and annotations over all its "
+            "containers. Split it into several pods."
+        )
+    shares = [
+        share
+        for box in boxes
+        for read in (decimal.read, hami.read, volcano.read)
+        if box.gpu and (share := read(box))
+    ]
+    # The annotations of a converted pod remain, but its resources now speak for them.
+    converted = keys.CONVERTED in annotations
+    shares += [s for s in annotated(annotations, boxes) if not (converted and _has_gpu(s.box))]
+    merged = _merge(shares)
+    plain = _plain(boxes, merged, strict=True)
+    narrowing = _narrowing(annotations) if plain or merged else Narrowing()
+    return Demand(plain, merged, narrowing)
+
+
+@cached(2048)
+def scheduled(boxes: tuple[Box, ...], written: Written, mode: Mode, scheduler: str) -> Demand:
+    """What the scheduler will hand out, which is what is charged. Nonsense gets no GPU."""
+    annotations = dict(written)
+    reads: list[Callable[[Box], Share | None]] = [volcano.read]
+    if mode is Mode.HAMI or scheduler == keys.HAMI_SCHEDULER:
+        reads.append(hami.read)
+    shares = [s for box in boxes for read in reads if (s := _leniently(partial(read, box)))]
+    if mode in KAI_MODES or scheduler == keys.KAI_SCHEDULER:
+        shares += [s for s in _acted_on_by_kai(annotations, boxes, mode) if not _has_gpu(s.box)]
+    shares.sort(key=lambda share: start_order(share.box))
+    plain = _plain(boxes, shares, strict=False)
+    types: tuple[gputype.GpuType, ...] = ()
+    with suppress(BadValue):
+        if keys.GPU_TYPE in annotations and (plain or shares):
+            types = gputype.parse_list(annotations[keys.GPU_TYPE])
+    return Demand(plain, tuple(shares), Narrowing(types))
+
+
+def annotated(annotations: Mapping[str, str], boxes: tuple[Box, ...]) -> list[Share]:
+    """The shares that KAI's and NvFractions' annotations ask for. Raises Invalid."""
+    if not annotations:
+        return []
+    shares = nvfractions.read(annotations, boxes, kai.devices(annotations))
+    if shares and (named := kai.target(annotations, boxes)) not in (None, shares[0].box):
+        assert named
+        raise Invalid(
+            f"{kai.CONTAINER} names {quote(named.name)}, but the GPU memory annotation names "
+            f"{quote(shares[0].box.name)}. Name the same container in both."
+        )
+    if legacy := kai.read(annotations, boxes, shares[0].box if len(shares) == 1 else None):
+        shares.append(legacy)
+    return shares
+
+
+def _acted_on_by_kai(
+    annotations: Mapping[str, str], boxes: tuple[Box, ...], mode: Mode
+) -> list[Share]:
+    newer: list[Share] = []
+    with suppress(Invalid):
+        newer = nvfractions.read(annotations, boxes, kai.devices(annotations))
+    legacy = _leniently(partial(kai.read, annotations, boxes, None))
+    return newer if legacy is None or (newer and mode is Mode.NV_FRACTIONS) else [legacy]
+
+
+def _leniently(read: Callable[[], Share | None]) -> Share | None:
+    try:
+        return read()
+    except Invalid:
+        return None
+
+
+def _has_gpu(box: Box) -> bool:
+    return any(
+        (keys.vendor_of(name) == "nvidia" or name == keys.VGPU) and milli(name, text)
+        for name, text in box.gpu
+    )
+
+
+def _merge(shares: Iterable[Share]) -> tuple[Share, ...]:
+    """One share for each container. Styles may repeat each other, but not disagree."""
+    merged: dict[Box, Share] = {}
+    for share in shares:
+        first = merged.setdefault(share.box, share)
+        if first is share:
+            continue
+        if first.extent != share.extent:
+            raise Invalid(
+                f"container {quote(share.box.name)} asks for {first} in {first.style} style, and "
+                f"for {share} in {share.style} style. Keep one of them."
+            )
+        cores = share.cores if first.cores is None else first.cores
+        merged[share.box] = replace(first, limit=first.limit or share.limit, cores=cores)
+    return tuple(sorted(merged.values(), key=lambda share: start_order(share.box)))
+
+
+def _plain(
+    boxes: Iterable[Box], shares: Iterable[Share], *, strict: bool
+) -> tuple[tuple[Box, Units], ...]:
+    shared = {share.box: share for share in shares}
+    plain = []
+    for box in boxes:
+        units = []
+        for name, text in sorted(box.gpu):
+            vendor = keys.vendor_of(name)
+            if not vendor or not (thousandths := milli(name, text)):
+                continue
+            share = shared.get(box)
+            if share and name == keys.GPU and _counts_for(share, thousandths):
+                continue
+            if strict and share and vendor == "nvidia":
+                raise Invalid(
+                    f"container {quote(box.name)} asks for {share} in {share.style} style, and "
+                    f"also for {quote(text)} of {quote(name)}. Keep one of them."
+                )
+            if strict and thousandths % 1000:
+                raise Invalid(
+                    f"container {quote(box.name)} asks for {quote(text)} of {quote(name)}, which "
+                    f"comes in whole units. Write a whole number, or a fraction of {keys.GPU}."
+                )
+            units.append((name, -(-thousandths // 1000)))
+        if units:
+            plain.append((box, tuple(units)))
+    return tuple(plain)
+
+
+def _counts_for(share: Share, thousandths: int) -> bool:
+    """Whether this amount of `nvidia.com/gpu` is part of the share, and not a further request."""
+    if share.style in (hami.STYLE, decimal.STYLE):
+        return True
+    return share.whole and thousandths == share.devices * 1000
+
+
+def _narrowing(annotations: Mapping[str, str]) -> Narrowing:
+    types, mode, cuda = (annotations.get(key) for key in NARROWING)
+    return Narrowing(
+        () if types is None else read_value(keys.GPU_TYPE, types, gputype.parse_list),
+        None if mode is None else read_value(keys.GPU_MODE, mode, _mode),
+        None if cuda is None else read_value(keys.MIN_CUDA, cuda, _version),
+    )
+
+
+def _mode(text: str) -> str:
+    mode = text.strip().lower()
+    if mode not in ("graphics", "compute"):
+        raise BadValue("is not a mode: write graphics or compute")
+    return mode
+
+
+def _version(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9][0-9]{0,2})(?:\.([0-9]{1,3})(?:\.[0-9]{1,4})?)?", text.strip())
+    if not match:
+        raise BadValue('is not a CUDA version: write one such as "12.8"')
+    return int(match[1]), int(match[2] or 0)

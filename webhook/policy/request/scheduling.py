@@ -1,0 +1,152 @@
+"""Which nodes a pod will accept: its node name, selectors, required affinity and tolerations."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from webhook.policy.model import keys
+from webhook.policy.model.objects import PodSpec, Requirement, Scheduling, Taint, Term, Toleration
+from webhook.policy.model.requests import Demand, Host
+from webhook.policy.model.value import Value, cached
+
+NAME_FIELD = "metadata.name"
+EMPTY = Term()
+_ANY_NODE = (Requirement("", "DoesNotExist"),)
+NODE_KEYS = frozenset({keys.HOSTNAME, NAME_FIELD})
+
+
+class Selection(Value, frozen=True):
+    node_name: str = ""
+    selector: tuple[tuple[str, str], ...] = ()
+    # Any one of these must hold; none at all is no constraint.
+    terms: tuple[Term, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+    def alternatives(self) -> Iterator[list[Requirement]]:
+        """Each way to satisfy the pod, as one list. The name field appears as a key."""
+        always = [Requirement(key, "In", (value,)) for key, value in self.selector]
+        if self.node_name:
+            always.append(Requirement(NAME_FIELD, "In", (self.node_name,)))
+        if not self.terms:
+            yield always
+        for term in self.terms:
+            if term != EMPTY:  # To Kubernetes an empty term matches no node.
+                yield [*always, *term.match_expressions, *term.match_fields]
+
+    def pins(self, pinning: frozenset[str]) -> bool:
+        """Whether every alternative lists the values of one of these keys."""
+        return all(
+            any(r.operator == "In" and _family(r.key) in pinning for r in alternative)
+            for alternative in self.alternatives()
+        )
+
+    def permits(self, key: str, value: str | None) -> bool:
+        """Whether a node could have this value of a label, whatever its other labels."""
+        return any(
+            all(holds(r, value) for r in alternative if r.key == key)
+            for alternative in self.alternatives()
+        )
+
+    def blocker(self, taints: Sequence[Taint]) -> Taint | None:
+        for taint in taints:
+            # A pod that names its node skips the scheduler, so only eviction stops it.
+            applies = taint.effect == "NoExecute" or not self.node_name
+            if applies and not any(tolerates(each, taint) for each in self.tolerations):
+                return taint
+        return None
+
+    def narrowed(self, alternatives: Sequence[Term]) -> "Selection":
+        return replace(self, terms=join(self.terms, alternatives)) if alternatives else self
+
+    def without(self, added: Term) -> "Selection":
+        """Undo `narrowed` for one term."""
+        terms = tuple(
+            term
+            if term == EMPTY
+            else Term(
+                tuple(r for r in term.match_expressions if r not in added.match_expressions)
+                or (() if term.match_fields else _ANY_NODE),
+                term.match_fields,
+            )
+            for term in self.terms
+        )
+        return replace(self, terms=() if Term(_ANY_NODE) in terms else terms)
+
+    def under(self, scheduling: Scheduling) -> "Selection":
+        """With a RuntimeClass's selector and tolerations merged in."""
+        return replace(
+            self,
+            selector=(*self.selector, *scheduling.node_selector.items()),
+            tolerations=(*self.tolerations, *scheduling.tolerations),
+        )
+
+
+class Ask(Value, frozen=True):
+    """A pod as its scheduler sees it."""
+
+    demand: Demand
+    host: Host
+    selection: Selection
+
+
+def _family(key: str) -> str:
+    return keys.PRODUCT if key.startswith(keys.MIG) and key.endswith(".product") else key
+
+
+def of(spec: PodSpec) -> Selection:
+    affinity = spec.affinity and spec.affinity.node_affinity
+    required = affinity and affinity.required_during_scheduling_ignored_during_execution
+    terms = required.node_selector_terms if required else ()
+    return Selection(spec.node_name, tuple(spec.node_selector.items()), terms, spec.tolerations)
+
+
+@cached(2048)
+def shared(selection: Selection) -> Selection:
+    """One copy of a selection that many pods hold."""
+    return selection
+
+
+def holds(requirement: Requirement, value: str | None) -> bool:
+    operator, values = requirement.operator, requirement.values
+    if operator in ("In", "NotIn"):
+        return (value in values) == (operator == "In")
+    if operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (operator == "Exists")
+    if operator not in ("Gt", "Lt") or value is None or len(values) != 1:
+        return False
+    try:
+        difference = int(value) - int(values[0])
+    except ValueError:
+        return False
+    return difference > 0 if operator == "Gt" else difference < 0
+
+
+def tolerates(toleration: Toleration, taint: Taint) -> bool:
+    if toleration.key not in ("", taint.key) or toleration.effect not in ("", taint.effect):
+        return False
+    if toleration.operator in ("Gt", "Lt"):
+        return holds(Requirement(taint.key, toleration.operator, (toleration.value,)), taint.value)
+    return toleration.operator == "Exists" or toleration.value == taint.value
+
+
+def join(terms: Sequence[Term], alternatives: Sequence[Term]) -> tuple[Term, ...]:
+    """Both must hold. Requirements are only ever appended, and none is repeated."""
+    if not terms or not alternatives:
+        return tuple(terms or alternatives)
+    joined: list[Term] = []
+    for term in terms:
+        options = [term] if term == EMPTY else [_both(term, other) for other in alternatives]
+        joined += [term] if term in options else options
+    return tuple(joined)
+
+
+def _both(term: Term, other: Term) -> Term:
+    def append(
+        old: tuple[Requirement, ...], new: tuple[Requirement, ...]
+    ) -> tuple[Requirement, ...]:
+        return (*old, *(requirement for requirement in new if requirement not in old))
+
+    return Term(
+        append(term.match_expressions, other.match_expressions),
+        append(term.match_fields, other.match_fields),
+    )

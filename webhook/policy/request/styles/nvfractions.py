@@ -1,0 +1,67 @@
+"""NvFractions: a memory request and limit in annotations, for each container by name."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from webhook.policy.model import quantity
+from webhook.policy.model.quantity import MIB, BadValue, Number
+from webhook.policy.model.requests import Box, Invalid, Share
+from webhook.policy.model.value import quote
+from webhook.policy.request.values import find_box, positive, read_value
+
+STYLE = "nvfractions"
+PREFIX = "nvidia.com/container."
+KEY = re.compile(r"nvidia\.com/container\.([^./]+)\.gpu-memory\.(request|limit)")
+# The other suffixes that KAI accepts. They ask for no memory, and only NvFractions acts on them.
+EXTRAS = (
+    "gpu-compute.mode",
+    "gpu-compute.min-guaranteed",
+    "gpu-compute.max-allowed",
+    "gpus.devices",
+)
+
+
+def key(container: str, bound: str) -> str:
+    return f"{PREFIX}{container}.gpu-memory.{bound}"
+
+
+def _memory(text: str) -> Number:
+    value = positive(text, "4Gi")
+    if value < MIB:
+        meant = f"{text.strip()}Mi" if not quantity.unit_of(text) else "a quantity such as 4Gi"
+        raise BadValue(f"counts bytes, and is less than 1 MiB: write {meant}")
+    return quantity.ratio(value, MIB)
+
+
+def read(annotations: Mapping[str, str], boxes: Sequence[Box], devices: int) -> list[Share]:
+    bounds: dict[Box, dict[str, Number]] = {}
+    for name, text in annotations.items():
+        if match := KEY.fullmatch(name):
+            box = find_box(boxes, match[1], quote(name))
+            bounds.setdefault(box, {})[match[2]] = read_value(quote(name), text, _memory)
+    shares = []
+    for box, given in bounds.items():
+        request, limit = given.get("request") or given["limit"], given.get("limit")
+        if limit and limit < request:
+            raise Invalid(
+                f"container {quote(box.name)} has a GPU memory limit of "
+                f"{quantity.show_mib(limit)}, below its request of {quantity.show_mib(request)}. "
+                "Raise the limit."
+            )
+        shares.append(Share(box, STYLE, memory=request, devices=devices, limit=limit))
+    return shares
+
+
+def fits(share: Share) -> bool:
+    """An annotation's name has at most 63 characters, which a long container name exceeds."""
+    return len(key(share.box.name, "request").partition("/")[2]) <= 63
+
+
+def write(share: Share) -> dict[str, str]:
+    bounds = {"request": share.memory, "limit": share.limit}
+    return {
+        key(share.box.name, bound): quantity.binary(math.ceil(mib * MIB))
+        for bound, mib in bounds.items()
+        if mib
+    }
