@@ -17,8 +17,9 @@ from benchmarks.pods import Ask
 from gpugate.demo.api import Object
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.policy.model.config import Config
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 PODS_PER_NODE = 10
 QUEUES = tuple(f"team-{i:03}" for i in range(200))
@@ -78,7 +79,7 @@ class Cluster:
 
     def store(self, *, with_pods: bool = True) -> Store:
         """The state that a webhook would hold."""
-        store = Store(World(msgspec.convert(CONFIG, Config)))
+        store = Store(State(msgspec.convert(CONFIG, Config)), Clock())
         known = sources.RUNTIME_CLASSES, sources.NAMESPACES, sources.NODES, sources.PODS
         by_kind = {source.kind: source for source in known}
         for obj in self.objects(with_pods=with_pods):

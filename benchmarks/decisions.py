@@ -12,21 +12,21 @@ from benchmarks import clusters, reviews
 from benchmarks.options import Options
 from benchmarks.reviews import Sample
 from webhook.admission import review
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 # The pace of the clock that expires reservations.
 REVIEWS_PER_SECOND = 5000
 _DECIDE = {"mutate": review.on_mutate, "validate": review.on_validate}
 
 
-def _run(world: World, route: str, samples: list[Sample], now: float) -> Counter[str]:
+def _run(state: State, route: str, samples: list[Sample], now: float) -> Counter[str]:
     """Nanoseconds of CPU by kind of pod."""
     decide, spent, clock = _DECIDE[route], Counter(), time.thread_time_ns
     for i, sample in enumerate(samples):
         body = getattr(sample, route)
         started = clock()
         request = review.read(body)
-        review.respond(request, decide(world, request, now + i / REVIEWS_PER_SECOND))
+        review.respond(request, decide(state, request, now + i / REVIEWS_PER_SECOND))
         spent[sample.template.kind] += clock() - started
     return spent
 
@@ -41,7 +41,7 @@ def main(options: Options) -> None:
     # In another process, because making reviews would warm the caches that are measured.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         made = {mix: pool.submit(_samples, options.nodes, mix, total) for mix in options.mixes}
-        world = clusters.generate(options.nodes).store().world
+        state = clusters.generate(options.nodes).store().state
         streams = {mix: future.result() for mix, future in made.items()}
     gc.freeze()
     print(f"Microseconds of CPU to read, decide and answer a review, at {options.nodes} nodes")
@@ -52,12 +52,12 @@ def main(options: Options) -> None:
             warm, timed = samples[:count], samples[count : 2 * count]
             del samples[: 2 * count]
             kinds = Counter(sample.template.kind for sample in timed)
-            _run(world, route, warm, now)
+            _run(state, route, warm, now)
             now += count / REVIEWS_PER_SECOND
             profiler = cProfile.Profile()
             if options.listing:
                 profiler.enable()
-            spent = _run(world, route, timed, now)
+            spent = _run(state, route, timed, now)
             profiler.disable()
             now += count / REVIEWS_PER_SECOND
             means = [spent.total() / count, *(spent[k] / (kinds[k] or 1) for k in reviews.SHARES)]

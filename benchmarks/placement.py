@@ -19,7 +19,7 @@ from webhook.extender.verbs import Call
 from webhook.extender.wire import Fields
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Node, Pod
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 SEED = 1
 ROUNDS = 3
@@ -131,17 +131,17 @@ def outcome(pods: list[Object]) -> tuple[float, int, int, int]:
 
 def call_cost(count: int) -> float:
     """Milliseconds of CPU for one pod's filter and prioritize, with ten pods on each node."""
-    world, names = World(Config()), [f"t4-{index}" for index in range(count)]
+    state, names = State(Config()), [f"t4-{index}" for index in range(count)]
     for name in names:
-        world.site.fleet.put(msgspec.convert(node(name, "t4"), Node))
+        state.cluster.nodes.put(msgspec.convert(node(name, "t4"), Node))
         for index in range(10):
             bound = pod("bound", "quarter", nodeName=name)
             bound["metadata"]["uid"] = f"{name}/{index}"
             bound["spec"]["containers"][0]["resources"]["limits"][GPU] = "1"
-            world.ledger.observe(world.site, msgspec.convert(bound, Pod), 0)
+            state.ledger.observe(state.cluster, msgspec.convert(bound, Pod), 0)
     del bound["spec"]["nodeName"]
     body = msgspec.json.encode({"Pod": bound, "NodeNames": names})
-    call = Call(world, settings.read(PLACEMENT["placement"]), Occupancy(world), {}, assuming=True)
+    call = Call(state, settings.read(PLACEMENT["placement"]), Occupancy(state), {}, assuming=True)
     costs = []
     for _ in range(15):
         started = time.process_time()

@@ -113,14 +113,14 @@ def _body(pod: Object, random: Random) -> bytes:
 
 def stream(cluster: Cluster, mix: str, seed: int = 0) -> Iterator[Sample]:
     random = Random(f"{mix} {seed}")
-    world = cluster.store(with_pods=False).world  # A conversion never depends on present use.
+    state = cluster.store(with_pods=False).state  # A conversion never depends on present use.
     for template in _templates(cluster, mix, random):
         _, queue, ask, owner, owner_uid = template
         name = f"{owner}-{random.getrandbits(20):05x}"
         pod = pods.full(ask, queue, name, owner=owner, owner_uid=owner_uid)
         first = _body(pod, random)
         request = review.read(first)
-        answer = review.respond(request, review.on_mutate(world, request, 0))
+        answer = review.respond(request, review.on_mutate(state, request, 0))
         if patch := msgspec.json.decode(answer)["response"].get("patch"):
             jsonpatch.apply_patch(pod, msgspec.json.decode(base64.b64decode(patch)), in_place=True)
         pod["metadata"] |= {"uid": clusters.uid(random), "creationTimestamp": pods.CREATED}

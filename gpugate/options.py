@@ -10,11 +10,12 @@ import click
 from gpugate.terminal import plain
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.errors import InputError
 from webhook.files import snapshot
 from webhook.files.config_file import load_config
 from webhook.policy.model.config import Config
-from webhook.policy.state import OWN_NAMESPACE, World
+from webhook.policy.state import OWN_NAMESPACE, State
 
 if TYPE_CHECKING:
     from webhook.kube.api import Api
@@ -30,7 +31,7 @@ config = click.option(
     metavar="FILE",
     help="The configuration. Default: the one installed in a live cluster, else the defaults.",
 )
-cluster = click.option(
+snapshots = click.option(
     "--cluster",
     "snapshots",
     metavar="FILE",
@@ -71,7 +72,7 @@ def live(command: F) -> F:
 
 
 def live_or_snapshot(command: F) -> F:
-    return cluster(config(live(command)))
+    return snapshots(config(live(command)))
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class Origin:
         return self._overlay(self._store(load_config(self.config_file)), pods=pods)
 
     def _store(self, settings: Config) -> Store:
-        return Store(World(settings, self.own_namespace))
+        return Store(State(settings, self.own_namespace), Clock())
 
     def _overlay(self, store: Store, *, pods: bool) -> Store:
         objects = snapshot.read(self.snapshots, self.own_namespace)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 async def node_scores(api: "Api | None", store: Store, pod: Pod) -> list[dict[str, Any]]:
     """Best first: `node`, `score` (0 to 10), `total`, `terms`, and why it is `filtered`."""
-    written = store.world.config.placement
+    written = store.state.config.placement
     if written is None:
         raise InputError(
             "there are no scores: the configuration has no placement: section, "
@@ -31,7 +31,7 @@ async def node_scores(api: "Api | None", store: Store, pod: Pod) -> list[dict[st
         _warn(note)
     loads = await _loads(api, store, placement.usage.source) if placement.usage else {}
     try:
-        return explain(store.world, placement, pod, loads, time.time())
+        return explain(store.state, placement, pod, loads, time.time())
     except Invalid as error:
         raise InputError(f"the pod cannot be scored: {error}") from None
 
@@ -42,7 +42,7 @@ async def _loads(api: "Api | None", store: Store, source: settings.Source) -> di
         Unreadable,  # It brings in aiohttp.
     )
 
-    loads = Loads(api, store.site.fleet)
+    loads = Loads(api, store.cluster.nodes)
     try:
         await loads.read(source)
     except Unreadable as error:

@@ -17,11 +17,11 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from webhook.admission.counts import BUCKETS, Counts
-from webhook.cache.informers import Mirror
+from webhook.cache.informers import Informers
 from webhook.policy.model.caps import Fault, QueueId
 from webhook.policy.quota.settings import Queue
 from webhook.policy.quota.tree import CYCLE
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 Samples = Iterable[tuple[tuple[str, ...], float]]
 
@@ -34,14 +34,14 @@ class Process:
     leader: Callable[[], bool]
     config_valid: Callable[[], bool]
     certificate_expiry: Callable[[], float | None]
-    mirrors: Callable[[], list[Mirror]]
+    all_informers: Callable[[], list[Informers]]
     lifts: Counter[str]
 
 
-def registry(world: World, counts: Counts, process: Process) -> CollectorRegistry:
+def registry(state: State, counts: Counts, process: Process) -> CollectorRegistry:
     made = CollectorRegistry()
     ProcessCollector(registry=made)
-    made.register(_Collector(world, counts, process))
+    made.register(_Collector(state, counts, process))
     return made
 
 
@@ -60,8 +60,8 @@ def _counter(name: str, text: str, labels: tuple[str, ...], samples: Samples) ->
 
 
 class _Collector(Collector):
-    def __init__(self, world: World, counts: Counts, process: Process) -> None:
-        self._world, self._counts, self._process = world, counts, process
+    def __init__(self, state: State, counts: Counts, process: Process) -> None:
+        self._state, self._counts, self._process = state, counts, process
         self._started = time.monotonic()
 
     def collect(self) -> Iterator[Metric]:
@@ -87,7 +87,7 @@ class _Collector(Collector):
         yield _counter("internal_errors", "Reviews that could not be decided.", (), errors)
 
     def _queues(self) -> Iterator[Metric]:
-        ledger, queues = self._world.ledger, list(self._world.queues.by_id.values())
+        ledger, queues = self._state.ledger, list(self._state.queues.by_id.values())
         caps = [((str(cap.queue), cap.name), cap) for queue in queues for cap in queue.caps]
         labels = "queue", "cap"
         limits = ((key, float(cap.natural(cap.limit))) for key, cap in caps)
@@ -100,7 +100,7 @@ class _Collector(Collector):
         waiting = dict.fromkeys((queue.id for queue in queues if queue.caps), 0)
         oldest: dict[QueueId, str] = {}
         for entry in ledger.line.waiting:
-            queue = entry.book.route.queue.id
+            queue = entry.account.path.queue.id
             waiting[queue] = waiting.get(queue, 0) + 1
             if entry.created and (queue not in oldest or entry.created < oldest[queue]):
                 oldest[queue] = entry.created
@@ -111,13 +111,13 @@ class _Collector(Collector):
 
     def _faults(self, queue: Queue) -> list[Fault]:
         linked = queue.parent or queue.own_parent
-        links = self._world.queues.lineage(queue)[1] if linked else []
+        links = self._state.queues.lineage(queue)[1] if linked else []
         looping = (fault for fault in links if fault.problem.startswith(CYCLE))
         own = (fault for fault in links if fault.queue == queue.id)
         return [*queue.faults, *dict.fromkeys((*own, *looping))]
 
     def _replica(self) -> Iterator[Metric]:
-        process, site = self._process, self._world.site
+        process, cluster = self._process, self._state.cluster
         for name, text, value in (
             ("ready", "1 if this replica answers from a fresh cache.", process.ready()),
             ("leader", "1 if this replica holds the Lease.", process.leader()),
@@ -128,17 +128,17 @@ class _Collector(Collector):
             text = "When the serving certificate expires."
             yield _gauge("certificate_expiry_timestamp_seconds", text, (), [((), expiry)])
         ages = {
-            (mirror.store.site.name, source.name): watch.age
-            for mirror in process.mirrors()
-            for source, watch in mirror.watches.items()
+            (informers.store.cluster.name, source.name): watch.age
+            for informers in process.all_informers()
+            for source, watch in informers.watches.items()
         }
-        for member in self._world.config.clusters:  # One without a readable kubeconfig has none.
+        for member in self._state.config.clusters:  # One without a readable kubeconfig has none.
             ages.setdefault((member.name, "pods"), time.monotonic() - self._started)
         text = "Time since the API server last confirmed a cache."
         yield _gauge("cache_age_seconds", text, ("cluster", "resource"), ages.items())
         lifts = (((o,), process.lifts[o]) for o in ("lifted", "conflict", "failed"))
         yield _counter("lifts", "Attempts to lift a gate.", ("outcome",), lifts)
-        features = [(("cdi",), site.cdi), (("nri",), site.nri)]
+        features = [(("cdi",), cluster.cdi), (("nri",), cluster.nri)]
         yield _gauge(
             "gpu_operator_feature", "1 if the ClusterPolicy has it on.", ("feature",), features
         )

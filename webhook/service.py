@@ -16,12 +16,13 @@ from webhook.admission.counts import Counts
 from webhook.admission.routes import MAX_BODY, Admission
 from webhook.cache.clusters import Clusters
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.extender.routes import Extender
 from webhook.files import snapshot
 from webhook.files.config_watch import follow_config
 from webhook.kube.api import Api
 from webhook.policy.model.config import Config
-from webhook.policy.state import World
+from webhook.policy.state import State
 from webhook.release.lease import Election
 from webhook.release.releaser import Releaser
 
@@ -61,18 +62,21 @@ class Service:
         self._settings = settings
         self._certificate = certificate
         self._config_error: str | None = None
-        self.world = World(config, settings.namespace)
+        self.state = State(config, settings.namespace)
+        self._clock = clock = Clock()
         self._clusters = self._election = self._releaser = None
         if api:
-            self._clusters = Clusters(api, self.world, settings.watch_seconds)
+            self._clusters = Clusters(api, self.state, clock, settings.watch_seconds)
             identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-            self._election = Election(api, settings.namespace, identity, settings.lease_seconds)
+            self._election = Election(
+                api, clock, settings.namespace, identity, settings.lease_seconds
+            )
             self._releaser = Releaser(self._clusters, self._election)
             self._store = self._clusters.home.store
         else:
-            self._store = Store(self.world)
+            self._store = Store(self.state, clock)
             snapshot.load(self._store, snapshot.read(settings.snapshots, settings.namespace))
-        self._extender = Extender(self.world, api, self.synced, client_certs=settings.client_certs)
+        self._extender = Extender(self.state, api, self.synced, client_certs=settings.client_certs)
 
     def synced(self) -> bool:
         return self._clusters is None or self._clusters.home.synced.is_set()
@@ -85,7 +89,9 @@ class Service:
         settings, counts, stop = self._settings, Counts(), asyncio.Event()
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        admission = Admission(self.world, counts, self.synced, client_certs=settings.client_certs)
+        admission = Admission(
+            self.state, self._clock, counts, self.synced, client_certs=settings.client_certs
+        )
         serving = server.serve(
             routes=[*admission.routes(), *self._extender.routes()],
             host=settings.host,
@@ -93,7 +99,7 @@ class Service:
             metrics_port=settings.metrics_port,
             context=self._certificate.context,
             not_ready=self.not_ready,
-            registry=metrics.registry(self.world, counts, self._process()),
+            registry=metrics.registry(self.state, counts, self._process()),
             stop=stop,
             drain_seconds=settings.drain_seconds,
             max_body=MAX_BODY,
@@ -129,14 +135,14 @@ class Service:
         with runtime.loading():
             if self._clusters:
                 await self._clusters.home.synced.wait()
-        log.info("synced", extra={"pods": len(self.world.ledger.entries)})
+        log.info("synced", extra={"pods": len(self.state.ledger.entries)})
         while True:
             await asyncio.sleep(1)
             if not self._clusters:
                 self._store.tick()
 
     def _configure(self, config: Config) -> None:
-        if config != self.world.config:
+        if config != self.state.config:
             (self._clusters or self._store).configure(config)
 
     def _report(self, error: str | None) -> None:
@@ -148,6 +154,6 @@ class Service:
             leader=lambda: bool(self._election and self._election.held),
             config_valid=lambda: self._config_error is None,
             certificate_expiry=lambda: self._certificate.expires_at,
-            mirrors=lambda: self._clusters.mirrors if self._clusters else [],
+            all_informers=lambda: self._clusters.all_informers if self._clusters else [],
             lifts=self._releaser.outcomes if self._releaser else Counter(),
         )

@@ -65,7 +65,7 @@ def _check(origin: Origin, files: tuple[str, ...], namespace: str | None) -> lis
         return await origin.read_live(api), api.namespace
 
     store, default = origin.with_api(live) if origin.live else (origin.read_files(), "default")
-    checker = Checker(store.world, namespace or default)
+    checker = Checker(store.state, namespace or default)
     return [checker.check(document) for document in documents]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from gpugate import options
-from gpugate.inspection import screen, state
+from gpugate.inspection import reading, screen
 from gpugate.inspection.doctor import examine
 from gpugate.options import Origin
 
@@ -19,7 +19,7 @@ def command(output: str, **where: Any) -> None:
     Exits 1 if a check fails, and 2 if the cluster cannot be read. Warnings leave it 0.
     """
     origin = Origin(**where)
-    state.quieten()
+    reading.quieten()
     found = origin.with_api(lambda api: examine.examine(origin, api))
     screen.show(output, found, examine.render(found))
     raise SystemExit(int(not found.healthy))

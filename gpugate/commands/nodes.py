@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from gpugate import options
-from gpugate.inspection import nodes, screen, state
+from gpugate.inspection import nodes, reading, screen
 from gpugate.options import Origin
 
 
@@ -14,6 +14,6 @@ from gpugate.options import Origin
 @options.live_or_snapshot
 def command(output: str, **where: Any) -> None:
     """Show each kind of GPU node: what it offers, and how much of that pods hold."""
-    state.quieten()
-    found = nodes.report(state.read(Origin(**where), members=False), time.time())
+    reading.quieten()
+    found = nodes.report(reading.read(Origin(**where), members=False), time.time())
     screen.show(output, found, nodes.render(found))

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from gpugate import options
-from gpugate.inspection import follow, queues, queues_text, screen, state
+from gpugate.inspection import follow, queues, queues_text, reading, screen
 from gpugate.inspection.queues import QueuesReport
 from gpugate.options import Origin
 from gpugate.terminal import echo_json
@@ -27,9 +27,9 @@ def command(name: str | None, watch: bool, output: str, **where: Any) -> None:
     NAME narrows it to one queue, with its ancestors and descendants.
     """
     origin = Origin(**where)
-    state.quieten()
+    reading.quieten()
     if not watch:
-        found = queues.report(state.read(origin), name)
+        found = queues.report(reading.read(origin), name)
         screen.show(output, found, queues_text.render(found, time.time()))
         return
     if origin.snapshots:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from gpugate import installed, options
-from gpugate.inspection import screen, state, ungate
+from gpugate.inspection import reading, screen, ungate
 from gpugate.options import Origin
 from webhook.kube.api import Api
 
@@ -40,7 +40,7 @@ def command(
         raise click.UsageError("--uninstall needs --all-namespaces")
     if namespace is not None:
         installed.checked_name("namespace", namespace)
-    state.quieten()
+    reading.quieten()
 
     async def work(api: Api) -> ungate.UngateReport:
         if uninstall:

@@ -28,7 +28,7 @@ _SECONDS = click.FloatRange(1, 3600)
 @click.option("--port", type=_PORT, default=8443, help="TLS: /mutate and /validate.")
 @click.option("--metrics-port", type=_PORT, default=8080, help="HTTP: /healthz, /readyz, /metrics.")
 @click.option("--config", "config_file", metavar="FILE", help="Reloaded when it changes.")
-@options.cluster
+@options.snapshots
 @options.kubeconfig
 @options.context
 @click.option("--namespace", default=OWN_NAMESPACE, envvar="POD_NAMESPACE", help="Our own.")

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gpugate import options
-from gpugate.inspection import gather, screen, state, why, why_text
+from gpugate.inspection import gather, reading, screen, why, why_text
 from gpugate.options import Origin
 from webhook.errors import InputError
 from webhook.kube.api import Api
@@ -29,7 +29,7 @@ def command(pod: str, namespace: str | None, scores: bool, output: str, **where:
         if namespace not in (None, prefix):
             raise click.UsageError("POD names one namespace and -n another")
         namespace = prefix
-    state.quieten()
+    reading.quieten()
 
     async def answer(api: Api | None) -> why.WhyReport:
         if api:

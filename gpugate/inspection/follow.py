@@ -6,17 +6,18 @@ from collections.abc import Callable, Container
 from contextlib import suppress
 
 from gpugate import installed
-from gpugate.inspection import state
-from gpugate.inspection.state import View
+from gpugate.inspection import reading
+from gpugate.inspection.reading import View
 from gpugate.options import Origin
 from webhook.cache import sources
-from webhook.cache.informers import Mirror, read_own_config_maps
+from webhook.cache.informers import Informers, read_own_config_maps
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.errors import InputError
 from webhook.kube.api import Api, ApiError
-from webhook.policy.cluster import Site
+from webhook.policy.cluster import ClusterState
 from webhook.policy.model.config import Member
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 WATCH_SECONDS = 30.0
 FRAME_SECONDS = 0.25
@@ -29,9 +30,9 @@ class _Follower:
 
     def __init__(self, api: Api, store: Store, denied: Container[str] = ()) -> None:
         self._store = store
-        mirror = Mirror(api, store, store.world.ledger.own_namespace, WATCH_SECONDS)
-        self._watches = [w for source, w in mirror.watches.items() if source.name not in denied]
-        self.synced = mirror.synced
+        informers = Informers(api, store, store.state.ledger.own_namespace, WATCH_SECONDS)
+        self._watches = [w for source, w in informers.watches.items() if source.name not in denied]
+        self.synced = informers.synced
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -51,7 +52,7 @@ async def follow(origin: Origin, api: Api, draw: Callable[[View], None]) -> None
     """Call `draw` at once, and after each change. It ends only by an error."""
     while True:
         # A plain list first: it fails with the cause, where a watch would only keep trying.
-        first = await state.advised(state.read_live(origin, api))
+        first = await reading.advised(reading.read_live(origin, api))
         draw(first)
         await _until_reconfigured(origin, api, first, draw)
 
@@ -59,9 +60,9 @@ async def follow(origin: Origin, api: Api, draw: Callable[[View], None]) -> None
 async def _until_reconfigured(
     origin: Origin, api: Api, first: View, draw: Callable[[View], None]
 ) -> None:
-    config, changed = first.world.config, asyncio.Event()
-    world = World(config, origin.own_namespace)
-    view = View(Store(world, None, changed.set), first.denied)
+    config, changed = first.state.config, asyncio.Event()
+    state = State(config, origin.own_namespace)
+    view = View(Store(state, Clock(), None, changed.set), first.denied)
     own = sources.own_config_maps(origin.own_namespace)
     by_name = not await installed.may(api, "watch", "", own.plural, own.namespace)
     home = _Follower(api, view.store, [*first.denied, own.name] if by_name else first.denied)
@@ -71,7 +72,7 @@ async def _until_reconfigured(
         await home.synced.wait()
         try:
             async with await Api.connect(each.kubeconfig, None) as its:
-                store = Store(world, Site(each.name), changed.set)
+                store = Store(state, Clock(), ClusterState(each.name), changed.set)
                 members[each.name] = follower = _Follower(its, store)
                 await follower.run()
         except InputError as error:

@@ -3,7 +3,7 @@
 import time
 
 from gpugate import installed
-from gpugate.inspection import lease, podstatus, state
+from gpugate.inspection import lease, podstatus, reading
 from gpugate.inspection.podstatus import Reported
 from gpugate.inspection.why import Facts
 from gpugate.options import Origin
@@ -22,7 +22,7 @@ def from_files(origin: Origin, namespace: str, name: str) -> Facts:
             pod = snapshot.typed(source, document)
             if (pod.metadata.namespace, pod.metadata.name) == (namespace, name):
                 status = decode(document, Reported, lenient=True).status
-                return Facts(pod, status, state.read(origin))
+                return Facts(pod, status, reading.read(origin))
     raise installed.no_pod(namespace, name)
 
 
@@ -30,7 +30,7 @@ async def from_cluster(origin: Origin, api: Api, namespace: str, name: str) -> F
     await installed.pod(api, namespace, name)  # A slip in the name should not cost a long list.
     view, notes = None, []
     try:
-        view = await state.read_live(origin, api)
+        view = await reading.read_live(origin, api)
     except ApiError as error:
         if error.status != 403:
             raise
@@ -51,7 +51,7 @@ async def from_cluster(origin: Origin, api: Api, namespace: str, name: str) -> F
     except ApiError as error:
         notes.append(f"cannot read its Events: {error}")
     try:
-        if view and not view.store.directory.homed:
+        if view and not view.store.queue_cache.homed:
             facts.vacancy = await lease.vacancy(api, origin.own_namespace, time.time())
     except ApiError as error:
         notes.append(f"cannot tell whether a releaser runs: {error}")

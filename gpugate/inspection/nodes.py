@@ -6,12 +6,12 @@ from contextlib import suppress
 from rich.text import Text
 
 from gpugate.inspection import screen
+from gpugate.inspection.reading import View
 from gpugate.inspection.screen import Line, Report, count, line, number
-from gpugate.inspection.state import View
 from webhook.policy.model import gputype, keys, quantity
-from webhook.policy.model.flavor import Card, Kind, Offer
+from webhook.policy.model.flavor import Card, Flavor, Offer
 from webhook.policy.model.quantity import BadValue, Number
-from webhook.policy.nodes.index import Machine
+from webhook.policy.nodes.index import NodeInfo
 
 _SOURCES = ("nodes", "pool", "remembered")
 
@@ -54,18 +54,18 @@ class NodesReport(Report):
 
 
 def report(view: View, now: float) -> NodesReport:
-    groups: dict[tuple[Kind, str, str | None], list[Machine]] = defaultdict(list)
+    groups: dict[tuple[Flavor, str, str | None], list[NodeInfo]] = defaultdict(list)
     without = 0
-    for machine in view.world.site.fleet.machines.values():
-        if not machine.kind.offers:
-            without += machine.present
-        elif machine.present:
-            groups[machine.kind, "nodes", None].append(machine)
-        elif machine.name.startswith("pool/"):
-            groups[machine.kind, "pool", machine.name.removeprefix("pool/")] = []
+    for node in view.state.cluster.nodes.by_name.values():
+        if not node.flavor.offers:
+            without += node.present
+        elif node.present:
+            groups[node.flavor, "nodes", None].append(node)
+        elif node.name.startswith("pool/"):
+            groups[node.flavor, "pool", node.name.removeprefix("pool/")] = []
         else:
-            groups[machine.kind, "remembered", None] = []
-    kinds = [_kind(view, *key, machines, now) for key, machines in groups.items()]
+            groups[node.flavor, "remembered", None] = []
+    kinds = [_kind(view, *key, by_name, now) for key, by_name in groups.items()]
     kinds.sort(
         key=lambda k: (_SOURCES.index(k.source), k.offers[0].devices[0].type or "~", k.nodes)
     )
@@ -73,29 +73,29 @@ def report(view: View, now: float) -> NodesReport:
 
 
 def _kind(
-    view: View, kind: Kind, source: str, pool: str | None, machines: list[Machine], now: float
+    view: View, kind: Flavor, source: str, pool: str | None, by_name: list[NodeInfo], now: float
 ) -> KindUse:
-    ledger = view.world.ledger
+    ledger = view.state.ledger
     used: dict[str, Number] = defaultdict(int)
-    for machine in machines:
-        for entry in ledger.on_node(view.world.site, machine.name):
-            for resource, thousandths in ledger.reach(entry).landings[0].resources:
+    for node in by_name:
+        for entry in ledger.on_node(view.state.cluster, node.name):
+            for resource, thousandths in ledger.reach(entry).assignments[0].resources:
                 # A share is charged as nvidia.com/gpu, also where Volcano advertises the cards.
                 moved = resource == keys.GPU and kind.offer(keys.VGPU) and not kind.offer(keys.GPU)
                 used[keys.VGPU if moved else resource] += quantity.ratio(thousandths, 1000)
-    stamps = [machine.labelled_at for machine in machines if machine.labelled_at is not None]
+    stamps = [node.labelled_at for node in by_name if node.labelled_at is not None]
     return KindUse(
         source=source,
         pool=pool,
-        nodes=sorted(machine.name for machine in machines),
-        ready=sum(machine.ready for machine in machines),
+        nodes=sorted(node.name for node in by_name),
+        ready=sum(node.ready for node in by_name),
         mode=kind.mode,
         cuda="{}.{}".format(*kind.cuda) if kind.cuda else None,
         group=kind.group,
         taints=[f"{t.key}{'=' if t.value else ''}{t.value}:{t.effect}" for t in kind.taints],
         label_age_seconds=max(0, int(now) - min(stamps)) if stamps else None,
         stale=kind.stale,
-        offers=[_offer(offer, used[offer.resource], len(machines)) for offer in kind.offers],
+        offers=[_offer(offer, used[offer.resource], len(by_name)) for offer in kind.offers],
     )
 
 

@@ -3,13 +3,13 @@
 from gpugate import installed
 from webhook.kube.api import Api
 from webhook.kube.listing import list_pages
-from webhook.policy.model.objects import Metadata, Slim
+from webhook.policy.model.objects import ApiObject, Metadata
 
 # NVIDIA's device plugin says so when it will not give one container several replicas.
 SEVERAL_REPLICAS = "maximum request size for shared resources is 1"
 
 
-class Remark(Slim, frozen=True):
+class Remark(ApiObject, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -19,11 +19,11 @@ class Remark(Slim, frozen=True):
         return ": ".join(filter(None, (self.reason, self.message)))
 
 
-class _State(Slim, frozen=True):
+class _State(ApiObject, frozen=True):
     waiting: Remark | None = None
 
 
-class _Container(Slim, frozen=True):
+class _Container(ApiObject, frozen=True):
     name: str = ""
     state: _State = _State()
 
@@ -35,7 +35,7 @@ class Status(Remark, frozen=True):
     container_statuses: tuple[_Container, ...] = ()
 
 
-class Reported(Slim, frozen=True):
+class Reported(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     status: Status = Status()
 

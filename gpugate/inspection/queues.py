@@ -2,17 +2,17 @@
 
 from collections import Counter, defaultdict
 
-from gpugate.inspection import state
+from gpugate.inspection import reading
+from gpugate.inspection.reading import View
 from gpugate.inspection.screen import Report, number
-from gpugate.inspection.state import View
 from webhook.errors import InputError
-from webhook.policy.cycle.cycle import Round
+from webhook.policy.cycle.cycle import Cycle
 from webhook.policy.model.caps import Cap, Fault, Gpus, QueueId
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueFull
 from webhook.policy.quota.charge import amount_of
 from webhook.policy.quota.ledger import Ledger
-from webhook.policy.quota.podinfo import Entry, Gang, Tally
+from webhook.policy.quota.podinfo import CapUsage, Gang, PodInfo
 from webhook.policy.quota.settings import Queue
 from webhook.policy.quota.tree import Queues
 
@@ -23,8 +23,10 @@ class PodName(Report):
     cluster: str | None
 
     @classmethod
-    def of(cls, entry: Entry) -> "PodName":
-        return cls(namespace=entry.namespace, name=entry.name, cluster=entry.book.site.name or None)
+    def of(cls, entry: PodInfo) -> "PodName":
+        return cls(
+            namespace=entry.namespace, name=entry.name, cluster=entry.account.cluster.name or None
+        )
 
     def __str__(self) -> str:
         where = f" in cluster {self.cluster}" if self.cluster else ""
@@ -68,15 +70,18 @@ class QueuesReport(Report):
     notes: list[str]
 
 
-def gpus(ledger: Ledger, entry: Entry) -> Number:
+def gpus(ledger: Ledger, entry: PodInfo) -> Number:
     """The NVIDIA GPUs that a pod is charged: the most that it could get, until it is bound."""
-    landings = ledger.reach(entry).landings
-    return max((amount_of(Gpus(), entry.ask.host, landing) for landing in landings), default=0)
+    assignments = ledger.reach(entry).assignments
+    return max(
+        (amount_of(Gpus(), entry.request.requests, assignment) for assignment in assignments),
+        default=0,
+    )
 
 
-def amount(entry: Entry, tally: Tally) -> Number:
+def amount(entry: PodInfo, tally: CapUsage) -> Number:
     """What a pod adds to one cap."""
-    tallies = entry.book.tallies
+    tallies = entry.account.tallies
     return entry.price.most[tallies.index(tally)] if tally in tallies else 0
 
 
@@ -86,14 +91,14 @@ class _Census:
     def __init__(self, ledger: Ledger) -> None:
         self.gpus: dict[QueueId, Number] = defaultdict(int)
         self.pods: Counter[QueueId] = Counter()
-        self.waiting: dict[QueueId, list[Entry]] = defaultdict(list)
+        self.waiting: dict[QueueId, list[PodInfo]] = defaultdict(list)
         self.queues: dict[QueueId, Queue] = {}
-        for book in ledger.books.values():
-            counted = [e for e in book.entries if e.ask.demand or e.price.capped]
+        for account in ledger.accounts.values():
+            counted = [e for e in account.entries if e.request.gpus or e.price.capped]
             charged = [e for e in counted if e.column == "charged"]
-            waiting = [e for e in book.entries if e in ledger.line.waiting]
+            waiting = [e for e in account.entries if e in ledger.line.waiting]
             held = sum(gpus(ledger, entry) for entry in charged)
-            for queue in book.route.accounts if charged or waiting else ():
+            for queue in account.path.accounts if charged or waiting else ():
                 self.queues[queue.id] = queue
                 self.gpus[queue.id] += held
                 self.pods[queue.id] += len(charged)
@@ -101,7 +106,7 @@ class _Census:
 
 
 def report(view: View, name: str | None = None) -> QueuesReport:
-    ledger, known = view.world.ledger, view.world.queues
+    ledger, known = view.state.ledger, view.state.queues
     census = _Census(ledger)
     every = census.queues | known.by_id
     parents = {
@@ -113,7 +118,7 @@ def report(view: View, name: str | None = None) -> QueuesReport:
     if name is not None:
         shown = _around(known, every, name)
     caps = {each: [_use(ledger, cap) for cap in every[each].caps] for each in shown}
-    with state.trial(ledger) as attempt:
+    with reading.trial(ledger) as attempt:
         for each in shown:
             for cap, use in zip(every[each].caps, caps[each], strict=True):
                 use.head_of_line = _head(attempt, cap)
@@ -140,7 +145,7 @@ def report(view: View, name: str | None = None) -> QueuesReport:
             )
         )
     notes = view.notes
-    if view.world.config.enforcement == "warn":
+    if view.state.config.enforcement == "warn":
         notes.append("enforcement is warn: caps hold only in namespaces that are set to enforce")
     return QueuesReport(queues=found, notes=notes)
 
@@ -163,7 +168,7 @@ def _use(ledger: Ledger, cap: Cap) -> CapUse:
     return CapUse(name=cap.name, limit=limit, used=used, waiting=waiting, head_of_line=None)
 
 
-def _head(attempt: Round, cap: Cap) -> Head | None:
+def _head(attempt: Cycle, cap: Cap) -> Head | None:
     tally, waiting = attempt.ledger.tally(cap), attempt.ledger.line.waiting
     head = attempt.blocked.get(tally)
     if head is None:

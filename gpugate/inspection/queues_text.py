@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from gpugate.inspection import screen, state
+from gpugate.inspection import reading, screen
 from gpugate.inspection.queues import CapUse, Head, QueuesReport, QueueUse
 from gpugate.inspection.screen import Line, count, line
 from webhook.policy.model import keys, quantity
@@ -92,7 +92,7 @@ def _gpus(queue: QueueUse) -> str:
 
 
 def _waiting(queue: QueueUse, now: float | None) -> str:
-    oldest = state.age(queue.oldest_waiting_since, now) if now else None
+    oldest = reading.age(queue.oldest_waiting_since, now) if now else None
     return str(queue.waiting) + ("" if oldest is None else f" for {screen.duration(oldest)}")
 
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpugate.inspection import queues, state
+from gpugate.inspection import queues, reading
 from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Event, Status
 from gpugate.inspection.queues import PodName
+from gpugate.inspection.reading import View
 from gpugate.inspection.screen import Report, number
-from gpugate.inspection.state import View
 from webhook.policy import query
-from webhook.policy.convert.choice import Want
+from webhook.policy.convert.choice import ConversionRequest
 from webhook.policy.convert.diagnose import diagnose
 from webhook.policy.cycle import cycle
 from webhook.policy.messages import wording, words
@@ -18,10 +18,10 @@ from webhook.policy.model.caps import Cap
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.refusals import QueueFull, Refusal
 from webhook.policy.quota.ledger import Ledger
-from webhook.policy.quota.podinfo import Entry, Gang, State
+from webhook.policy.quota.podinfo import Gang, Phase, PodInfo
 from webhook.policy.request import podfacts
 
-_OUT = (State.LIFTING, State.RELEASED)
+_OUT = (Phase.LIFTING, Phase.RELEASED)
 
 
 @dataclass
@@ -79,22 +79,22 @@ class WhyReport(Report):
 def report(facts: Facts) -> WhyReport:
     pod, view = facts.pod, facts.view
     meta = pod.metadata
-    entry = view.world.ledger.entries.get(meta.uid) if view else None
+    entry = view.state.ledger.entries.get(meta.uid) if view else None
     found = WhyReport(
         namespace=meta.namespace,
         name=meta.name,
         state=_state(pod),
         created=meta.creation_timestamp,
         node=pod.spec.node_name or None,
-        queue=str(entry.book.route.queue.id) if entry else meta.annotations.get(keys.CHARGED_TO),
-        asks=(wording.brief(entry.ask.demand) or None) if entry else None,
+        queue=str(entry.account.path.queue.id) if entry else meta.annotations.get(keys.CHARGED_TO),
+        asks=(wording.brief(entry.request.gpus) or None) if entry else None,
         notes=[*facts.notes, *(view.notes if view else ())],
     )
     if found.state == "waiting":
         _gates(found, facts, entry)
     elif found.state == "pending":
         if view and entry:
-            found.reasons += _unfit(view.world.ledger, entry)
+            found.reasons += _unfit(view.state.ledger, entry)
         found.reasons.append(_scheduler(pod, facts.status))
     elif found.state in ("starting", "failed"):
         found.reasons += _kubelet(facts.status)
@@ -111,7 +111,7 @@ def _state(pod: Pod) -> str:
     return "waiting" if pod.spec.scheduling_gates else "pending"
 
 
-def _gates(found: WhyReport, facts: Facts, entry: Entry | None) -> None:
+def _gates(found: WhyReport, facts: Facts, entry: PodInfo | None) -> None:
     pod, reasons = facts.pod, found.reasons
     ours = podfacts.gated(pod)
     others = podfacts.held_by_others(pod) if ours else [g.name for g in pod.spec.scheduling_gates]
@@ -121,7 +121,7 @@ def _gates(found: WhyReport, facts: Facts, entry: Entry | None) -> None:
         reasons.append(Reason(code="other_gate", message=text))
         return
     if facts.view and entry:
-        with state.trial(facts.view.world.ledger) as attempt:
+        with reading.trial(facts.view.state.ledger) as attempt:
             if entry not in attempt.lifts and (hold := query.hold(attempt, entry)):
                 reasons.append(_refusal(hold))
                 if isinstance(hold, QueueFull):
@@ -141,7 +141,7 @@ def _gates(found: WhyReport, facts: Facts, entry: Entry | None) -> None:
         said = f"The releaser last said: {event.message}" if event else "No Event says why."
         reasons.append(Reason(code="gated", message=f"It has gpugate's gate. {said}"))
     elif not reasons:
-        partial = facts.view.unread or facts.view.store.directory.homed
+        partial = facts.view.unread or facts.view.store.queue_cache.homed
         text = "No cap holds it now, so the releaser is about to lift its gate."
         if partial:
             text = "No cap holds it by the usage that is known here, which is not all of it."
@@ -153,7 +153,7 @@ def _refusal(refusal: Refusal) -> Reason:
     return Reason(code=refusal.code, message=words.detail(refusal))
 
 
-def _place(ledger: Ledger, entry: Entry, cap: Cap) -> Place:
+def _place(ledger: Ledger, entry: PodInfo, cap: Cap) -> Place:
     """Among the pods that add to the cap. A gang's members share the place of their youngest."""
     tally, ranks = ledger.tally(cap), {}
     for lane, members in ledger.line.lanes.items():
@@ -189,12 +189,16 @@ def _held(ledger: Ledger, cap: Cap) -> HeldCap:
     )
 
 
-def _unfit(ledger: Ledger, entry: Entry) -> list[Reason]:
-    site, ask = entry.book.site, entry.ask
-    reach = site.reach(ask, ledger.config)
-    if not reach.landings:
-        want = Want(ask.demand, (), ledger.config.multi_replica)
-        return [_refusal(diagnose(site.fleet, want, ask.host.size, ask.selection, None))]
+def _unfit(ledger: Ledger, entry: PodInfo) -> list[Reason]:
+    cluster, request = entry.account.cluster, entry.request
+    reach = cluster.reach(request, ledger.config)
+    if not reach.assignments:
+        wanted = ConversionRequest(request.gpus, (), ledger.config.multi_replica)
+        return [
+            _refusal(
+                diagnose(cluster.nodes, wanted, request.requests.size, request.constraints, None)
+            )
+        ]
     if not reach.present:
         text = "No node that exists now fits it. It waits for an autoscaler or a person to add one."
         return [Reason(code="no_node_yet", message=text)]

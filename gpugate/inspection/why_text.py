@@ -1,6 +1,6 @@
 """The answer of `gpugate why`, in words."""
 
-from gpugate.inspection import screen, state
+from gpugate.inspection import reading, screen
 from gpugate.inspection.queues_text import shown_as
 from gpugate.inspection.screen import Line, line
 from gpugate.inspection.why import HeldCap, WhyReport
@@ -12,7 +12,7 @@ _COLOURS = {"running": "green", "succeeded": "green", "failed": "red"}
 def render(found: WhyReport, now: float) -> list[Line]:
     verb = "has" if found.state in ("succeeded", "failed") else "is"
     word = "being deleted" if found.state == "deleting" else found.state
-    age = state.age(found.created, now)
+    age = reading.age(found.created, now)
     lines = [
         line(
             (f"{found.namespace}/{found.name}", "bold"),

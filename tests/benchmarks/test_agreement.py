@@ -9,7 +9,7 @@ from benchmarks import clusters, recount, reviews
 from benchmarks.pods import Ask
 from benchmarks.reviews import Sample
 from webhook.admission import review
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 CLUSTER = clusters.generate(50)
 
@@ -19,22 +19,22 @@ def varied() -> list[Sample]:
     return reviews.take(CLUSTER, "varied", 400)
 
 
-def decide(world: World, sample: Sample) -> str:
+def decide(state: State, sample: Sample) -> str:
     request = review.read(sample.validate)
-    return recount.answered(review.respond(request, review.on_validate(world, request, 0)))
+    return recount.answered(review.respond(request, review.on_validate(state, request, 0)))
 
 
 @pytest.mark.parametrize("mix", reviews.MIXES)
 def test_verdicts_equal_the_recount(mix: str) -> None:
-    world, samples = CLUSTER.store().world, reviews.take(CLUSTER, mix, 300)
+    state, samples = CLUSTER.store().state, reviews.take(CLUSTER, mix, 300)
     right = [recount.verdict(CLUSTER, each.template.queue, each.template.ask) for each in samples]
-    assert [decide(world, each) for each in samples] == right
+    assert [decide(state, each) for each in samples] == right
     assert [code != "admit" for code in right] == [s.template.kind == "refused" for s in samples]
 
 
 def test_the_mix_holds_every_verdict(varied: list[Sample]) -> None:
-    world = CLUSTER.store().world
-    found = {decide(world, each) for each in varied}
+    state = CLUSTER.store().state
+    found = {decide(state, each) for each in varied}
     assert found == {"admit", "no_node_fits", "exceeds_cap", "queue_full"}
 
 
@@ -53,10 +53,10 @@ def test_recount(queue: str, ask: Ask, want: str) -> None:
 
 
 def test_the_ledger_equals_the_recount() -> None:
-    world = CLUSTER.store().world
+    state = CLUSTER.store().state
     charged = {
-        queue.id.name: cap.natural(world.ledger.tally(cap).charged)
-        for queue in world.queues.by_id.values()
+        queue.id.name: cap.natural(state.ledger.tally(cap).charged)
+        for queue in state.queues.by_id.values()
         for cap in queue.caps
         if cap.name == "max-gpus"
     }

@@ -8,6 +8,7 @@ import pytest
 
 from tests.e2e.proxy import proxied
 from tests.webhook.background import running, until
+from webhook.clock import Clock
 from webhook.release import lease
 from webhook.release.lease import Election
 
@@ -25,7 +26,7 @@ class Race:
 
     async def enter(self, identity, seconds=2):
         api, proxy = await self.stack.enter_async_context(proxied(self.plane))
-        election = Election(api, self.namespace, identity, seconds)
+        election = Election(api, Clock(), self.namespace, identity, seconds)
 
         async def lead(term):
             held = [other for other in self.candidates if other.held and other is not election]
@@ -81,8 +82,8 @@ async def test_a_namesake_waits_until_the_leader_is_cut_off(race):
 
 async def test_a_frozen_leader_knows_at_once_and_starts_a_new_term(race, monkeypatch):
     await race.led_by(leader := await race.enter("a"))
-    real = lease.clock
-    monkeypatch.setattr(lease, "clock", lambda: real() + 1.5)
+    real = Clock.monotonic
+    monkeypatch.setattr(Clock, "monotonic", lambda self: real(self) + 1.5)
     assert not leader.held
     await until(lambda: leader.held)
     await race.led_by(leader)

@@ -13,19 +13,20 @@ import pytest
 from tests.e2e import crds
 from tests.e2e.proxy import proxied
 from tests.webhook.background import running, until
+from webhook.clock import Clock
 from webhook.kube import listing
 from webhook.kube import watch as module
 from webhook.kube.api import Api, ApiError
 from webhook.kube.listing import list_pages
 from webhook.kube.watch import Watch
-from webhook.policy.model.objects import Metadata, Slim
+from webhook.policy.model.objects import ApiObject, Metadata
 
 
-class Spec(Slim, frozen=True):
+class Spec(ApiObject, frozen=True):
     weight: int = 0
 
 
-class Thing(Slim, frozen=True):
+class Thing(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: Spec = Spec()
 
@@ -55,7 +56,7 @@ class Names:
 @asynccontextmanager
 async def watching(api, path, **options):
     sink = Names()
-    watch = Watch(api, path, Thing, sink, **options)
+    watch = Watch(api, path, Thing, sink, Clock(), **options)
     assert not watch.fresh
     async with running(watch.run()):
         await until(watch.synced.is_set)
@@ -191,7 +192,7 @@ async def test_a_crd_comes_and_goes_and_odd_objects_spoil_nothing(plane, api):
 
 async def test_a_refused_list_is_not_synced_and_says_why(plane):
     async with await Api.connect(str(plane.user("nobody").kubeconfig), None) as api:
-        watch = Watch(api, "/api/v1/pods", Thing, Names(), optional=True)
+        watch = Watch(api, "/api/v1/pods", Thing, Names(), Clock(), optional=True)
         async with running(watch.run()):
             assert 'User "nobody" cannot list' in await until(lambda: watch.error)
             assert not watch.synced.is_set()

@@ -6,19 +6,20 @@ from webhook import metrics
 from webhook.admission.counts import Counts
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.policy.model.config import Config, Member
 from webhook.policy.model.objects import Metadata
 from webhook.policy.quota.settings import QueueObject
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 
 def registry(namespaces, config=None):
-    store = Store(World(config or Config()))
+    store = Store(State(config or Config()), Clock())
     for name, settings in namespaces.items():
         annotations = {f"gpugate.io/{key}": value for key, value in settings.items()}
         store.put(sources.NAMESPACES, QueueObject(Metadata(name, annotations=annotations)))
     process = metrics.Process(bool, bool, bool, lambda: None, list, Counter())
-    return metrics.registry(store.world, Counts(), process)
+    return metrics.registry(store.state, Counts(), process)
 
 
 FAULTS = {

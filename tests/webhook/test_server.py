@@ -52,27 +52,27 @@ async def server(tmp_path):
             made.connection = response.headers.get("Connection")
             return response.status, await response.text()
 
-    made.ask = ask
+    made.request = ask
     async with running(serve(**made.options)) as made.task, client:
         await until(lambda: listening(made.plain))
         yield made
 
 
 async def test_routes(server):
-    assert await server.ask(f"{server.tls}/echo?timeout=5s", b"a") == (200, "a")
-    assert await server.ask(f"{server.tls}/echo", b"a", expect100=True) == (200, "a")
-    assert await server.ask(f"{server.tls}/v/b", b"") == (200, "b")
-    assert (await server.ask(f"{server.tls}/echo", b"a" * 101))[0] == 413
-    assert (await server.ask(f"{server.tls}/echo"))[0] == 405
-    assert (await server.ask(f"{server.http}/echo", b"a"))[0] == 404
+    assert await server.request(f"{server.tls}/echo?timeout=5s", b"a") == (200, "a")
+    assert await server.request(f"{server.tls}/echo", b"a", expect100=True) == (200, "a")
+    assert await server.request(f"{server.tls}/v/b", b"") == (200, "b")
+    assert (await server.request(f"{server.tls}/echo", b"a" * 101))[0] == 413
+    assert (await server.request(f"{server.tls}/echo"))[0] == 405
+    assert (await server.request(f"{server.http}/echo", b"a"))[0] == 404
 
 
 async def test_probes(server):
-    assert await server.ask(f"{server.http}/readyz") == (200, "ok\n")
+    assert await server.request(f"{server.http}/readyz") == (200, "ok\n")
     server.reason = "pods are stale"
-    assert await server.ask(f"{server.http}/readyz") == (503, "pods are stale\n")
-    assert await server.ask(f"{server.http}/healthz") == (200, "ok\n")
-    assert "seen_total 1.0" in (await server.ask(f"{server.http}/metrics"))[1]
+    assert await server.request(f"{server.http}/readyz") == (503, "pods are stale\n")
+    assert await server.request(f"{server.http}/healthz") == (200, "ok\n")
+    assert "seen_total 1.0" in (await server.request(f"{server.http}/metrics"))[1]
 
 
 async def test_connections_are_closed_for_as_long_as_it_is_not_ready(server):
@@ -81,16 +81,16 @@ async def test_connections_are_closed_for_as_long_as_it_is_not_ready(server):
         server.connection = "unasked"
         async with asyncio.timeout(60):
             while server.connection != header:
-                assert await server.ask(f"{server.tls}/echo", b"a") == (200, "a")
+                assert await server.request(f"{server.tls}/echo", b"a") == (200, "a")
 
 
 async def test_a_drain_answers_and_closes_each_connection(server):
-    await server.ask(f"{server.tls}/echo", b"a")
+    await server.request(f"{server.tls}/echo", b"a")
     assert server.connection is None
     server.stop.set()
-    assert await server.ask(f"{server.tls}/echo", b"a") == (200, "a")
+    assert await server.request(f"{server.tls}/echo", b"a") == (200, "a")
     assert server.connection == "close"
-    assert await server.ask(f"{server.http}/readyz") == (503, "shutting down\n")
+    assert await server.request(f"{server.http}/readyz") == (503, "shutting down\n")
     await server.task
     assert not listening(server.port)
 
@@ -114,7 +114,7 @@ async def test_garbage_logs_nothing(server, caplog):
         for port, trust in (server.port, server.trust), (server.port, None), (server.plain, None):
             _, writer = await asyncio.open_connection("127.0.0.1", port, ssl=trust)
             writer.write(garbage)
-            assert await server.ask(f"{server.tls}/echo", b"a") == (200, "a")
+            assert await server.request(f"{server.tls}/echo", b"a") == (200, "a")
             writer.close()
             with suppress(OSError):
                 await writer.wait_closed()

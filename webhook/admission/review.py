@@ -17,10 +17,10 @@ from webhook.policy.admit.verdict import Verdict
 from webhook.policy.admit.workloads import Workload
 from webhook.policy.messages import words
 from webhook.policy.model.caps import System
-from webhook.policy.model.objects import Pod, Slim
+from webhook.policy.model.objects import ApiObject, Pod
 from webhook.policy.model.value import caches
 from webhook.policy.quota.settings import QueueObject
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 T = TypeVar("T")
 
@@ -37,12 +37,12 @@ class Malformed(Exception):
     """Not a review that an API server would send."""
 
 
-class GroupKind(Slim, frozen=True):
+class GroupKind(ApiObject, frozen=True):
     group: str = ""
     kind: str = "Pod"
 
 
-class User(Slim, frozen=True):
+class User(ApiObject, frozen=True):
     username: str = ""
     groups: tuple[str, ...] = ()
 
@@ -53,7 +53,7 @@ class User(Slim, frozen=True):
         return not self.username or self.username.startswith(own) or "system:masters" in self.groups
 
 
-class Request(Slim, Generic[T], frozen=True, kw_only=True):
+class Request(ApiObject, Generic[T], frozen=True, kw_only=True):
     uid: str
     kind: GroupKind = GroupKind()
     operation: str = "CREATE"
@@ -70,7 +70,7 @@ class _Bare(Request[Raw], frozen=True, kw_only=True):
     object: Raw = _NULL
 
 
-class _Review(Slim, Generic[T], frozen=True):
+class _Review(ApiObject, Generic[T], frozen=True):
     request: T
 
 
@@ -115,14 +115,14 @@ def _old(kind: type[Any], request: Request[Any]) -> Any:
     return _object(request.old_object, kind, request, "oldObject")
 
 
-def on_mutate(world: World, request: Request[Any], now: float) -> Verdict:
+def on_mutate(state: State, request: Request[Any], now: float) -> Verdict:
     kind = request.kind
     if request.operation != "CREATE" or kind.kind != "Pod" or kind.group or request.sub_resource:
         return Verdict()
-    return mutate(world, _object(request.object, Pod, request))
+    return mutate(state, _object(request.object, Pod, request))
 
 
-def on_validate(world: World, request: Request[Any], now: float) -> Verdict:
+def on_validate(state: State, request: Request[Any], now: float) -> Verdict:
     if request.operation not in ("CREATE", "UPDATE"):
         return Verdict()
     group, kind = request.kind.group, request.kind.kind
@@ -130,16 +130,16 @@ def on_validate(world: World, request: Request[Any], now: float) -> Verdict:
         pod = _object(request.object, Pod, request)
         user, reserve = request.user_info, not request.dry_run
         if old := _old(Pod, request):
-            return validate_update(world, old, pod, now, user=user.username, reserve=reserve)
+            return validate_update(state, old, pod, now, user=user.username, reserve=reserve)
         if not pod.metadata.uid:
             pod = replace(pod, metadata=replace(pod.metadata, uid=request.uid))
-        return validate(world, pod, now, reserve=reserve, by_controller=user.is_system)
+        return validate(state, pod, now, reserve=reserve, by_controller=user.is_system)
     if workloads.KINDS.get(kind) == group:
         workload = _object(request.object, Workload, request)
-        return workloads.validate_workload(world, kind, workload, _old(Workload, request))
+        return workloads.validate_workload(state, kind, workload, _old(Workload, request))
     if system := _QUEUES.get((group, kind)):
         queue = _object(request.object, QueueObject, request)
-        return validate_queue(world, system, queue, _old(QueueObject, request))
+        return validate_queue(state, system, queue, _old(QueueObject, request))
     return Verdict()
 
 

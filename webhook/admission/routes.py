@@ -13,24 +13,32 @@ from webhook import logs
 from webhook.admission import review
 from webhook.admission.counts import Counts
 from webhook.admission.review import Malformed, Request
+from webhook.clock import Clock
 from webhook.policy.admit.verdict import Verdict
 from webhook.policy.messages import words
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
 
 # The API server takes 3 MiB in a request, and an update's review holds two objects.
 MAX_BODY = 16 * 2**20
 
-Decide = Callable[[World, Request[Any], float], Verdict]
+Decide = Callable[[State, Request[Any], float], Verdict]
 _encode = msgspec.json.Encoder().encode
 
 
 class Admission:
     def __init__(
-        self, world: World, counts: Counts, synced: Callable[[], bool], *, client_certs: bool
+        self,
+        state: State,
+        clock: Clock,
+        counts: Counts,
+        synced: Callable[[], bool],
+        *,
+        client_certs: bool,
     ) -> None:
-        self._world = world
+        self._state = state
+        self._clock = clock
         self._counts = counts
         self._synced = synced
         self._client_certs = client_certs
@@ -44,7 +52,7 @@ class Admission:
     def _handler(
         self, route: str, decide: Decide
     ) -> Callable[[web.Request], Awaitable[web.Response]]:
-        world, counts = self._world, self._counts
+        state, counts = self._state, self._counts
 
         async def handle(http: web.Request) -> web.Response:
             if self._client_certs and not http.get_extra_info("peercert"):
@@ -58,10 +66,10 @@ class Admission:
                 return self._bad(413, f"the review is larger than {MAX_BODY // 2**20} MiB")
             if not self._synced():
                 return web.Response(status=503, text="gpugate has not read the cluster yet\n")
-            started = time.monotonic()
+            started = self._clock.monotonic()
             try:
                 request = review.read(body)
-                verdict = decide(world, request, started)
+                verdict = decide(state, request, started)
                 answer = review.respond(request, verdict)
             except Malformed as error:
                 return self._bad(400, str(error))
@@ -71,7 +79,7 @@ class Admission:
                 counts.internal_errors += 1
                 return web.Response(status=422, text="gpugate cannot decide this; see its log\n")
             reason = verdict.refusal.code if verdict.refusal else ""
-            counts.decided(route, verdict.outcome, reason, time.monotonic() - started)
+            counts.decided(route, verdict.outcome, reason, self._clock.monotonic() - started)
             logs.record(_log_line(route, request, verdict))
             return web.Response(body=answer, content_type="application/json")
 

@@ -8,13 +8,14 @@ from typing import TypeVar
 import msgspec
 
 from webhook.cache import sources
-from webhook.cache.informers import Mirror
+from webhook.cache.informers import Informers
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.errors import InputError
 from webhook.kube.api import Api, ApiError
-from webhook.policy.cluster import Site
+from webhook.policy.cluster import ClusterState
 from webhook.policy.model.config import Config, Member
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
 
@@ -26,27 +27,30 @@ LINGER_SECONDS = 2.0
 
 
 class Clusters:
-    def __init__(self, api: Api, world: World, watch_seconds: float) -> None:
-        self.world = world
-        self.namespace = world.ledger.own_namespace
+    def __init__(self, api: Api, state: State, clock: Clock, watch_seconds: float) -> None:
+        self.state = state
+        self.clock = clock
+        self.namespace = state.ledger.own_namespace
         # Set whenever something has changed that could let a pod go.
         self.changed = asyncio.Event()
-        self.home = Mirror(api, Store(world, None, self.changed.set), self.namespace, watch_seconds)
-        self.members: dict[Member, Mirror] = {}
+        self.home = Informers(
+            api, Store(state, clock, None, self.changed.set), self.namespace, watch_seconds
+        )
+        self.members: dict[Member, Informers] = {}
         # Which cluster each entry of the configuration leads to, and the mirror of each cluster.
         self._identities: dict[Member, str] = {}
-        self._mirrored: dict[str, Mirror] = {}
+        self._mirrored: dict[str, Informers] = {}
         self._seconds = watch_seconds
         self._reconfigured = asyncio.Event()
 
     @property
-    def mirrors(self) -> list[Mirror]:
+    def all_informers(self) -> list[Informers]:
         return [self.home, *self.members.values()]
 
     @property
     def complete(self) -> bool:
         """Whether every configured cluster has a mirror."""
-        return all(self._identities.get(m) in self._mirrored for m in self.world.config.clusters)
+        return all(self._identities.get(m) in self._mirrored for m in self.state.config.clusters)
 
     def configure(self, config: Config) -> None:
         self.home.store.configure(config)
@@ -54,13 +58,13 @@ class Clusters:
 
     async def run(self) -> None:
         following: dict[Member, asyncio.Task[None]] = {}
-        mode = self.world.config.mode
+        mode = self.state.config.mode
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.home.run())
             await self.home.synced.wait()
             while True:
                 self._reconfigured.clear()
-                config = self.world.config
+                config = self.state.config
                 for member in following.keys() - set(config.clusters):
                     following.pop(member).cancel()
                 for member in set(config.clusters) - following.keys():
@@ -68,8 +72,8 @@ class Clusters:
                 if config.mode is not mode:
                     # The mode decides which of a pod's keys are charged.
                     mode = config.mode
-                    for mirror in self.mirrors:
-                        tasks.create_task(mirror.relist_pods())
+                    for informers in self.all_informers:
+                        tasks.create_task(informers.relist_pods())
                 await self._reconfigured.wait()
 
     async def _follow(self, member: Member) -> None:
@@ -79,22 +83,22 @@ class Clusters:
             identity = self._identities[member] = await _persist(member, lambda: _identify(api))
             try:
                 if twin := self._mirrored.get(identity):
-                    other = twin.store.site.name or "this one"
+                    other = twin.store.cluster.name or "this one"
                     log.warning("cluster %s is the same as %s; it counts once", member.name, other)
                 while identity in self._mirrored:
                     await asyncio.sleep(RETRY_SECONDS)
                 await self._mirror(member, identity, api)
             finally:
                 self._identities.pop(member, None)
-                if member not in self.world.config.clusters:
+                if member not in self.state.config.clusters:
                     await asyncio.sleep(LINGER_SECONDS)
 
     async def _mirror(self, member: Member, identity: str, api: Api) -> None:
-        store = Store(self.world, Site(member.name), self.changed.set)
-        mirror = Mirror(api, store, self.namespace, self._seconds)
-        self.members[member] = self._mirrored[identity] = mirror
+        store = Store(self.state, self.clock, ClusterState(member.name), self.changed.set)
+        informers = Informers(api, store, self.namespace, self._seconds)
+        self.members[member] = self._mirrored[identity] = informers
         try:
-            await mirror.run()
+            await informers.run()
         finally:
             del self.members[member], self._mirrored[identity]
             store.epoch = -1

@@ -64,12 +64,12 @@ class _Pods:
 
 def _stages(store: Store, namespace: str) -> list[tuple[Source, ...]]:
     """Remembered nodes are held against those that exist, and pods are priced against both."""
-    first = sources.OF_MEMBERS if store.site.name else sources.BEFORE_PODS
-    own = () if store.site.name else (sources.own_config_maps(namespace),)
+    first = sources.OF_MEMBERS if store.cluster.name else sources.BEFORE_PODS
+    own = () if store.cluster.name else (sources.own_config_maps(namespace),)
     return [first, own, (sources.PODS,)]
 
 
-class Mirror:
+class Informers:
     def __init__(self, api: Api, store: Store, namespace: str, seconds: float) -> None:
         self.api = api
         self.store = store
@@ -80,6 +80,7 @@ class Mirror:
                 source.path,
                 source.type,
                 _Pods(store) if source is sources.PODS else _Objects(store, source),
+                store.clock,
                 params=source.params,
                 optional=source.optional,
                 seconds=seconds,
@@ -116,7 +117,7 @@ class Mirror:
 
 async def read_own_config_maps(api: Api, store: Store) -> bool:
     """By name, for a caller who may not list them. False if that is refused too."""
-    source = sources.own_config_maps(store.world.ledger.own_namespace)
+    source = sources.own_config_maps(store.state.ledger.own_namespace)
     for name in node_cache.CONFIG_MAP, queue_cache.CONFIG_MAP:
         named = {"fieldSelector": f"metadata.name={name}"}
         try:

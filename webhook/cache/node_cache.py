@@ -8,14 +8,14 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from webhook.policy.cluster import Site
+from webhook.policy.cluster import ClusterState
 from webhook.policy.model import config, keys
 from webhook.policy.model.config import Config
-from webhook.policy.model.flavor import Kind
-from webhook.policy.model.objects import Metadata, Node, NodeSpec, NodeStatus, Slim
+from webhook.policy.model.flavor import Flavor
+from webhook.policy.model.objects import ApiObject, Metadata, Node, NodeSpec, NodeStatus
 from webhook.policy.model.value import cached
 from webhook.policy.nodes import cards, flavors
-from webhook.policy.nodes.index import Machine
+from webhook.policy.nodes.index import NodeInfo
 from webhook.policy.quota.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ STAMP_SECONDS = 3600
 _FRACTIONS_READY = ("gpu-fractioning.nvidia.com/Ready", "gpu-sharing.nvidia.com/Ready")
 
 
-class Sketch(Slim, frozen=True):
+class NodeTemplate(ApiObject, frozen=True):
     """One node that stands for all that differ from it only in their names."""
 
     node: Node
@@ -38,57 +38,55 @@ class Sketch(Slim, frozen=True):
     seen: int
 
 
-class Memory(Slim, frozen=True):
+class StoredNodes(ApiObject, frozen=True):
     version: int
-    nodes: tuple[Sketch, ...] = ()
+    nodes: tuple[NodeTemplate, ...] = ()
 
 
-class Roster:
-    def __init__(self, site: Site, ledger: Ledger) -> None:
-        self._site = site
+class NodeCache:
+    def __init__(self, cluster: ClusterState, ledger: Ledger) -> None:
+        self._cluster = cluster
         self._ledger = ledger
         # A node's likeness is the same for all of its pool.
         self._likeness: dict[str, int] = {}
         self._alike: dict[int, tuple[Node, set[str]]] = {}
-        self._gone: dict[int, Sketch] = {}
+        self._gone: dict[int, NodeTemplate] = {}
         self._recalled = False
 
     def put(self, node: Node, now: float) -> None:
-        site, name = self._site, node.metadata.name
-        revision = site.fleet.revision
-        machine = site.fleet.put(node, stale_before=self._stale_before(now))
+        cluster, name = self._cluster, node.metadata.name
+        revision = cluster.nodes.revision
+        info = cluster.nodes.put(node, stale_before=self._stale_before(now))
         conditions = node.status.conditions
         if any(c.type in _FRACTIONS_READY and c.status == "True" for c in conditions):
-            site.fraction_nodes.add(name)
+            cluster.fraction_nodes.add(name)
         else:
-            site.fraction_nodes.discard(name)
-        if revision == site.fleet.revision:
+            cluster.fraction_nodes.discard(name)
+        if revision == cluster.nodes.revision:
             return
         self._unlist(name)
-        if not machine.kind.blank:
-            self._list(node, machine)
+        if not info.flavor.blank:
+            self._list(node, info)
         # A node that loses its labels has the same cards as before.
-        old = site.charged_as.get(name)
-        if old != machine.kind and (old is None or _telling(machine.kind) or not _telling(old)):
-            site.charged_as[machine.name] = machine.kind
-            self._ledger.reprice(self._ledger.on_node(site, name))
+        old = cluster.charged_as.get(name)
+        if old != info.flavor and (old is None or _telling(info.flavor) or not _telling(old)):
+            cluster.charged_as[info.name] = info.flavor
+            self._ledger.reprice(self._ledger.on_node(cluster, name))
 
     def remove(self, name: str, now: float) -> None:
-        site = self._site
-        site.fleet.remove(name)
-        site.fraction_nodes.discard(name)
+        cluster = self._cluster
+        cluster.nodes.remove(name)
+        cluster.fraction_nodes.discard(name)
         if last := self._unlist(name):
-            self._remember(last[0], Sketch(_named(last[1], name), int(now)), now)
+            self._remember(last[0], NodeTemplate(_named(last[1], name), int(now)), now)
 
-    def _list(self, node: Node, machine: Machine) -> None:
-        likeness = self._likeness[machine.name] = _likeness(
-            machine.name, machine.labels, machine.kind
-        )
+    def _list(self, node: Node, info: NodeInfo) -> None:
+        likeness = self._likeness[info.name] = _likeness(info.name, info.labels, info.flavor)
         if likeness not in self._alike:
-            self._alike[likeness] = _outline(node, machine), set()
-        self._alike[likeness][1].add(machine.name)
+            self._alike[likeness] = _outline(node, info), set()
+        self._alike[likeness][1].add(info.name)
         if self._gone.pop(likeness, None):
-            self._site.fleet.remove(f"gone/{likeness}")
+            self._cluster.nodes.remove(f"gone/{likeness}")
 
     def _unlist(self, name: str) -> tuple[int, Node] | None:
         """Gives the likeness and its outline, if this was the last such node."""
@@ -102,13 +100,13 @@ class Roster:
         del self._alike[likeness]
         return likeness, outline
 
-    def _remember(self, likeness: int, sketch: Sketch, now: float) -> None:
+    def _remember(self, likeness: int, sketch: NodeTemplate, now: float) -> None:
         if sketch.seen > now - config.seconds(self._ledger.config.remember_nodes_for):
             self._gone[likeness] = sketch
-            self._site.fleet.put(_named(sketch.node, f"gone/{likeness}"), present=False)
+            self._cluster.nodes.put(_named(sketch.node, f"gone/{likeness}"), present=False)
 
-    def _kind(self, name: str) -> Kind:
-        return self._site.fleet.machines[name].kind
+    def _flavor(self, name: str) -> Flavor:
+        return self._cluster.nodes.by_name[name].flavor
 
     def _stale_before(self, now: float) -> float | None:
         age = self._ledger.config.max_label_age
@@ -116,51 +114,51 @@ class Roster:
 
     def tick(self, now: float) -> None:
         """Let labels grow stale, and forget kinds that have been gone for long."""
-        site, fleet = self._site, self._site.fleet
+        cluster, nodes = self._cluster, self._cluster.nodes
         horizon = now - config.seconds(self._ledger.config.remember_nodes_for)
-        gone = ((each, self._kind(f"gone/{each}"), s.seen) for each, s in self._gone.items())
+        gone = ((each, self._flavor(f"gone/{each}"), s.seen) for each, s in self._gone.items())
         for rank, likeness in enumerate(_by_worth(gone)):
             if self._gone[likeness].seen <= horizon or rank >= MAX_REMEMBERED:
                 del self._gone[likeness]
-                fleet.remove(f"gone/{likeness}")
-        if len(site.charged_as) > len(self._likeness):
-            for name in site.charged_as.keys() - fleet.machines.keys():
-                if not self._ledger.on_node(site, name):
-                    del site.charged_as[name]
+                nodes.remove(f"gone/{likeness}")
+        if len(cluster.charged_as) > len(self._likeness):
+            for name in cluster.charged_as.keys() - nodes.by_name.keys():
+                if not self._ledger.on_node(cluster, name):
+                    del cluster.charged_as[name]
         before = self._stale_before(now)
-        if before is None and not any(kind.stale for kind in fleet.kinds):
+        if before is None and not any(flavor.stale for flavor in nodes.flavors):
             return
-        for machine in list(fleet.machines.values()):
-            stamp, kind = machine.labelled_at, machine.kind
-            stale = bool(before and stamp is not None and stamp < before and kind.offers)
-            if stale != kind.stale:
-                fleet.restate(machine, replace(kind, stale=stale))
+        for node in list(nodes.by_name.values()):
+            stamp, flavor = node.labelled_at, node.flavor
+            stale = bool(before and stamp is not None and stamp < before and flavor.offers)
+            if stale != flavor.stale:
+                nodes.restate(node, replace(flavor, stale=stale))
 
     def set_pools(self, settings: Config) -> None:
-        fleet = self._site.fleet
+        nodes = self._cluster.nodes
         pools = {f"pool/{pool.name}": pool for pool in settings.node_pools}
-        for name in [name for name in fleet.machines if name.startswith("pool/")]:
+        for name in [name for name in nodes.by_name if name.startswith("pool/")]:
             if name not in pools:
-                fleet.remove(name)
+                nodes.remove(name)
         for name, pool in pools.items():
             spec = NodeSpec(tuple(taint.taint() for taint in pool.taints))
             node = Node(Metadata(name, labels=pool.labels), spec, NodeStatus(pool.capacity))
-            fleet.put(node, present=False)
+            nodes.put(node, present=False)
 
     def memory(self, now: float) -> str:
         """What a later process needs to know which kinds have gone. It changes hourly at most."""
         hour = int(now) // STAMP_SECONDS * STAMP_SECONDS
         found = [
-            ((s.node.metadata.name, s.node, s.seen), self._kind(f"gone/{each}"), s.seen)
+            ((s.node.metadata.name, s.node, s.seen), self._flavor(f"gone/{each}"), s.seen)
             for each, s in self._gone.items()
         ]
         for outline, names in self._alike.values():
             name = min(names)
-            found.append(((name, outline, hour), self._kind(name), hour))
+            found.append(((name, outline, hour), self._flavor(name), hour))
         best = _by_worth(sorted(found, key=lambda each: each[0][0]))[: 3 * MAX_REMEMBERED]
-        sketches = [Sketch(_named(node, name), seen) for name, node, seen in best]
+        sketches = [NodeTemplate(_named(node, name), seen) for name, node, seen in best]
         # A ConfigMap holds 1 MiB.
-        while len(text := msgspec.json.encode(Memory(1, tuple(sketches)))) > 900_000:
+        while len(text := msgspec.json.encode(StoredNodes(1, tuple(sketches)))) > 900_000:
             del sketches[len(sketches) * 3 // 4 :]
         return text.decode()
 
@@ -170,30 +168,30 @@ class Roster:
             return
         self._recalled = True
         try:
-            sketches = msgspec.json.decode(text, type=Memory).nodes
+            sketches = msgspec.json.decode(text, type=StoredNodes).nodes
         except (ValueError, RecursionError) as error:
             log.warning("ignoring the ConfigMap %s: %s", CONFIG_MAP, error)
             return
         for sketch in sketches:
             meta = sketch.node.metadata
-            likeness = _likeness(meta.name, meta.labels, flavors.kind_of(sketch.node))
-            if meta.name not in self._site.fleet.machines and likeness not in self._alike:
+            likeness = _likeness(meta.name, meta.labels, flavors.flavor_of(sketch.node))
+            if meta.name not in self._cluster.nodes.by_name and likeness not in self._alike:
                 self._remember(likeness, sketch, now)
 
 
-def _by_worth(nodes: Iterable[tuple[T, Kind, int]]) -> list[T]:
+def _by_worth(nodes: Iterable[tuple[T, Flavor, int]]) -> list[T]:
     """The latest seen of each kind first, so that one pool's churn cannot push another out."""
-    turns: Counter[Kind] = Counter()
+    turns: Counter[Flavor] = Counter()
     ranked = []
-    for node, kind, _ in sorted(nodes, key=lambda each: -each[2]):
-        turns[kind] += 1
-        ranked.append(((turns[kind], not kind.offers), node))
+    for node, flavor, _ in sorted(nodes, key=lambda each: -each[2]):
+        turns[flavor] += 1
+        ranked.append(((turns[flavor], not flavor.offers), node))
     return [node for _, node in sorted(ranked, key=lambda each: each[0])]
 
 
-def _telling(kind: Kind) -> bool:
-    offers = kind.offers
-    return bool(offers) and not kind.blank and all(o.model(c) for o in offers for c in o.cards)
+def _telling(flavor: Flavor) -> bool:
+    offers = flavor.offers
+    return bool(offers) and not flavor.blank and all(o.model(c) for o in offers for c in o.cards)
 
 
 def _common(name: str, labels: dict[str, str]) -> dict[str, str]:
@@ -201,11 +199,11 @@ def _common(name: str, labels: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in labels.items() if key not in own and value != name}
 
 
-def _likeness(name: str, labels: dict[str, str], kind: Kind) -> int:
-    return hash((frozenset(_common(name, labels).items()), kind.offers, kind.taints))
+def _likeness(name: str, labels: dict[str, str], flavor: Flavor) -> int:
+    return hash((frozenset(_common(name, labels).items()), flavor.offers, flavor.taints))
 
 
-def _outline(node: Node, machine: Machine) -> Node:
+def _outline(node: Node, info: NodeInfo) -> Node:
     """Thousands may be kept, so it shares what it can with the machine and with its like."""
     meta, status = node.metadata, node.status
     capacity, allocatable = (
@@ -213,7 +211,7 @@ def _outline(node: Node, machine: Machine) -> Node:
     )
     annotations = _shared(cards.notes(meta.annotations))
     return Node(
-        Metadata(machine.name, labels=machine.labels, annotations=annotations),
+        Metadata(info.name, labels=info.labels, annotations=annotations),
         NodeSpec(node.spec.taints),
         NodeStatus(capacity, allocatable),
     )

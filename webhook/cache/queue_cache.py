@@ -6,11 +6,11 @@ import msgspec
 
 from webhook.policy.model import keys
 from webhook.policy.model.caps import QueueId, System
-from webhook.policy.model.objects import Metadata, Slim
+from webhook.policy.model.objects import ApiObject, Metadata
 from webhook.policy.quota import settings
-from webhook.policy.quota.podinfo import Book
+from webhook.policy.quota.podinfo import QueueAccount
 from webhook.policy.quota.settings import Queue, QueueObject
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
 
@@ -18,14 +18,14 @@ CONFIG_MAP = "gpugate-home"
 KEY = "queues.json"
 
 
-class Published(Slim, frozen=True):
+class Published(ApiObject, frozen=True):
     version: int
     queues: tuple[tuple[System, QueueObject], ...] = ()
 
 
-class Directory:
-    def __init__(self, world: World) -> None:
-        self._world = world
+class QueueCache:
+    def __init__(self, state: State) -> None:
+        self._state = state
         self._own: dict[QueueId, QueueObject] = {}
         # Whether a home cluster defines the caps here, and lifts the gates.
         self.homed = False
@@ -47,12 +47,12 @@ class Directory:
             self._set(QueueId(system, name), None)
 
     def _set(self, name: QueueId, new: Queue | None) -> None:
-        by_id, ledger = self._world.queues.by_id, self._world.ledger
+        by_id, ledger = self._state.queues.by_id, self._state.ledger
         if new is None:
             by_id.pop(name, None)
         else:
             by_id[name] = new
-        ledger.reroute(book for book in ledger.books.values() if _concerns(book, name))
+        ledger.reroute(account for account in ledger.accounts.values() if _concerns(account, name))
 
     def published(self) -> str:
         """The queues, as a member cluster's webhook reads them."""
@@ -78,15 +78,15 @@ class Directory:
                 log.error("cannot read the ConfigMap %s; the queues stay: %s", CONFIG_MAP, error)
                 return
         queues = (settings.read(system, source) for system, source in sources)
-        self._world.queues.by_id = {each.id: each for each in queues}
-        self._world.ledger.reroute()
+        self._state.queues.by_id = {each.id: each for each in queues}
+        self._state.ledger.reroute()
 
 
-def _concerns(book: Book, name: QueueId) -> bool:
-    route, address = book.route, book.address
-    if route.refusal or (address.pod_group and name.system == "Volcano"):
+def _concerns(account: QueueAccount, name: QueueId) -> bool:
+    path, ref = account.path, account.ref
+    if path.refusal or (ref.pod_group and name.system == "Volcano"):
         return True
     return any(
         name.name in (each.id.name, each.parent, each.own_parent, each.default_queue)
-        for each in route.accounts
+        for each in path.accounts
     )

@@ -3,53 +3,53 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from webhook.policy.model.objects import Metadata, Node, Pod, PriorityClass, RuntimeClass, Slim
+from webhook.policy.model.objects import ApiObject, Metadata, Node, Pod, PriorityClass, RuntimeClass
 from webhook.policy.quota.settings import QueueObject
 
 AUTOSCALER_STATUS = "cluster-autoscaler-status"
 
 
-class Bare(Slim, frozen=True):
+class Bare(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
 
 
-class ConfigMap(Slim, frozen=True):
+class ConfigMap(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     data: dict[str, str] = {}
 
 
-class QuotaSpec(Slim, frozen=True):
+class QuotaSpec(ApiObject, frozen=True):
     hard: dict[str, str] = {}
     scopes: tuple[str, ...] = ()
-    scope_selector: Slim | None = None
+    scope_selector: ApiObject | None = None
 
 
-class ResourceQuota(Slim, frozen=True):
+class ResourceQuota(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: QuotaSpec = QuotaSpec()
 
 
-class PodGroupSpec(Slim, frozen=True):
+class PodGroupSpec(ApiObject, frozen=True):
     queue: str = ""
     min_member: int = 0
 
 
-class PodGroupObject(Slim, frozen=True):
+class PodGroupObject(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: PodGroupSpec = PodGroupSpec()
 
 
-class Cdi(Slim, frozen=True):
+class Cdi(ApiObject, frozen=True):
     enabled: bool | None = None
     default: bool | None = None
     nri_plugin_enabled: bool | None = None
 
 
-class ClusterPolicySpec(Slim, frozen=True):
+class ClusterPolicySpec(ApiObject, frozen=True):
     cdi: Cdi = Cdi()
 
 
-class ClusterPolicy(Slim, frozen=True):
+class ClusterPolicy(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: ClusterPolicySpec = ClusterPolicySpec()
 

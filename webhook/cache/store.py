@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from webhook.cache import node_cache, queue_cache, sources
-from webhook.cache.node_cache import Roster
-from webhook.cache.queue_cache import Directory
+from webhook.cache.node_cache import NodeCache
+from webhook.cache.queue_cache import QueueCache
 from webhook.cache.sources import ClusterPolicy, ConfigMap, PodGroupObject, ResourceQuota, Source
-from webhook.policy.cluster import Site
+from webhook.clock import Clock
+from webhook.policy.cluster import ClusterState
 from webhook.policy.model import quantity
 from webhook.policy.model.caps import Cap, PodGroup, QueueId, Resource, System
 from webhook.policy.model.config import Config
@@ -19,8 +20,8 @@ from webhook.policy.model.objects import Metadata
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import SIZED, Invalid
 from webhook.policy.model.value import caches
-from webhook.policy.quota.podinfo import State
-from webhook.policy.state import World
+from webhook.policy.quota.podinfo import Phase
+from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
 
@@ -38,24 +39,29 @@ class Store:
     """One cluster. `on_change` is called after each object, and must be cheap."""
 
     def __init__(
-        self, world: World, site: Site | None = None, on_change: Callable[[], None] = lambda: None
+        self,
+        state: State,
+        clock: Clock,
+        cluster: ClusterState | None = None,
+        on_change: Callable[[], None] = lambda: None,
     ) -> None:
-        self.world = world
-        self.site = site or world.site
-        self.roster = Roster(self.site, world.ledger)
-        self.directory = Directory(world)
+        self.state = state
+        self.clock = clock
+        self.cluster = cluster or state.cluster
+        self.node_cache = NodeCache(self.cluster, state.ledger)
+        self.queue_cache = QueueCache(state)
         self.on_change = on_change
         self.epoch = 0
         self._fewest_blocks = sys.getallocatedblocks()
         self._reads = caches.reads
         self._autoscalers: set[tuple[str, str]] = set()
         self._policies: dict[str, tuple[bool, bool]] = {}
-        if not self.site.name:
-            self.roster.set_pools(world.config)
+        if not self.cluster.name:
+            self.node_cache.set_pools(state.config)
 
     def put(self, source: Source, obj: Any) -> None:
         if source is sources.PODS:
-            self.world.ledger.observe(self.site, obj, time.monotonic(), self.epoch)
+            self.state.ledger.observe(self.cluster, obj, self.clock.monotonic(), self.epoch)
         else:
             self._change(source, obj.metadata, obj)
         self.on_change()
@@ -69,36 +75,36 @@ class Store:
             log.warning("skipping %s %s/%s: %s", source.kind, meta.namespace, meta.name, error)
             if source is not sources.PODS:
                 self.delete(source, meta)
-            elif entry := self.world.ledger.entries.get(meta.uid):
+            elif entry := self.state.ledger.entries.get(meta.uid):
                 entry.epoch = self.epoch  # It keeps its last charge.
 
     def delete(self, source: Source, meta: Metadata) -> None:
         if source is sources.PODS:
-            self.world.ledger.forget(meta.uid)
+            self.state.ledger.forget(meta.uid)
         else:
             self._change(source, meta, None)
         self.on_change()
 
     def drop_unlisted_pods(self) -> None:
         """Forget the pods that the list of this epoch did not show."""
-        ledger, site, epoch = self.world.ledger, self.site, self.epoch
+        ledger, cluster, epoch = self.state.ledger, self.cluster, self.epoch
         for entry in [entry for entry in ledger.entries.values() if entry.epoch != epoch]:
-            if entry.book.site is site and entry.state is not State.RESERVED:
+            if entry.account.cluster is cluster and entry.state is not Phase.RESERVED:
                 ledger.forget(entry.uid)
         self.on_change()
 
     def configure(self, config: Config) -> None:
-        self.world.ledger.config = config
-        self.roster.set_pools(config)
-        self.world.ledger.reroute()
+        self.state.ledger.config = config
+        self.node_cache.set_pools(config)
+        self.state.ledger.reroute()
         self.tick()
 
     def tick(self) -> None:
         """Apply what the passing of time changes. Call it about once a second."""
-        now, ledger = time.time(), self.world.ledger
-        self.roster.tick(now)
-        ledger.refresh(self.site)
-        ledger.expire(time.monotonic())
+        now, ledger = self.clock.now(), self.state.ledger
+        self.node_cache.tick(now)
+        ledger.refresh(self.cluster)
+        ledger.expire(self.clock.monotonic())
         ledger.sweep(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now)))
         self._trim_caches()
         self.on_change()
@@ -116,43 +122,43 @@ class Store:
 
     def _change(self, source: Source, meta: Metadata, obj: Any) -> None:
         """`obj` is None if the object is gone."""
-        site, name = self.site, meta.name
+        cluster, name = self.cluster, meta.name
         if source is sources.NODES:
             if obj:
-                self.roster.put(obj, time.time())
+                self.node_cache.put(obj, self.clock.now())
             else:
-                self.roster.remove(name, time.time())
+                self.node_cache.remove(name, self.clock.now())
         elif system := SYSTEMS.get(source):
             if obj:
-                self.directory.put(system, obj)
+                self.queue_cache.put(system, obj)
             else:
-                self.directory.remove(system, name)
+                self.queue_cache.remove(system, name)
         elif source is sources.POD_GROUPS:
             self._pod_group(meta, obj)
         elif source is sources.QUOTAS:
             self._quota(meta, obj)
         elif source is sources.RUNTIME_CLASSES:
-            _set(site.runtime_classes, name, obj)
+            _set(cluster.runtime_classes, name, obj)
         elif source is sources.PRIORITY_CLASSES:
-            _set(site.priority_classes, name, obj)
+            _set(cluster.priority_classes, name, obj)
         elif source is sources.CLUSTER_POLICIES:
             self._cluster_policy(name, obj)
         elif source in (sources.AUTOSCALER, sources.KARPENTER_POOLS):
             (self._autoscalers.add if obj else self._autoscalers.discard)((source.kind, name))
-            site.autoscaler = bool(self._autoscalers)
+            cluster.autoscaler = bool(self._autoscalers)
         else:
             self._own_config_map(name, obj)
 
     def _pod_group(self, meta: Metadata, obj: PodGroupObject | None) -> None:
-        key, ledger = (meta.namespace, meta.name), self.world.ledger
+        key, ledger = (meta.namespace, meta.name), self.state.ledger
         group = PodGroup(obj.spec.queue or "default", obj.spec.min_member) if obj else None
-        if self.site.pod_groups.get(key) != group:
-            _set(self.site.pod_groups, key, group)
-            ledger.reroute(b for b in ledger.books.values() if b.address.pod_group == meta.name)
+        if self.cluster.pod_groups.get(key) != group:
+            _set(self.cluster.pod_groups, key, group)
+            ledger.reroute(b for b in ledger.accounts.values() if b.ref.pod_group == meta.name)
 
     def _quota(self, meta: Metadata, obj: ResourceQuota | None) -> None:
         quota = QueueId("ResourceQuota", meta.name)
-        caps = [cap for cap in self.site.quotas.get(meta.namespace, ()) if cap.queue != quota]
+        caps = [cap for cap in self.cluster.quotas.get(meta.namespace, ()) if cap.queue != quota]
         # A quota with scopes covers only some pods; the API server judges those.
         if obj and not obj.spec.scopes and obj.spec.scope_selector is None:
             caps += [
@@ -160,21 +166,25 @@ class Store:
                 for key, text in obj.spec.hard.items()
                 if key in SIZED or key.startswith(("requests.", "hugepages-"))
             ]
-        _set(self.site.quotas, meta.namespace, tuple(caps) or None)
+        _set(self.cluster.quotas, meta.namespace, tuple(caps) or None)
 
     def _cluster_policy(self, name: str, obj: ClusterPolicy | None) -> None:
         _set(self._policies, name, _features(obj) if obj else None)
         features = self._policies[min(self._policies)] if self._policies else (False, False)
-        if features != (self.site.cdi, self.site.nri):
-            self.site.cdi, self.site.nri = features
+        if features != (self.cluster.cdi, self.cluster.nri):
+            self.cluster.cdi, self.cluster.nri = features
             log.info("GPU Operator features", extra={"cdi": features[0], "nri": features[1]})
 
     def _own_config_map(self, name: str, obj: ConfigMap | None) -> None:
         data = obj.data if obj else {}
-        if name == queue_cache.CONFIG_MAP and not self.site.name and not self.world.config.clusters:
-            self.directory.follow(data.get(queue_cache.KEY))
+        if (
+            name == queue_cache.CONFIG_MAP
+            and not self.cluster.name
+            and not self.state.config.clusters
+        ):
+            self.queue_cache.follow(data.get(queue_cache.KEY))
         elif name == node_cache.CONFIG_MAP and node_cache.KEY in data:
-            self.roster.recall(data[node_cache.KEY], time.time())
+            self.node_cache.recall(data[node_cache.KEY], self.clock.now())
 
 
 def _set(mapping: dict[Any, Any], key: object, value: object) -> None:

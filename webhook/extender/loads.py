@@ -17,7 +17,7 @@ from webhook.extender.placement.settings import Source
 from webhook.kube.api import Api, ApiError
 from webhook.policy.model import quantity
 from webhook.policy.model.objects import Named
-from webhook.policy.nodes.index import Fleet
+from webhook.policy.nodes.index import NodeIndex
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +69,9 @@ class _Answer(msgspec.Struct):
 class Loads:
     """`by_node` keeps its last readings while the source fails; they lapse by their own time."""
 
-    def __init__(self, api: Api | None, fleet: Fleet) -> None:
+    def __init__(self, api: Api | None, nodes: NodeIndex) -> None:
         self.by_node: dict[str, Load] = {}
-        self._api, self._fleet = api, fleet
+        self._api, self._nodes = api, nodes
         self._samples: dict[str, deque[Load]] = {}
 
     async def follow(self, wanted: Callable[[], Source | None]) -> None:
@@ -131,7 +131,7 @@ class Loads:
     def _sample(self, item: msgspec.Raw) -> tuple[str, Load] | None:
         try:
             node = msgspec.json.decode(item, type=_NodeMetrics)
-            size = self._fleet.machines[node.metadata.name].size
+            size = self._nodes.by_name[node.metadata.name].size
             cpu, memory = (quantity.milli(node.usage[name]) for name in ("cpu", "memory"))
             load = Load(_clamp(cpu / size[0]), _clamp(memory / size[1]), node.timestamp.timestamp())
         except (ValueError, KeyError, OverflowError):
@@ -161,7 +161,7 @@ class Loads:
         for sample in samples:
             instance, value = sample.metric.get("instance", ""), float(sample.value[1])
             names = sample.metric.get("node"), instance.partition(":")[0], hosts.get(instance)
-            name = next((each for each in names if each in self._fleet.machines), None)
+            name = next((each for each in names if each in self._nodes.by_name), None)
             if name and math.isfinite(value):
                 found[name] = _clamp(value)
         return found

@@ -14,7 +14,7 @@ from webhook.extender.verbs import Call
 from webhook.extender.wire import Fields, Malformed
 from webhook.kube.api import Api
 from webhook.policy.model.requests import Invalid
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ class Extender:
     """With no `api` the cluster is a snapshot, in which no pod will be bound."""
 
     def __init__(
-        self, world: World, api: Api | None, synced: Callable[[], bool], *, client_certs: bool
+        self, state: State, api: Api | None, synced: Callable[[], bool], *, client_certs: bool
     ) -> None:
-        self._world, self._synced = world, synced
+        self._state, self._synced = state, synced
         self._live, self._client_certs = api is not None, client_certs
-        self._loads = Loads(api, world.site.fleet)
-        self._occupancy = Occupancy(world)
+        self._loads = Loads(api, state.cluster.nodes)
+        self._occupancy = Occupancy(state)
         self._written: object = None
         self._placement: Placement | None = None
 
@@ -54,9 +54,9 @@ class Extender:
         return placement.usage.source if placement and placement.usage and self._synced() else None
 
     def _current(self) -> Placement | None:
-        written = self._world.config.placement
+        written = self._state.config.placement
         if written is not self._written:
-            self._written, self._occupancy = written, Occupancy(self._world)
+            self._written, self._occupancy = written, Occupancy(self._state)
             self._placement = None if written is None else settings.read(written)
             for note in self._placement.idle if self._placement else ():
                 log.warning("placement: %s", note)
@@ -76,7 +76,7 @@ class Extender:
             # Volcano cannot show a certificate. Such a caller is answered, but changes nothing.
             trusted = not self._client_certs or bool(http.get_extra_info("peercert"))
             loads, assuming = self._loads.by_node, self._live and trusted
-            call = Call(self._world, placement, self._occupancy, loads, assuming=assuming)
+            call = Call(self._state, placement, self._occupancy, loads, assuming=assuming)
             try:
                 answer = msgspec.json.encode(verb(call, Fields(body)))
             except (Malformed, Invalid) as error:

@@ -7,7 +7,15 @@ from msgspec import Meta, Raw, Struct
 from webhook.extender.placement.facts import Amounts
 from webhook.kube.wire import Decoder
 from webhook.policy.model import keys
-from webhook.policy.model.objects import Container, Metadata, Node, Pod, PodSpec, Resources, Slim
+from webhook.policy.model.objects import (
+    ApiObject,
+    Container,
+    Metadata,
+    Node,
+    Pod,
+    PodSpec,
+    Resources,
+)
 from webhook.policy.model.value import Memo, caches
 
 T = TypeVar("T")
@@ -88,7 +96,7 @@ class _Resource(Struct):
         return {name: round(n) for name, n in every.items() if n > 0 and name != "pods"}
 
 
-class NodeInfo(NamedTuple):
+class VolcanoNode(NamedTuple):
     """Volcano's view of a node, which counts what it has placed in this cycle."""
 
     name: str
@@ -97,13 +105,13 @@ class NodeInfo(NamedTuple):
     used: Amounts
 
 
-def node_info(fields: Fields) -> NodeInfo:
+def node_info(fields: Fields) -> VolcanoNode:
     node = fields.get("Node", Node)
     name = fields.get("Name", str) or (node.metadata.name if node else "")
     if not name:
         raise Malformed("a node has no Name")
     has, used = (fields.get(key, _Resource) or _Resource() for key in ("Allocatable", "Used"))
-    return NodeInfo(name, node, has.amounts(), used.amounts())
+    return VolcanoNode(name, node, has.amounts(), used.amounts())
 
 
 def task_pod(task: Fields) -> Pod:
@@ -116,7 +124,7 @@ def task_pod(task: Fields) -> Pod:
     return Pod(_identity(task), _asking(written))
 
 
-class _GroupSpec(Slim, frozen=True):
+class _GroupSpec(ApiObject, frozen=True):
     queue: str = ""
     min_resources: dict[str, str | int] | None = None
 

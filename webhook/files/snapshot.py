@@ -60,12 +60,12 @@ def typed(source: Source, document: Document) -> Any:
 
 
 def load(store: Store, objects: Iterable[tuple[Source, Document]]) -> None:
-    ledger = store.world.ledger
+    ledger = store.state.ledger
     # Two exports can hold two pods of one name, and the later replaces the earlier.
     uids = {
         (entry.namespace, entry.name): uid
         for uid, entry in ledger.entries.items()
-        if entry.book.site is store.site
+        if entry.account.cluster is store.cluster
     }
     for source, document in objects:
         obj = typed(source, document)

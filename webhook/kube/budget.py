@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-class Slices:
+class TimeBudget:
     """A slice is short while the loop has time to spare, since a review takes several turns.
 
     On a crowded loop it lasts as long as the rest of a turn does. Otherwise a flood of reviews
@@ -31,11 +31,11 @@ class Slices:
             handle(item)
             now = self._clock()
             self._used += now - before
-            Slices._spent += now - before
+            TimeBudget._spent += now - before
             if self._used >= max(least, min(self._rest)):
-                spent = Slices._spent
+                spent = TimeBudget._spent
                 await asyncio.sleep(0)
                 paused, now = now, self._clock()
-                self._rest = self._rest[1], now - paused - (Slices._spent - spent)
+                self._rest = self._rest[1], now - paused - (TimeBudget._spent - spent)
                 self._used = 0.0
             before = now

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import random
-import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import aclosing
 from math import ceil
@@ -11,9 +10,10 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
+from webhook.clock import Clock
 from webhook.kube import listing, wire
 from webhook.kube.api import Api, ApiError, Status
-from webhook.kube.budget import Slices
+from webhook.kube.budget import TimeBudget
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,7 @@ class Watch(Generic[T]):
         path: str,
         type: type[T],
         sink: Sink[T],
+        clock: Clock,
         *,
         params: Mapping[str, str] | None = None,
         optional: bool = False,
@@ -62,15 +63,16 @@ class Watch(Generic[T]):
         self.synced = asyncio.Event()
         self.error: str | None = None
         self._api = api
+        self._clock = clock
         self._decoder = wire.Decoder(type)
         self._sink = sink
-        self._slices = Slices()
+        self._budget = TimeBudget()
         self._params = dict(params or {})
         self._optional = optional
         self._seconds = max(1, ceil(seconds))
         self._version: str | None = None  # where to resume; None when a list is needed
         self._missing = False
-        self._heard_at = time.monotonic()
+        self._heard_at = self._clock.monotonic()
         self._fresh_until = 0.0
         self._failures = 0
         self._relist_asked = asyncio.Event()
@@ -79,11 +81,11 @@ class Watch(Generic[T]):
     @property
     def age(self) -> float:
         """Seconds since the server last confirmed the cache: up to `seconds` when all is quiet."""
-        return time.monotonic() - self._heard_at
+        return self._clock.monotonic() - self._heard_at
 
     @property
     def fresh(self) -> bool:
-        return self.synced.is_set() and time.monotonic() < self._fresh_until
+        return self.synced.is_set() and self._clock.monotonic() < self._fresh_until
 
     async def relist(self) -> None:
         """Return once a list that started after this call has been fed. `run` must be running."""
@@ -147,7 +149,7 @@ class Watch(Generic[T]):
     def _stay_fresh(self) -> None:
         """A long list, while it makes progress, must not make every replica unready at once."""
         if self.fresh and self.error is None:
-            self._fresh_until = time.monotonic() + self._seconds + OVERDUE_SECONDS
+            self._fresh_until = self._clock.monotonic() + self._seconds + OVERDUE_SECONDS
 
     async def _look(self) -> None:
         """Find out whether a missing resource has been installed, without troubling the sink."""
@@ -171,7 +173,7 @@ class Watch(Generic[T]):
             "timeoutSeconds": str(self._seconds),
         }
         silence = self._seconds + OVERDUE_SECONDS
-        started = time.monotonic()
+        started = self._clock.monotonic()
         try:
             async with self._api.stream(self.path, query, silence=silence) as chunks:
                 await self._read(chunks)
@@ -181,11 +183,11 @@ class Watch(Generic[T]):
                 raise
             self._version = None
             log.info("listing again: %s", error)
-            if time.monotonic() - started < SETTLE_SECONDS and self._failures:
+            if self._clock.monotonic() - started < SETTLE_SECONDS and self._failures:
                 raise
             self._failures += 1
         else:
-            if time.monotonic() - started < 2 * SETTLE_SECONDS:
+            if self._clock.monotonic() - started < 2 * SETTLE_SECONDS:
                 raise ApiError(0, f"watch {self.path}: the server ended it at once")
             self._failures = 0
             self._heard()
@@ -211,7 +213,7 @@ class Watch(Generic[T]):
 
     async def _in_slices(self, handle: Callable[[Any], object], items: list[Any]) -> None:
         least = SLICE_SECONDS if self.synced.is_set() else FIRST_SLICE_SECONDS
-        await self._slices.each(handle, items, least)
+        await self._budget.each(handle, items, least)
 
     def _event(self, line: bytes) -> None:
         try:
@@ -247,7 +249,7 @@ class Watch(Generic[T]):
             log.exception("skipping %s of %s", name, self.path)
 
     def _heard(self) -> None:
-        self._heard_at = time.monotonic()
+        self._heard_at = self._clock.monotonic()
         self._fresh_until = self._heard_at + self._seconds + OVERDUE_SECONDS
         if self.error is not None:
             log.info("%s is followed again", self.path)
@@ -255,7 +257,7 @@ class Watch(Generic[T]):
 
     def _failed(self, error: Exception) -> None:
         self._failures += 1
-        self._fresh_until = min(self._fresh_until, time.monotonic() + HEAL_SECONDS)
+        self._fresh_until = min(self._fresh_until, self._clock.monotonic() + HEAL_SECONDS)
         expected = isinstance(error, ApiError)
         message = str(error) if expected else f"{self.path}: {error!r}"
         if message != self.error:

@@ -56,7 +56,7 @@ def apply(pod: Json, patch: Patch) -> None:
 
 def check_devices(pod: Pod) -> None:
     """An accelerator needs a limit, and a request equal to it. Raises Invalid."""
-    for _, _, container in resources.containers(pod.spec):
+    for _, _, container in resources.in_start_order(pod.spec):
         amounts = container.resources
         for name, text in amounts.requests.items() if amounts else ():
             limit = amounts.limits.get(name) if amounts else None

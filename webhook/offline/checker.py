@@ -19,17 +19,17 @@ from webhook.policy.admit.mutate import mutate, untouchable
 from webhook.policy.admit.validate import validate
 from webhook.policy.admit.verdict import Verdict
 from webhook.policy.admit.workloads import Workload
-from webhook.policy.convert.patch import Edit
-from webhook.policy.cycle.cycle import Round
+from webhook.policy.convert.patch import PodPatch
+from webhook.policy.cycle.cycle import Cycle
 from webhook.policy.messages import words
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.refusals import InvalidRequest
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
-from webhook.policy.quota.podinfo import Entry, State
+from webhook.policy.quota.podinfo import Phase, PodInfo
 from webhook.policy.request import podfacts
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 # What the API server writes, and a pod that was exported from a cluster still has.
 _SERVER_FIELDS = (
@@ -59,12 +59,12 @@ class Result:
 
 
 class Checker:
-    def __init__(self, world: World, namespace: str) -> None:
-        self._world = world
+    def __init__(self, state: State, namespace: str) -> None:
+        self._state = state
         self._namespace = namespace
         self._numbers = count()
-        self._existing = {(e.namespace, e.name): e.uid for e in world.ledger.entries.values()}
-        Round(world.ledger, None).run()
+        self._existing = {(e.namespace, e.name): e.uid for e in state.ledger.entries.values()}
+        Cycle(state.ledger, None).run()
 
     def check(self, document: Document) -> Result:
         kind = document.body["kind"]
@@ -86,7 +86,7 @@ class Checker:
         """Decide a pod that exists as if it were new, then charge it to the node that it has."""
         real = msgspec.convert(body, Pod)
         meta = body["metadata"]
-        if not untouchable(self._world, real):
+        if not untouchable(self._state, real):
             body["spec"].pop("nodeName", None)
             meta.get("annotations", {}).pop(keys.CHARGED_TO, None)
         result = self.pod(body, uid=real.metadata.uid)
@@ -94,11 +94,11 @@ class Checker:
             result.message += f": its {' and '.join(result.changed)} would change"
         if result.verdict == "admit" and not result.changed:
             with suppress(Invalid):
-                self._world.ledger.observe(self._world.site, real, 0)
+                self._state.ledger.observe(self._state.cluster, real, 0)
         return result
 
     def pod(self, body: Json, uid: str | None = None) -> Result:
-        ledger, meta = self._world.ledger, body["metadata"]
+        ledger, meta = self._state.ledger, body["metadata"]
         body.pop("status", None)
         for key in _SERVER_FIELDS:
             meta.pop(key, None)
@@ -107,7 +107,7 @@ class Checker:
         mutated = self._mutate(body)
         verdict, pod = mutated, self._stored(body, uid)
         if mutated.outcome != "reject":
-            verdict = validate(self._world, pod, 0, reserve=False)
+            verdict = validate(self._state, pod, 0, reserve=False)
             verdict.warnings = mutated.warnings + verdict.warnings
             self._as_the_api_server(pod, verdict)
         message = None
@@ -128,7 +128,7 @@ class Checker:
         apiserver.default(body)
         try:
             warnings = self._runtime_class(body)
-            verdict = mutate(self._world, msgspec.convert(body, Pod))
+            verdict = mutate(self._state, msgspec.convert(body, Pod))
             apiserver.apply(body, verdict.patch)
             self._runtime_class(body)
         except Invalid as error:
@@ -138,7 +138,7 @@ class Checker:
 
     def _runtime_class(self, body: Json) -> list[str]:
         name = body["spec"].get("runtimeClassName")
-        if found := self._world.site.runtime_classes.get(name):
+        if found := self._state.cluster.runtime_classes.get(name):
             apiserver.merge_runtime_class(body, found)
         elif name:
             return [f"no RuntimeClass {quote(name)} is known; the API server refuses it if so."]
@@ -159,19 +159,19 @@ class Checker:
 
     def _release(self, body: Json, pod: Pod, verdict: Verdict) -> str | None:
         """Charge the pod, and lift its gate if the releaser would."""
-        ledger = self._world.ledger
+        ledger = self._state.ledger
         try:
-            entry = ledger.observe(self._world.site, pod, 0)
+            entry = ledger.observe(self._state.cluster, pod, 0)
         except Invalid:
             return None  # Only warned of, and the API server will refuse it.
         if entry is None or not podfacts.gated(pod):
             return None
-        if entry.state is State.HELD:
+        if entry.state is Phase.HELD:
             others = ", ".join(map(quote, podfacts.held_by_others(pod)))
             verdict.outcome, verdict.refusal = "admit", None
             return f"admitted; it joins the line of its queue once the gate {others} is lifted"
-        latest = Round(ledger, None).run()
-        if entry.state is State.LIFTING:
+        latest = Cycle(ledger, None).run()
+        if entry.state is Phase.LIFTING:
             verdict.outcome, verdict.refusal = "admit", None
             _lift(body, pod, entry)
         else:
@@ -182,7 +182,7 @@ class Checker:
         return None
 
     def _workload(self, kind: str, body: Json, workload: Workload) -> Result:
-        verdict = workloads.validate_workload(self._world, kind, workload)
+        verdict = workloads.validate_workload(self._state, kind, workload)
         spec = body["spec"]["jobTemplate"]["spec"] if workload.spec.job_template else body["spec"]
         template, meta = copy.deepcopy(spec["template"]), body["metadata"]
         owner = {"kind": kind, "name": meta.get("name", ""), "controller": True}
@@ -207,11 +207,11 @@ def _ungate(body: Json) -> None:
         body["spec"]["schedulingGates"] = gates
 
 
-def _lift(body: Json, pod: Pod, entry: Entry) -> None:
+def _lift(body: Json, pod: Pod, entry: PodInfo) -> None:
     _ungate(body)
     if entry.steered:
-        edit = Edit(pod)
-        edit.node_affinity(entry.steered.selection.terms)
+        edit = PodPatch(pod)
+        edit.node_affinity(entry.steered.constraints.terms)
         apiserver.apply(body, edit.patch)
 
 

@@ -26,10 +26,10 @@ def pods_of(objects: Iterable[tuple[Source, Document]]) -> Iterator[Json]:
 def replay(store: Store, pods: Iterable[Json]) -> list[Result]:
     """The pods that would be changed, warned of, held or refused. `store` must hold no pods."""
     # The question is what enforcement would do, also where it is not on yet.
-    queues = store.world.queues
+    queues = store.state.queues
     queues.by_id = {name: replace(q, enforcement=None) for name, q in queues.by_id.items()}
-    store.configure(replace(store.world.config, enforcement="enforce"))
-    checker = Checker(store.world, "default")
+    store.configure(replace(store.state.config, enforcement="enforce"))
+    checker = Checker(store.state, "default")
     latest = {_name(pod): pod for pod in pods}
     results = (
         checker.replay({"apiVersion": "v1", "kind": "Pod", "spec": {}, **pod})

@@ -4,21 +4,21 @@ from dataclasses import dataclass, field
 
 from webhook.policy.model.caps import Cap, PodGroup
 from webhook.policy.model.config import Config
-from webhook.policy.model.flavor import Kind
+from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import PriorityClass, RuntimeClass
 from webhook.policy.nodes import feasibility
-from webhook.policy.nodes.feasibility import Reach
-from webhook.policy.nodes.index import Fleet
-from webhook.policy.request.scheduling import Ask
+from webhook.policy.nodes.feasibility import Feasible
+from webhook.policy.nodes.index import NodeIndex
+from webhook.policy.request.scheduling import PodRequest
 
 
 @dataclass(eq=False)
-class Site:
+class ClusterState:
     # Empty for the cluster that we run in.
     name: str = ""
-    fleet: Fleet = field(default_factory=Fleet)
+    nodes: NodeIndex = field(default_factory=NodeIndex)
     # Node -> the last kind that told what its devices are; bound pods are charged by it.
-    charged_as: dict[str, Kind] = field(default_factory=dict)
+    charged_as: dict[str, Flavor] = field(default_factory=dict)
     runtime_classes: dict[str, RuntimeClass] = field(default_factory=dict)
     priority_classes: dict[str, PriorityClass] = field(default_factory=dict)
     pod_groups: dict[tuple[str, str], PodGroup] = field(default_factory=dict)
@@ -38,11 +38,11 @@ class Site:
             return self.autoscaler and not config.node_pools
         return config.infeasible == "warn"
 
-    def reach(self, ask: Ask, config: Config) -> Reach:
+    def reach(self, request: PodRequest, config: Config) -> Feasible:
         """No landings means that the pod can never fit."""
-        found = feasibility.reach(self.fleet, ask)
-        if not found.landings and (
-            self.tolerates_unfit(config) or feasibility.may_appear(self.fleet, ask)
+        found = feasibility.reach(self.nodes, request)
+        if not found.assignments and (
+            self.tolerates_unfit(config) or feasibility.may_appear(self.nodes, request)
         ):
-            return feasibility.unforeseen(ask)
+            return feasibility.unforeseen(request)
         return found

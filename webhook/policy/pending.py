@@ -9,20 +9,20 @@ from operator import attrgetter
 from sortedcontainers import SortedKeyList
 
 from webhook.policy.quota.charge import Row
-from webhook.policy.quota.podinfo import Book, Entry, Gang
+from webhook.policy.quota.podinfo import Gang, PodInfo, QueueAccount
 
 # For a pod under a cap: the needs of each landing, and the caps that it can be steered clear of.
-Lane = tuple[Book, tuple[Row, ...], frozenset[int]] | tuple[Book] | Gang
+EquivalenceClass = tuple[QueueAccount, tuple[Row, ...], frozenset[int]] | tuple[QueueAccount] | Gang
 
 
 class Line:
     def __init__(self) -> None:
-        self.lanes: dict[Lane, SortedKeyList[Entry, tuple[str, str, str]]] = {}
+        self.lanes: dict[EquivalenceClass, SortedKeyList[PodInfo, tuple[str, str, str]]] = {}
         # Every waiting pod. One that is stuck has no lane.
-        self.waiting: dict[Entry, Lane | None] = {}
+        self.waiting: dict[PodInfo, EquivalenceClass | None] = {}
 
-    def add(self, entry: Entry) -> None:
-        lane: Lane | None = None
+    def add(self, entry: PodInfo) -> None:
+        lane: EquivalenceClass | None = None
         if not entry.stuck:
             lane = _lane(entry)
             if lane not in self.lanes:
@@ -30,24 +30,24 @@ class Line:
             self.lanes[lane].add(entry)
         self.waiting[entry] = lane
 
-    def discard(self, entry: Entry) -> None:
+    def discard(self, entry: PodInfo) -> None:
         if lane := self.waiting.pop(entry, None):
             self.lanes[lane].remove(entry)
             if not self.lanes[lane]:
                 del self.lanes[lane]
 
 
-def _lane(entry: Entry) -> Lane:
-    book, price = entry.book, entry.price
+def _lane(entry: PodInfo) -> EquivalenceClass:
+    account, price = entry.account, entry.price
     if not entry.capped:
-        return (book,)
+        return (account,)
     if entry.gang:
         return entry.gang
     # A head that waits for a strict cap blocks all who add to it, so there the amount is no matter:
     # only whether it is nothing, something, or more than the whole cap.
-    held = [(i, book.route.caps[i]) for i in book.route.holding]
+    held = [(i, account.path.caps[i]) for i in account.path.holding]
     needs = [
         tuple([(row[i] > 0) + (row[i] > cap.limit) if cap.strict else row[i] for i, cap in held])
         for row in price.rows
     ]
-    return book, tuple(needs), price.avoidable
+    return account, tuple(needs), price.avoidable

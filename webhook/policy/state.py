@@ -1,6 +1,6 @@
 """All that a decision reads."""
 
-from webhook.policy.cluster import Site
+from webhook.policy.cluster import ClusterState
 from webhook.policy.model.config import Config
 from webhook.policy.quota.ledger import Ledger
 from webhook.policy.quota.tree import Queues
@@ -8,9 +8,9 @@ from webhook.policy.quota.tree import Queues
 OWN_NAMESPACE = "gpugate-system"
 
 
-class World:
+class State:
     def __init__(self, config: Config, namespace: str = OWN_NAMESPACE) -> None:
-        self.site = Site()
+        self.cluster = ClusterState()
         self.queues = Queues()
         self.ledger = Ledger(self.queues, config, namespace)
 

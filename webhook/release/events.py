@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 from webhook.cache.clusters import Clusters
 from webhook.kube.api import Api, ApiError
 from webhook.policy import query
-from webhook.policy.cycle.cycle import Round
+from webhook.policy.cycle.cycle import Cycle
 from webhook.policy.messages import words
-from webhook.policy.quota.podinfo import Entry
+from webhook.policy.quota.podinfo import PodInfo
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ PER_SECOND = 20
 LOOKS_PER_SECOND = 500
 
 
-async def emit(api: Api, entry: Entry, reason: str, message: str, *, warning: bool) -> None:
+async def emit(api: Api, entry: PodInfo, reason: str, message: str, *, warning: bool) -> None:
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     pod = {"name": entry.name, "namespace": entry.namespace, "uid": entry.uid}
     event = {
@@ -40,25 +40,25 @@ async def emit(api: Api, entry: Entry, reason: str, message: str, *, warning: bo
         log.debug("cannot write an Event on %s: %s", entry, error)
 
 
-async def announce(clusters: Clusters, latest: Callable[[], Round | None]) -> None:
+async def announce(clusters: Clusters, latest: Callable[[], Cycle | None]) -> None:
     """One Event for each pod and each reason that it waits for."""
     told: dict[str, tuple[str, bool]] = {}
-    unseen: deque[Entry] = deque()
-    line = clusters.world.ledger.line
+    unseen: deque[PodInfo] = deque()
+    line = clusters.state.ledger.line
     while True:
         await asyncio.sleep(1)
         if (last := latest()) is None:
             continue
         if not unseen:
             unseen.extend(line.waiting)
-            told = {uid: s for uid, s in told.items() if uid in clusters.world.ledger.entries}
-        apis = {m.store.site: m.api for m in clusters.mirrors if not m.problem()}
+            told = {uid: s for uid, s in told.items() if uid in clusters.state.ledger.entries}
+        apis = {m.store.cluster: m.api for m in clusters.all_informers if not m.problem()}
         sending: list[Awaitable[None]] = []
         for _ in range(min(len(unseen), LOOKS_PER_SECOND)):
             if len(sending) >= PER_SECOND:
                 break
             entry = unseen.popleft()
-            if entry not in line.waiting or entry.book.site not in apis:
+            if entry not in line.waiting or entry.account.cluster not in apis:
                 continue
             lane = line.waiting[entry]
             found = last.holds.get(lane) if lane else None
@@ -68,5 +68,7 @@ async def announce(clusters: Clusters, latest: Callable[[], Round | None]) -> No
                 reason = hold.code.title().replace("_", "")
                 text = words.say(hold)
                 warning = hold.infeasible or lane is None
-                sending.append(emit(apis[entry.book.site], entry, reason, text, warning=warning))
+                sending.append(
+                    emit(apis[entry.account.cluster], entry, reason, text, warning=warning)
+                )
         await asyncio.gather(*sending)

@@ -8,7 +8,6 @@ import asyncio
 import logging
 import random
 import secrets
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from webhook.clock import Clock
 from webhook.kube.api import Api, ApiError
 
 log = logging.getLogger(__name__)
@@ -29,16 +29,12 @@ RELEASE_SECONDS = 2.0
 Lease = dict[str, Any]
 
 
-def clock() -> float:
-    """Monotonic, and unlike `time.monotonic` it runs on while the machine is suspended."""
-    if hasattr(time, "CLOCK_BOOTTIME"):
-        return time.clock_gettime(time.CLOCK_BOOTTIME)
-    return time.clock_gettime(time.CLOCK_MONOTONIC)  # macOS counts sleep in this one
-
-
 class Election:
-    def __init__(self, api: Api, namespace: str, identity: str, seconds: float = 15.0) -> None:
+    def __init__(
+        self, api: Api, clock: Clock, namespace: str, identity: str, seconds: float = 15.0
+    ) -> None:
         self._api = api
+        self._clock = clock
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._path = f"{self._leases}/{NAME}"
         self._identity = identity
@@ -54,7 +50,7 @@ class Election:
     @property
     def held(self) -> bool:
         """Once false, it stays false for the rest of that term."""
-        return clock() < self._held_until
+        return self._clock.monotonic() < self._held_until
 
     async def run(self, lead: Callable[[str], Awaitable[None]]) -> None:
         while True:
@@ -82,9 +78,11 @@ class Election:
             if not spec.get("holderIdentity") or self._is_ours(lease):
                 self._free_at = 0.0
             elif record != self._seen:
-                self._free_at = clock() + (spec.get("leaseDurationSeconds") or self._seconds)
+                self._free_at = self._clock.monotonic() + (
+                    spec.get("leaseDurationSeconds") or self._seconds
+                )
             self._seen = record
-        return clock() >= self._free_at
+        return self._clock.monotonic() >= self._free_at
 
     def _is_ours(self, lease: Lease) -> bool:
         holder = lease.get("spec", {}).get("holderIdentity")
@@ -94,7 +92,7 @@ class Election:
         transitions = lease.get("spec", {}).get("leaseTransitions", -1) + 1
         self._term = f"{transitions}-{secrets.token_hex(6)}"
         lease["metadata"].setdefault("annotations", {})[TERM] = self._term
-        sent = clock()
+        sent = self._clock.monotonic()
         lease = await self._write(
             lease,
             self._tenure / 2,
@@ -128,7 +126,7 @@ class Election:
         """Renew, and return when the Lease is lost. `lease` is None when it must be read again."""
 
         def left() -> float:
-            return min(self._held_until - clock(), self._tenure / 3)
+            return min(self._held_until - self._clock.monotonic(), self._tenure / 3)
 
         while True:
             await asyncio.sleep(min(left(), self._seconds / 5 if lease else self._poll / 2))
@@ -138,7 +136,7 @@ class Election:
                 lease = lease or await self._get(left())
                 if lease is None or not self._is_ours(lease):
                     return
-                sent = clock()
+                sent = self._clock.monotonic()
                 lease = await self._write(lease, left())
                 if not self.held:
                     return

@@ -6,7 +6,7 @@ import time
 
 from webhook.cache import node_cache, queue_cache
 from webhook.cache.clusters import Clusters
-from webhook.cache.informers import Mirror
+from webhook.cache.informers import Informers
 from webhook.errors import InputError
 from webhook.kube.api import Api, ApiError
 from webhook.policy.model.config import Member
@@ -33,11 +33,11 @@ class Publisher:
         home = self._clusters.home
         known, text = None, ""
         while True:
-            now, spent = time.time(), 0.0
-            state = home.store.site.fleet.revision, now // node_cache.STAMP_SECONDS
+            now, spent = self._clusters.clock.now(), 0.0
+            state = home.store.cluster.nodes.revision, now // node_cache.STAMP_SECONDS
             if state != known:
                 known, began = state, time.thread_time()
-                text = home.store.roster.memory(now)
+                text = home.store.node_cache.memory(now)
                 spent = time.thread_time() - began
             await self._write(home.api, node_cache.CONFIG_MAP, node_cache.KEY, text)
             await asyncio.sleep(max(SECONDS, spent / NODES_SHARE))
@@ -48,26 +48,26 @@ class Publisher:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 serving = {member: task for member, task in serving.items() if not task.done()}
-                for member, mirror in self._clusters.members.items():
-                    if member not in serving and mirror.synced.is_set():
+                for member, informers in self._clusters.members.items():
+                    if member not in serving and informers.synced.is_set():
                         serving[member] = tasks.create_task(self._serve(member))
                 await asyncio.sleep(SECONDS / 5)
 
     async def _serve(self, member: Member) -> None:
-        while mirror := self._clusters.members.get(member):
-            await self.tell(mirror)
+        while informers := self._clusters.members.get(member):
+            await self.tell(informers)
             await asyncio.sleep(SECONDS)
         while self._has_left(member) and not await self._dismiss(member):
             await asyncio.sleep(5 * SECONDS)
 
     def _has_left(self, member: Member) -> bool:
         """A new name or a new path is the same cluster."""
-        listed = self._clusters.world.config.clusters
+        listed = self._clusters.state.config.clusters
         return all(m.name != member.name and m.kubeconfig != member.kubeconfig for m in listed)
 
-    async def tell(self, member: Mirror) -> bool:
+    async def tell(self, member: Informers) -> bool:
         """Give a member our queues. Its own releaser stands down when it sees them."""
-        text = self._clusters.home.store.directory.published()
+        text = self._clusters.home.store.queue_cache.published()
         return await self._write(member.api, queue_cache.CONFIG_MAP, queue_cache.KEY, text)
 
     async def _dismiss(self, member: Member) -> bool:
@@ -84,7 +84,7 @@ class Publisher:
         """False if a gpugate in that cluster may not have the text."""
         place = api.server, name
         last, at = self._written.get(place, (None, 0.0))
-        if last == text and time.monotonic() < at + REWRITE_SECONDS:
+        if last == text and self._clusters.clock.monotonic() < at + REWRITE_SECONDS:
             return True
         path = f"/api/v1/namespaces/{self._clusters.namespace}/configmaps"
         body = {"metadata": {"name": name}, "data": {key: text}}
@@ -103,6 +103,6 @@ class Publisher:
             self._failures[place] = str(error)
             self._written.pop(place, None)
             return error.status == 404  # Without our namespace, no gpugate runs there.
-        self._written[place] = text, time.monotonic()
+        self._written[place] = text, self._clusters.clock.monotonic()
         self._failures.pop(place, None)
         return True

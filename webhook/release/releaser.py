@@ -7,14 +7,13 @@ version of the pod that it was planned for, and a new leader changes every such 
 import asyncio
 import itertools
 import logging
-import time
 from collections import Counter
 from contextlib import suppress
 
 from webhook.cache.clusters import Clusters
-from webhook.cache.informers import Mirror
+from webhook.cache.informers import Informers
 from webhook.kube.api import ApiError
-from webhook.policy.cycle.cycle import SETTLE_SECONDS, Round
+from webhook.policy.cycle.cycle import SETTLE_SECONDS, Cycle
 from webhook.release import events, lifts
 from webhook.release.lease import Election
 from webhook.release.publisher import Publisher
@@ -27,10 +26,10 @@ class Releaser:
     def __init__(self, clusters: Clusters, election: Election) -> None:
         self.outcomes: Counter[str] = Counter()
         self._clusters = clusters
-        self._ledger = clusters.world.ledger
-        self._directory = clusters.home.store.directory
+        self._ledger = clusters.state.ledger
+        self._directory = clusters.home.store.queue_cache
         self._election = election
-        self._latest: Round | None = None
+        self._latest: Cycle | None = None
         # A stamp that a pod already has would change nothing, so each fence has its own.
         self._fences = itertools.count()
 
@@ -55,58 +54,72 @@ class Releaser:
 
     async def _release(self, term: str, publisher: Publisher) -> None:
         clusters = self._clusters
-        fences: dict[Mirror, asyncio.Task[None]] = {}
+        fences: dict[Informers, asyncio.Task[None]] = {}
         self._latest = None
         async with asyncio.TaskGroup() as tasks:
             sender = Sender(clusters, self._may_lift, tasks, self.outcomes)
             tasks.create_task(events.announce(clusters, lambda: self._latest))
             while True:
                 clusters.changed.clear()
-                started, mirrors = time.monotonic(), clusters.mirrors
-                for gone in fences.keys() - set(mirrors):
+                started, all_informers = self._clusters.clock.monotonic(), clusters.all_informers
+                for gone in fences.keys() - set(all_informers):
                     fences.pop(gone).cancel()
-                for mirror in set(mirrors) - fences.keys():
-                    fences[mirror] = tasks.create_task(self._fence(mirror, term, publisher, sender))
-                fenced = [m for m in mirrors if fences[m].done() and not fences[m].exception()]
-                again_at = self._round(mirrors, fenced, sender)
+                for informers in set(all_informers) - fences.keys():
+                    fences[informers] = tasks.create_task(
+                        self._fence(informers, term, publisher, sender)
+                    )
+                fenced = [
+                    m for m in all_informers if fences[m].done() and not fences[m].exception()
+                ]
+                again_at = self._round(all_informers, fenced, sender)
                 # Let events gather, and leave most of the loop's time to reviews.
-                await asyncio.sleep(min(0.002 + 4 * (time.monotonic() - started), 0.5))
+                await asyncio.sleep(
+                    min(0.002 + 4 * (self._clusters.clock.monotonic() - started), 0.5)
+                )
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(again_at and again_at - time.monotonic()):
+                    async with asyncio.timeout(
+                        again_at and again_at - self._clusters.clock.monotonic()
+                    ):
                         await clusters.changed.wait()
 
     def _may_lift(self) -> bool:
         return self._election.held and not self._directory.homed
 
-    async def _fence(self, mirror: Mirror, term: str, publisher: Publisher, sender: Sender) -> None:
-        await mirror.synced.wait()
-        if mirror is not self._clusters.home:
-            while not await publisher.tell(mirror):
+    async def _fence(
+        self, informers: Informers, term: str, publisher: Publisher, sender: Sender
+    ) -> None:
+        await informers.synced.wait()
+        if informers is not self._clusters.home:
+            while not await publisher.tell(informers):
                 await asyncio.sleep(1)
             await asyncio.sleep(SETTLE_SECONDS)  # For its own releaser to stand down.
         stamp, reported = f"{term}.{next(self._fences)}", ""
         while True:
             try:
-                unfenced = await lifts.fence(mirror.api, stamp)
+                unfenced = await lifts.fence(informers.api, stamp)
                 break
             except ApiError as error:
                 if str(error) != reported:
                     log.warning("no gate is lifted until this works: %s", reported := str(error))
                 await asyncio.sleep(1)
-        await mirror.relist_pods()
-        sender.take_over(mirror, stamp, unfenced)
-        log.info("releasing", extra={"term": term, "cluster": mirror.store.site.name})
+        await informers.relist_pods()
+        sender.take_over(informers, stamp, unfenced)
+        log.info("releasing", extra={"term": term, "cluster": informers.store.cluster.name})
         self._clusters.changed.set()
 
-    def _round(self, mirrors: list[Mirror], fenced: list[Mirror], sender: Sender) -> float | None:
+    def _round(
+        self, all_informers: list[Informers], fenced: list[Informers], sender: Sender
+    ) -> float | None:
         if not self._ledger.line.waiting or sender.room <= 0 or not self._may_lift():
             return None
-        apis = {mirror.store.site: mirror.api for mirror in mirrors}
-        for site in apis:
-            self._ledger.refresh(site)
-        out = {m.store.site for m in mirrors if m not in fenced or m.problem()}
-        known = self._clusters.complete and len(fenced) == len(mirrors)
-        self._latest = latest = Round(self._ledger, time.monotonic(), out, known).run(sender.room)
+        apis = {informers.store.cluster: informers.api for informers in all_informers}
+        for cluster in apis:
+            self._ledger.refresh(cluster)
+        out = {m.store.cluster for m in all_informers if m not in fenced or m.problem()}
+        known = self._clusters.complete and len(fenced) == len(all_informers)
+        self._latest = latest = Cycle(
+            self._ledger, self._clusters.clock.monotonic(), out, known
+        ).run(sender.room)
         for entry in latest.lifts:
-            sender.send(apis[entry.book.site], entry)
+            sender.send(apis[entry.account.cluster], entry)
         return latest.again_at

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 
 from webhook.cache.clusters import Clusters
-from webhook.cache.informers import Mirror
+from webhook.cache.informers import Informers
 from webhook.kube.api import Api, ApiError
-from webhook.policy.quota.podinfo import Entry, State
+from webhook.policy.quota.podinfo import Phase, PodInfo
 from webhook.release import events, lifts
 
 log = logging.getLogger(__name__)
@@ -32,37 +32,37 @@ class Sender:
         tasks: asyncio.TaskGroup,
         outcomes: Counter[str],
     ) -> None:
-        self._ledger, self._changed = clusters.world.ledger, clusters.changed
+        self._ledger, self._changed = clusters.state.ledger, clusters.changed
         self._held, self._tasks, self._outcomes = held, tasks, outcomes
-        self._in_flight: set[Entry] = set()
+        self._in_flight: set[PodInfo] = set()
 
     @property
     def room(self) -> int:
         return MAX_IN_FLIGHT - len(self._in_flight)
 
-    def send(self, api: Api, entry: Entry) -> None:
+    def send(self, api: Api, entry: PodInfo) -> None:
         self._in_flight.add(entry)
         self._tasks.create_task(self._lift(api, entry))
 
-    def take_over(self, mirror: Mirror, term: str, unfenced: Mapping[str, str]) -> None:
+    def take_over(self, informers: Informers, term: str, unfenced: Mapping[str, str]) -> None:
         """A pod that the fence missed may yet be lifted by an earlier leader, so it is charged."""
         ledger, doubtful = self._ledger, []
         for entry in [entry for entry in ledger.entries.values() if entry.version]:
-            if entry.book.site is not mirror.store.site:
+            if entry.account.cluster is not informers.store.cluster:
                 continue
-            if entry.state is State.LIFTING:  # Planned in an earlier term of ours.
+            if entry.state is Phase.LIFTING:  # Planned in an earlier term of ours.
                 ledger.cancel_lift(entry)
-            if entry.state is State.WAITING and unfenced.get(entry.uid) == entry.version:
-                ledger.start_lift(entry, entry.ask)
+            if entry.state is Phase.WAITING and unfenced.get(entry.uid) == entry.version:
+                ledger.start_lift(entry, entry.request)
                 doubtful.append(entry)
         if doubtful:
             text = "%d gated pods, such as %s, cannot be written; they are charged until they can"
             log.warning(text, len(doubtful), doubtful[0])
         for start in range(min(len(doubtful), lifts.PARALLEL)):
             share = doubtful[start :: lifts.PARALLEL]
-            self._tasks.create_task(self._void(mirror.api, share, term))
+            self._tasks.create_task(self._void(informers.api, share, term))
 
-    async def _void(self, api: Api, entries: list[Entry], term: str) -> None:
+    async def _void(self, api: Api, entries: list[PodInfo], term: str) -> None:
         while entries:
             for entry in entries:
                 if self._pending(entry) and self._held():
@@ -72,10 +72,10 @@ class Sender:
             await asyncio.sleep(1)
             entries = list(filter(self._pending, entries))
 
-    def _pending(self, entry: Entry) -> bool:
+    def _pending(self, entry: PodInfo) -> bool:
         return self._ledger.entries.get(entry.uid) is entry
 
-    async def _attempts(self, entry: Entry) -> AsyncIterator[None]:
+    async def _attempts(self, entry: PodInfo) -> AsyncIterator[None]:
         pause, longest = RETRY_SECONDS
         while self._pending(entry):
             # The version was read before this check, so a later leader's fence comes after it.
@@ -85,9 +85,9 @@ class Sender:
             await asyncio.sleep(pause)
             pause = min(2 * pause, longest)
 
-    async def _lift(self, api: Api, entry: Entry) -> None:
-        steered = entry.steered.selection.terms if entry.steered else ()
-        terms = () if steered == entry.ask.selection.terms else steered
+    async def _lift(self, api: Api, entry: PodInfo) -> None:
+        steered = entry.steered.constraints.terms if entry.steered else ()
+        terms = () if steered == entry.request.constraints.terms else steered
         slow = asyncio.get_running_loop().call_later(SLOW_SECONDS, self._landed, entry)
         in_doubt, reported = False, ""
         try:
@@ -111,13 +111,13 @@ class Sender:
             slow.cancel()
             self._landed(entry)
 
-    def _landed(self, entry: Entry) -> None:
+    def _landed(self, entry: PodInfo) -> None:
         self._in_flight.discard(entry)
         self._changed.set()
 
-    async def _set_aside(self, api: Api, entry: Entry, error: ApiError) -> None:
+    async def _set_aside(self, api: Api, entry: PodInfo, error: ApiError) -> None:
         """A pod whose lift is refused must hold neither its share of the cap nor the line."""
-        self._ledger.cancel_lift(entry, State.HELD)
+        self._ledger.cancel_lift(entry, Phase.HELD)
         self._landed(entry)
         try:
             await events.emit(api, entry, "LiftRefused", str(error), warning=True)

@@ -10,7 +10,7 @@ from certs import CertError, pem
 from certs.store import CONFIGURATIONS, SECRET
 from gpugate import installed
 from gpugate.inspection import screen
-from gpugate.inspection.doctor.findings import Finding, Patient, fail, ok, some, warn
+from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, some, warn
 from gpugate.inspection.doctor.installation import Json, workload
 from webhook.kube.api import ApiError
 
@@ -20,15 +20,15 @@ _HEALS = (
 )
 
 
-async def check(patient: Patient) -> AsyncIterator[Finding]:
+async def check(installation: Installation) -> AsyncIterator[Finding]:
     bundles: dict[str, list[str]] = {}
     for path in CONFIGURATIONS:
-        for hook in (await installed.find(patient.api, path, Json) or {}).get("webhooks", []):
+        for hook in (await installed.find(installation.api, path, Json) or {}).get("webhooks", []):
             bundles.setdefault(hook["clientConfig"].get("caBundle", ""), []).append(hook["name"])
-    chain = await _served(patient) if bundles else []
+    chain = await _served(installation) if bundles else []
     for bundle, hooks in bundles.items():
         name = "caBundle" + (f" of {some(set(hooks), 2)}" if len(bundles) > 1 else "")
-        yield judge(name, base64.b64decode(bundle), chain, patient.now)
+        yield judge(name, base64.b64decode(bundle), chain, installation.now)
 
 
 def judge(name: str, bundle: bytes, chain: list[x509.Certificate], now: float) -> Finding:
@@ -63,16 +63,16 @@ def _vouches(authority: x509.Certificate, certificate: x509.Certificate) -> bool
     return True
 
 
-async def _served(patient: Patient) -> list[x509.Certificate]:
+async def _served(installation: Installation) -> list[x509.Certificate]:
     """From the Secret that the Deployment mounts for TLS, or else from the webhook's own."""
     try:
-        found = await workload(patient, "deployments", "gpugate-webhook")
+        found = await workload(installation, "deployments", "gpugate-webhook")
         volumes = found["spec"]["template"]["spec"].get("volumes", []) if found else []
         mounted = (
             v["secret"]["secretName"] for v in volumes if v["name"] == "tls" and "secret" in v
         )
-        path = f"/api/v1/namespaces/{patient.namespace}/secrets/{next(mounted, SECRET)}"
-        secret = await installed.find(patient.api, path, Json) or {}
+        path = f"/api/v1/namespaces/{installation.namespace}/secrets/{next(mounted, SECRET)}"
+        secret = await installed.find(installation.api, path, Json) or {}
         return pem.certificates(base64.b64decode(secret.get("data", {}).get("tls.crt", "")), path)
     except (ApiError, CertError):
         return []

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 
 from gpugate import installed
-from gpugate.inspection import screen, state
+from gpugate.inspection import reading, screen
 from gpugate.inspection.doctor import certificates, hardware, installation, tenants
-from gpugate.inspection.doctor.findings import Finding, Patient, skipped
+from gpugate.inspection.doctor.findings import Finding, Installation, skipped
+from gpugate.inspection.reading import View
 from gpugate.inspection.screen import Line, Report, count, line
-from gpugate.inspection.state import View
 from gpugate.options import Origin
 from webhook.errors import InputError
 from webhook.kube.api import Api, ApiError
 
-Check = Callable[[Patient], AsyncIterator[Finding]]
+Check = Callable[[Installation], AsyncIterator[Finding]]
 
 CHECKS: dict[str, Check] = {
     "admission": installation.registration,
@@ -45,16 +45,16 @@ async def examine(origin: Origin, api: Api) -> DoctorReport:
     notes = []
     view: View | ApiError
     try:
-        view = await state.read_live(origin, api, members=False)
+        view = await reading.read_live(origin, api, members=False)
         notes += view.gaps
     except ApiError as error:
         if error.status != 403:
             raise
         view = error
-    patient = Patient(
+    subject = Installation(
         api, installed.checked_name("namespace", origin.own_namespace), time.time(), view
     )
-    results = await asyncio.gather(*(_run(name, each, patient) for name, each in CHECKS.items()))
+    results = await asyncio.gather(*(_run(name, each, subject) for name, each in CHECKS.items()))
     findings = [finding for result in results for finding in result]
     if all(finding.status == "skipped" for finding in findings):
         raise InputError("you may read nothing that is checked; ask for ClusterRole gpugate-view")
@@ -62,10 +62,10 @@ async def examine(origin: Origin, api: Api) -> DoctorReport:
     return DoctorReport(healthy=healthy, findings=findings, notes=notes)
 
 
-async def _run(name: str, check: Check, patient: Patient) -> list[Finding]:
+async def _run(name: str, check: Check, subject: Installation) -> list[Finding]:
     found = []
     try:
-        async for finding in check(patient):
+        async for finding in check(subject):
             found.append(finding)
     except ApiError as error:
         remedy = "Ask for the ClusterRole gpugate-view." if error.status == 403 else "Try again."

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from gpugate.inspection.reading import View
 from gpugate.inspection.screen import Report
-from gpugate.inspection.state import View
 from webhook.kube.api import Api
 
 Status = Literal["ok", "warn", "fail", "skipped"]
@@ -20,7 +20,7 @@ class Finding(Report, kw_only=True):
 
 
 @dataclass
-class Patient:
+class Installation:
     api: Api
     namespace: str
     now: float

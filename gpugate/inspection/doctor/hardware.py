@@ -4,33 +4,33 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
 from gpugate import installed
-from gpugate.inspection.doctor.findings import Finding, Patient, fail, ok, some, warn
+from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, some, warn
 from gpugate.inspection.doctor.installation import Json
 from gpugate.inspection.screen import count
 from webhook.cache import sources
 from webhook.kube.listing import list_pages
 from webhook.policy.model import keys
 from webhook.policy.model.config import KAI_MODES, Mode
-from webhook.policy.model.flavor import Kind
+from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Node
 from webhook.policy.nodes import cards, offers
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 _LABELER = "See that gpugate's labeler, or NVIDIA's GFD, runs there and is ready."
 _REGISTERS = {cards.HAMI: ("HAMi", Mode.HAMI), cards.VOLCANO: ("Volcano", Mode.VOLCANO_VGPU)}
 
 
-async def labels(patient: Patient) -> AsyncIterator[Finding]:
-    machines = patient.view.world.site.fleet.machines
+async def labels(installation: Installation) -> AsyncIterator[Finding]:
+    by_name = installation.view.state.cluster.nodes.by_name
     faults: dict[tuple[str, str], list[str]] = defaultdict(list)
     seen = 0
-    async for page in list_pages(patient.api, sources.NODES.path, Node):
+    async for page in list_pages(installation.api, sources.NODES.path, Node):
         for node in page:
-            machine = machines.get(node.metadata.name)
-            if machine and machine.kind.offers:
+            info = by_name.get(node.metadata.name)
+            if info and info.flavor.offers:
                 seen += 1
-                for fault in label_faults(node, machine.kind):
-                    faults[fault].append(machine.name)
+                for fault in label_faults(node, info.flavor):
+                    faults[fault].append(info.name)
     for (problem, remedy), names in faults.items():
         yield warn(f"{problem} on {some(names)}", remedy)
     if not seen:
@@ -40,15 +40,15 @@ async def labels(patient: Patient) -> AsyncIterator[Finding]:
         yield ok(f"labels agree with capacity on {count(seen, 'GPU node')}")
 
 
-def label_faults(node: Node, kind: Kind) -> Iterator[tuple[str, str]]:
+def label_faults(node: Node, flavor: Flavor) -> Iterator[tuple[str, str]]:
     """Each problem, with its remedy."""
     written, capacity = node.metadata.labels, node.status.capacity
-    partitioned = any(offer.profile for offer in kind.offers)
-    if kind.stale:
+    partitioned = any(offer.profile for offer in flavor.offers)
+    if flavor.stale:
         yield "the labels are older than maxLabelAge", f"{_LABELER} It needs --timestamp relabel."
     if offers.number(written.get(keys.LOST)):
         yield "a GPU does not answer", "Run nvidia-smi there, and look for Xid errors in dmesg."
-    for offer in kind.offers:
+    for offer in flavor.offers:
         if offer.vendor != "nvidia" or offer.register or offer.resource == keys.VGPU:
             continue
         prefix = offer.prefix
@@ -69,34 +69,36 @@ def label_faults(node: Node, kind: Kind) -> Iterator[tuple[str, str]]:
             )
 
 
-async def mode(patient: Patient) -> AsyncIterator[Finding]:
+async def mode(installation: Installation) -> AsyncIterator[Finding]:
     served = {
         source
         for source in (sources.KAI_QUEUES, sources.VOLCANO_QUEUES)
-        if await installed.find(patient.api, f"/apis/{source.api_version}", Json)
+        if await installed.find(installation.api, f"/apis/{source.api_version}", Json)
     }
     yield judge_mode(
-        patient.view.world, sources.KAI_QUEUES in served, sources.VOLCANO_QUEUES in served
+        installation.view.state, sources.KAI_QUEUES in served, sources.VOLCANO_QUEUES in served
     )
 
 
-def judge_mode(world: World, kai: bool, volcano: bool) -> Finding:
-    chosen = world.config.mode
+def judge_mode(state: State, kai: bool, volcano: bool) -> Finding:
+    chosen = state.config.mode
     name = f"mode is {chosen.value}"
-    offered = [offer for kind in world.site.fleet.kinds for offer in kind.offers]
+    offered = [offer for flavor in state.cluster.nodes.flavors for offer in flavor.offers]
     registers = {offer.register for offer in offered}
     if chosen in KAI_MODES and not kai:
         return fail(f"{name}, but KAI is not installed", "Install KAI, or use mode: DevicePlugin.")
     if chosen is Mode.VOLCANO_VGPU and not volcano:
         remedy = "Install Volcano, or use mode: DevicePlugin."
         return fail(f"{name}, but Volcano is not installed", remedy)
-    if chosen is Mode.NV_FRACTIONS and not world.site.fraction_nodes:
+    if chosen is Mode.NV_FRACTIONS and not state.cluster.fraction_nodes:
         remedy = "Install NVIDIA's GPU fractioning on the nodes, or use mode: NonMemoryEnforced."
         return warn(f"{name}, but no node reports that it is ready for fractions", remedy)
     for key, (system, its_mode) in _REGISTERS.items():
         if chosen is its_mode and key not in registers:
             # With no GPU node, a pool may only be scaled to zero.
-            present = any(m.present and m.kind.offers for m in world.site.fleet.machines.values())
+            present = any(
+                m.present and m.flavor.offers for m in state.cluster.nodes.by_name.values()
+            )
             return (fail if present else warn)(
                 f"{name}, but no node has the annotation {key}",
                 f"Install {system}'s device plugin, or use mode: DevicePlugin.",
@@ -111,21 +113,21 @@ def judge_mode(world: World, kai: bool, volcano: bool) -> Finding:
     return ok(f"{name}, which fits what is installed")
 
 
-async def runtime(patient: Patient) -> AsyncIterator[Finding]:
-    yield judge_runtime(patient.view.world)
+async def runtime(installation: Installation) -> AsyncIterator[Finding]:
+    yield judge_runtime(installation.view.state)
 
 
-def judge_runtime(world: World) -> Finding:
-    site, name = world.site, world.config.runtime_class_name
-    seen = f"CDI is {'on' if site.cdi else 'off'} and NRI is {'on' if site.nri else 'off'}"
+def judge_runtime(state: State) -> Finding:
+    cluster, name = state.cluster, state.config.runtime_class_name
+    seen = f"CDI is {'on' if cluster.cdi else 'off'} and NRI is {'on' if cluster.nri else 'off'}"
     if name == "auto":
-        name = "nvidia" if "nvidia" in site.runtime_classes and not site.nri else None
-    if name and name not in site.runtime_classes:
+        name = "nvidia" if "nvidia" in cluster.runtime_classes and not cluster.nri else None
+    if name and name not in cluster.runtime_classes:
         return fail(
             f"{seen}; runtimeClassName is {name}, but there is no such RuntimeClass",
             "Create it, or set runtimeClassName: auto. Until then fractional pods are refused.",
         )
-    if name and site.nri:
+    if name and cluster.nri:
         remedy = "NRI needs no RuntimeClass: set runtimeClassName: auto."
         return warn(f"{seen}, yet fractional pods get the RuntimeClass {name}", remedy)
     given = f"the RuntimeClass {name}" if name else "no RuntimeClass"

@@ -9,7 +9,7 @@ from gpugate.inspection import lease
 from gpugate.inspection.doctor.findings import (
     APPLY,
     Finding,
-    Patient,
+    Installation,
     fail,
     ok,
     skipped,
@@ -44,20 +44,23 @@ _PROBE = {
 }
 
 
-async def workload(patient: Patient, plural: str, name: str) -> Json | None:
-    path = f"/apis/apps/v1/namespaces/{patient.namespace}/{plural}/{name}"
-    return await installed.find(patient.api, path, Json)
+async def workload(installation: Installation, plural: str, name: str) -> Json | None:
+    path = f"/apis/apps/v1/namespaces/{installation.namespace}/{plural}/{name}"
+    return await installed.find(installation.api, path, Json)
 
 
-async def registration(patient: Patient) -> AsyncIterator[Finding]:
+async def registration(installation: Installation) -> AsyncIterator[Finding]:
     faults = []
     for path in CONFIGURATIONS:
-        if await installed.find(patient.api, path, Json) is None:
+        if await installed.find(installation.api, path, Json) is None:
             name = path.removeprefix(f"{_ADMISSION}/")
             faults.append(fail(f"{name} does not exist, so pods go unchecked", APPLY))
     for name, abuse in _POLICIES.items():
         for plural in "validatingadmissionpolicies", "validatingadmissionpolicybindings":
-            if await installed.find(patient.api, f"{_ADMISSION}/{plural}/{name}", Json) is None:
+            if (
+                await installed.find(installation.api, f"{_ADMISSION}/{plural}/{name}", Json)
+                is None
+            ):
                 faults.append(
                     fail(f"{plural}/{name} does not exist, so tenants can {abuse}", APPLY)
                 )
@@ -65,11 +68,11 @@ async def registration(patient: Patient) -> AsyncIterator[Finding]:
         yield finding
 
 
-async def replicas(patient: Patient) -> AsyncIterator[Finding]:
-    namespace = patient.namespace
+async def replicas(installation: Installation) -> AsyncIterator[Finding]:
+    namespace = installation.namespace
     service = f"/api/v1/namespaces/{namespace}/services/gpugate-webhook"
-    found = await workload(patient, "deployments", "gpugate-webhook")
-    if found is None or await installed.find(patient.api, service, Json) is None:
+    found = await workload(installation, "deployments", "gpugate-webhook")
+    if found is None or await installed.find(installation.api, service, Json) is None:
         what = f"the {'Service' if found else 'Deployment'} {namespace}/gpugate-webhook"
         elsewhere = "If gpugate is in another namespace, give --gpugate-namespace."
         yield fail(f"{what} does not exist", f"{APPLY} {elsewhere}")
@@ -87,9 +90,9 @@ async def replicas(patient: Patient) -> AsyncIterator[Finding]:
         yield ok(summary)
 
 
-async def reachable(patient: Patient) -> AsyncIterator[Finding]:
+async def reachable(installation: Installation) -> AsyncIterator[Finding]:
     """A dry run tries the whole path: the Service, the network, the certificate, the replica."""
-    api = patient.api
+    api = installation.api
     first = await installed.find(api, CONFIGURATIONS[0], Json)
     if first is None:
         return
@@ -121,31 +124,31 @@ async def reachable(patient: Patient) -> AsyncIterator[Finding]:
     yield ok("the API server reaches the webhook and trusts it (tried with a dry run)")
 
 
-async def releaser(patient: Patient) -> AsyncIterator[Finding]:
-    if vacancy := await lease.vacancy(patient.api, patient.namespace, patient.now):
+async def releaser(installation: Installation) -> AsyncIterator[Finding]:
+    if vacancy := await lease.vacancy(installation.api, installation.namespace, installation.now):
         remedy = "Read the webhook's logs. In an emergency, `gpugate ungate` lifts the gates."
         yield fail(f"no replica lifts gates: {vacancy}", remedy)
     else:
         yield ok("a replica holds the releaser's Lease")
 
 
-async def labeler(patient: Patient) -> AsyncIterator[Finding]:
-    found = await workload(patient, "daemonsets", "gpugate-labeler")
+async def labeler(installation: Installation) -> AsyncIterator[Finding]:
+    found = await workload(installation, "daemonsets", "gpugate-labeler")
     if found is None:
         yield ok("gpugate's labeler is not installed; another source must label the nodes")
         return
     wanted, ready = found["status"]["desiredNumberScheduled"], found["status"]["numberReady"]
     summary = f"{ready} of {wanted} labelers are ready"
-    look = f"Read the others' logs: kubectl -n {patient.namespace} get pods -o wide."
+    look = f"Read the others' logs: kubectl -n {installation.namespace} get pods -o wide."
     yield ok(summary) if ready >= wanted else warn(summary, look)
 
 
-async def configuration(patient: Patient) -> AsyncIterator[Finding]:
-    name = f"the ConfigMap {patient.namespace}/{installed.CONFIG_MAP}"
-    path = f"/api/v1/namespaces/{patient.namespace}/configmaps/{installed.CONFIG_MAP}"
-    await installed.find(patient.api, path, Json)  # A refusal must not pass for an absence.
+async def configuration(installation: Installation) -> AsyncIterator[Finding]:
+    name = f"the ConfigMap {installation.namespace}/{installed.CONFIG_MAP}"
+    path = f"/api/v1/namespaces/{installation.namespace}/configmaps/{installed.CONFIG_MAP}"
+    await installed.find(installation.api, path, Json)  # A refusal must not pass for an absence.
     try:
-        config = await installed.installed_config(patient.api, patient.namespace)
+        config = await installed.installed_config(installation.api, installation.namespace)
     except InputError as error:
         remedy = "Correct it. Running replicas keep the last good one, and new ones cannot start."
         yield fail(str(error), remedy)
@@ -157,15 +160,15 @@ async def configuration(patient: Patient) -> AsyncIterator[Finding]:
     if config.enforcement == "warn":
         remedy = "Set enforcement: enforce once `gpugate check --existing` shows no surprise."
         yield warn("enforcement is warn, so no cap holds unless a namespace asks for it", remedy)
-    first = await installed.find(patient.api, CONFIGURATIONS[0], Json)
-    exempt = {*config.exempt_namespaces, patient.namespace}
+    first = await installed.find(installation.api, CONFIGURATIONS[0], Json)
+    exempt = {*config.exempt_namespaces, installation.namespace}
     if first and (differing := _unwatched(first) ^ exempt):
         yield warn(
             f"exemptNamespaces and the webhooks' namespaceSelector differ on {some(differing)}",
             "Set config.exemptNamespaces in the chart's values, which writes both.",
         )
     if config.priority_classes:
-        known = patient.view.world.site.priority_classes
+        known = installation.view.state.cluster.priority_classes
         if missing := {f"gpugate-{each}" for each in PRIORITIES} - known.keys():
             yield fail(f"priorityClasses is on, but there is no {some(missing)}", APPLY)
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
-from gpugate.inspection.doctor.findings import Finding, Patient, fail, ok, some, warn
+from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, some, warn
 from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Reported
 from gpugate.inspection.screen import count
 from webhook.cache import sources
@@ -11,22 +11,22 @@ from webhook.kube.listing import list_pages
 from webhook.policy.messages import words
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.caps import Cap, Resource
-from webhook.policy.model.objects import Metadata, Slim
-from webhook.policy.quota.tree import Address
+from webhook.policy.model.objects import ApiObject, Metadata
+from webhook.policy.quota.tree import QueueRef
 
 
-class QuotaStatus(Slim, frozen=True):
+class QuotaStatus(ApiObject, frozen=True):
     used: dict[str, str] = {}
 
 
-class Quota(Slim, frozen=True):
+class Quota(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: sources.QuotaSpec = sources.QuotaSpec()
     status: QuotaStatus = QuotaStatus()
 
 
-async def queues(patient: Patient) -> AsyncIterator[Finding]:
-    known = patient.view.world.queues
+async def queues(installation: Installation) -> AsyncIterator[Finding]:
+    known = installation.view.state.queues
     faults = [
         fault
         for queue in known.by_id.values()
@@ -41,15 +41,15 @@ async def queues(patient: Patient) -> AsyncIterator[Finding]:
         yield ok(f"{count(capped, 'queue')} with caps, and no malformed setting")
 
 
-async def quotas(patient: Patient) -> AsyncIterator[Finding]:
-    world, clean = patient.view.world, True
+async def quotas(installation: Installation) -> AsyncIterator[Finding]:
+    state, clean = installation.view.state, True
     in_use: dict[str, list[Cap]] = defaultdict(list)
-    for book in world.ledger.books.values():
-        in_use[book.address.namespace] += book.route.caps
-    async for page in list_pages(patient.api, sources.QUOTAS.path, Quota):
+    for account in state.ledger.accounts.values():
+        in_use[account.ref.namespace] += account.path.caps
+    async for page in list_pages(installation.api, sources.QUOTAS.path, Quota):
         for quota in page:
             namespace = quota.metadata.namespace
-            caps = [*world.queues.route(Address(namespace), None).caps, *in_use[namespace]]
+            caps = [*state.queues.path(QueueRef(namespace), None).caps, *in_use[namespace]]
             if found := in_the_way(quota, [cap for cap in caps if cap.waits]):
                 clean = False
                 yield warn(
@@ -65,8 +65,8 @@ def in_the_way(quota: Quota, waiting: list[Cap]) -> list[str]:
     """Its limits on what those caps count, and any limit on pods that is used up."""
     if not waiting:
         return []
-    resources = {cap.meter.name for cap in waiting if isinstance(cap.meter, Resource)}
-    accelerators = any(not isinstance(cap.meter, Resource) for cap in waiting)
+    resources = {cap.resource.name for cap in waiting if isinstance(cap.resource, Resource)}
+    accelerators = any(not isinstance(cap.resource, Resource) for cap in waiting)
     found = []
     for key, hard in quota.spec.hard.items():
         resource = key.removeprefix("requests.").removeprefix("count/")
@@ -78,11 +78,11 @@ def in_the_way(quota: Quota, waiting: list[Cap]) -> list[str]:
     return found
 
 
-async def failed_pods(patient: Patient) -> AsyncIterator[Finding]:
+async def failed_pods(installation: Installation) -> AsyncIterator[Finding]:
     failed = {"fieldSelector": "status.phase=Failed"}
     names = [
         f"{pod.metadata.namespace}/{pod.metadata.name}"
-        async for page in list_pages(patient.api, sources.PODS.path, Reported, failed)
+        async for page in list_pages(installation.api, sources.PODS.path, Reported, failed)
         for pod in page
         if SEVERAL_REPLICAS in pod.status.message
     ]

@@ -11,15 +11,15 @@ from gpugate.options import Origin
 from tests.e2e import build, crds
 from tests.gpugate.inspection.snapshots import files, queue
 from webhook.policy.model.objects import Node
-from webhook.policy.nodes.flavors import kind_of
+from webhook.policy.nodes.flavors import flavor_of
 
 DAY = 86400
 OURS, OTHER = issue(["a"], 365 * DAY), issue(["a"], 365 * DAY)
 
 
-def world(folder, objects, config=None):
+def state(folder, objects, config=None):
     cluster, settings = (flag.partition("=")[2] for flag in files(folder, objects, config))
-    return Origin(snapshots=(cluster,), config_file=settings).read_files().world
+    return Origin(snapshots=(cluster,), config_file=settings).read_files().state
 
 
 def assert_is(finding, status, words):
@@ -75,7 +75,7 @@ NODES = {
 @pytest.mark.parametrize(("node", "want"), NODES.values(), ids=NODES.keys())
 def test_labels_against_capacity(node, want):
     typed = msgspec.convert(node, Node)
-    assert [problem for problem, _ in hardware.label_faults(typed, kind_of(typed))] == want
+    assert [problem for problem, _ in hardware.label_faults(typed, flavor_of(typed))] == want
 
 
 T4 = build.node("n", "t4")
@@ -100,7 +100,7 @@ MODES = {
     ("mode", "node", "crd", "status", "words"), MODES.values(), ids=MODES.keys()
 )
 def test_mode_against_what_is_installed(tmp_path, mode, node, crd, status, words):
-    assert_is(hardware.judge_mode(world(tmp_path, [node], {"mode": mode}), crd, crd), status, words)
+    assert_is(hardware.judge_mode(state(tmp_path, [node], {"mode": mode}), crd, crd), status, words)
 
 
 CLASS = build.resource("node.k8s.io/v1", "RuntimeClass", "nvidia", handler="nvidia")
@@ -120,7 +120,7 @@ RUNTIMES = {
 
 @pytest.mark.parametrize(("name", "objects", "status", "words"), RUNTIMES.values(), ids=RUNTIMES)
 def test_cdi_and_nri(tmp_path, name, objects, status, words):
-    found = hardware.judge_runtime(world(tmp_path, [T4, *objects], {"runtimeClassName": name}))
+    found = hardware.judge_runtime(state(tmp_path, [T4, *objects], {"runtimeClassName": name}))
     assert_is(found, status, words)
 
 
@@ -137,5 +137,5 @@ QUOTAS = {
 @pytest.mark.parametrize(("caps", "hard", "used", "want"), QUOTAS.values(), ids=QUOTAS.keys())
 def test_a_quota_that_defeats_waiting(tmp_path, caps, hard, used, want):
     quota = msgspec.convert({"spec": {"hard": hard}, "status": {"used": used}}, tenants.Quota)
-    waiting = world(tmp_path, [queue("a", **caps)]).queues.namespace("a").caps
+    waiting = state(tmp_path, [queue("a", **caps)]).queues.namespace("a").caps
     assert tenants.in_the_way(quota, list(waiting)) == want

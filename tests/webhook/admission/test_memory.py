@@ -13,10 +13,11 @@ from tests.e2e.nonsense import review as review_of
 from webhook.admission import review
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.kube import wire
 from webhook.policy.model.config import Config
 from webhook.policy.model.value import caches
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 # Left alone, each case below would keep far more.
 MOST_BLOCKS = 550_000
@@ -40,8 +41,8 @@ def selector(n):
 
 def reviewed(store, pod):
     request = review.read(json.dumps(review_of(pod, dry_run=True)).encode())
-    review.on_mutate(store.world, request, 0)
-    review.on_validate(store.world, request, 0)
+    review.on_mutate(store.state, request, 0)
+    review.on_validate(store.state, request, 0)
 
 
 def watched(store, pod):
@@ -64,7 +65,7 @@ def blocks():
 
 @pytest.mark.parametrize(("feed", "make", "count"), CASES.values(), ids=CASES)
 def test_large_pods_do_not_pile_up(feed, make, count):
-    store = Store(World(Config(), "gpugate-system"))
+    store = Store(State(Config(), "gpugate-system"), Clock())
     for kind in build.KINDS:
         store.put(sources.NODES, msgspec.convert(build.node(kind, kind), sources.NODES.type))
     caches.clear()

@@ -16,18 +16,23 @@ from webhook.admission.counts import Counts
 from webhook.admission.routes import MAX_BODY, Admission
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.policy.model.config import Config
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 
 @pytest.fixture
 async def rig(monkeypatch):
     monkeypatch.setattr(logs, "record", lambda _: None)
-    world = World(Config(), "gpugate-system")
-    Store(world).put(sources.NODES, msgspec.convert(build.node("t4", "t4"), sources.NODES.type))
+    state = State(Config(), "gpugate-system")
+    Store(state, Clock()).put(
+        sources.NODES, msgspec.convert(build.node("t4", "t4"), sources.NODES.type)
+    )
     made = SimpleNamespace(synced=True, counts=Counts())
     app = web.Application(client_max_size=MAX_BODY)
-    app.add_routes(Admission(world, made.counts, lambda: made.synced, client_certs=False).routes())
+    app.add_routes(
+        Admission(state, Clock(), made.counts, lambda: made.synced, client_certs=False).routes()
+    )
 
     async def post(body, path="/validate"):
         response = await client.post(path, data=io.BytesIO(body))

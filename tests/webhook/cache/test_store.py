@@ -4,14 +4,15 @@ import pytest
 from tests.e2e import build, crds
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Metadata
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 
 @pytest.fixture
 def store():
-    return Store(World(Config(), "gpugate-system"))
+    return Store(State(Config(), "gpugate-system"), Clock())
 
 
 def take(store, source, obj):
@@ -34,9 +35,9 @@ def test_cdi_and_nri(store, cdi, version, want):
     policy = crds.CLUSTER_POLICY("a", spec={"cdi": cdi})
     policy["metadata"]["labels"] = {"app.kubernetes.io/version": version}
     take(store, sources.CLUSTER_POLICIES, policy)
-    assert (store.site.cdi, store.site.nri) == want
+    assert (store.cluster.cdi, store.cluster.nri) == want
     store.delete(sources.CLUSTER_POLICIES, Metadata("a"))
-    assert (store.site.cdi, store.site.nri) == (False, False)
+    assert (store.cluster.cdi, store.cluster.nri) == (False, False)
 
 
 QUOTAS = {
@@ -52,7 +53,7 @@ def test_a_quota_replaces_its_earlier_self(store, spec, want):
     for each in {"hard": {"cpu": "1"}}, spec:
         quota = build.resource("v1", "ResourceQuota", "a", namespace="team", spec=each)
         take(store, sources.QUOTAS, quota)
-    assert [cap.limit for cap in store.site.quotas.get("team", ())] == want
+    assert [cap.limit for cap in store.cluster.quotas.get("team", ())] == want
 
 
 def test_a_new_list_drops_missing_pods_but_not_one_that_has_become_unreadable(store):
@@ -62,7 +63,7 @@ def test_a_new_list_drops_missing_pods_but_not_one_that_has_become_unreadable(st
     take(store, sources.PODS, build.pod("team", "listed", gpus=1))
     take(store, sources.PODS, build.pod("team", "unreadable", gpus=1, limits={"cpu": "1e100"}))
     store.drop_unlisted_pods()
-    assert sorted(store.world.ledger.entries) == ["listed", "unreadable"]
+    assert sorted(store.state.ledger.entries) == ["listed", "unreadable"]
 
 
 def test_an_autoscaler_is_seen_until_its_last_sign_goes(store):
@@ -71,5 +72,5 @@ def test_an_autoscaler_is_seen_until_its_last_sign_goes(store):
     seen = []
     for name in "ab":
         store.delete(sources.KARPENTER_POOLS, Metadata(name))
-        seen.append(store.site.autoscaler)
+        seen.append(store.cluster.autoscaler)
     assert seen == [True, False]

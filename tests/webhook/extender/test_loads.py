@@ -18,7 +18,7 @@ from webhook.kube.api import ApiError
 
 
 def fleet(*names):
-    return cluster({}, *map(node, names)).site.fleet
+    return cluster({}, *map(node, names)).cluster.nodes
 
 
 async def test_prometheus_by_each_way_of_naming_a_node(caplog):

@@ -4,10 +4,11 @@ import yaml
 from tests.e2e import build, crds
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.errors import InputError
 from webhook.files import snapshot
 from webhook.policy.model.config import Config
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 OURS = "gpugate-system"
 
@@ -71,5 +72,5 @@ FAULTS = {
 @pytest.mark.parametrize(("obj", "cause"), FAULTS.values(), ids=FAULTS)
 def test_a_fault_names_its_place(read, obj, cause):
     with pytest.raises(InputError, match=r"^c\.yaml:1: ") as caught:
-        snapshot.load(Store(World(Config(), OURS)), read(obj))
+        snapshot.load(Store(State(Config(), OURS), Clock()), read(obj))
     assert cause in str(caught.value)

@@ -6,7 +6,7 @@ from itertools import groupby
 import pytest
 
 from tests.webhook.background import running
-from webhook.kube.budget import Slices
+from webhook.kube.budget import TimeBudget
 
 
 class Loop:
@@ -23,7 +23,7 @@ class Loop:
             await asyncio.sleep(0)
 
     async def sliced(self, name, chunks, size):
-        slices = Slices(lambda: self.now)
+        slices = TimeBudget(lambda: self.now)
         for _ in range(chunks):
             await slices.each(self.work, [name] * size, least=2)
 

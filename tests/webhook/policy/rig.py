@@ -14,11 +14,12 @@ from tests.webhook.policy.build import Json
 from webhook.admission import review
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.files import snapshot
 from webhook.files.config_file import parse_config
 from webhook.files.documents import Document
 from webhook.offline.checker import Checker, Result
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 _SOURCES = (*sources.BEFORE_PODS, sources.PODS)
 INFEASIBLE = ("gpu_type_unspecified", "no_node_fits", "exceeds_cap")
@@ -51,8 +52,8 @@ class Answer:
 class Cluster:
     def __init__(self, *objects: Json, **config) -> None:
         self.config = config
-        self.world = World(parse_config(json.dumps(config), "config.yaml"))
-        self.store = Store(self.world)
+        self.state = State(parse_config(json.dumps(config), "config.yaml"))
+        self.store = Store(self.state, Clock())
         self.nodes: dict[str, Json] = {}
         self._numbers = count()
         self._checker = None
@@ -80,7 +81,7 @@ class Cluster:
 
     def check(self, body: Json) -> Result:
         """As `gpugate check` does: an admitted pod is released and charged."""
-        self._checker = self._checker or Checker(self.world, "team")
+        self._checker = self._checker or Checker(self.state, "team")
         return self._checker.check(Document(self._named(body), "-", 1))
 
     def lands(self, pod: Json) -> set[str]:
@@ -97,7 +98,7 @@ class Cluster:
             "oldObject": old and defaulted(old),
         } | fields
         read = review.read(json.dumps({"request": request}).encode())
-        response = json.loads(review.respond(read, handler(self.world, read, now)))["response"]
+        response = json.loads(review.respond(read, handler(self.state, read, now)))["response"]
         assert response["uid"] == request["uid"]
         patch = json.loads(base64.b64decode(response.get("patch", "W10=")))
         assert not patch or handler is review.on_mutate

@@ -315,7 +315,7 @@ def test_answers_about_kinds_last_until_a_kind_comes_or_goes():
     asked = []
 
     def count(fleet, _):
-        asked.append(len(fleet.kinds))
+        asked.append(len(fleet.flavors))
 
     first, second, other = b.whole("t4", 1, "first"), b.whole("t4", 1, "second"), b.whole("l4")
     cluster = Cluster(first, rememberNodesFor="0")
@@ -327,5 +327,5 @@ def test_answers_about_kinds_last_until_a_kind_comes_or_goes():
         (cluster.delete, second),
     ):
         change(changed)
-        cluster.world.site.fleet.kind_memo(count)[None]
+        cluster.state.cluster.nodes.flavor_memo(count)[None]
     assert asked == [1, 2, 1]

@@ -10,12 +10,13 @@ from tests.e2e import build
 from tests.webhook.release import model
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.policy.model import objects
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Metadata
-from webhook.policy.quota.podinfo import Entry, State
+from webhook.policy.quota.podinfo import Phase, PodInfo
 from webhook.policy.quota.settings import QueueObject
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 _KINDS = {model.T4: "t4", model.L4: "l4", model.A10G: "a10g"}
 
@@ -66,8 +67,8 @@ def _pod(pod: model.Pod) -> objects.Pod:
     return objects.Pod(meta, _spec(pod.gpus, pod.terms, gates, pod.node.name if pod.node else ""))
 
 
-def steering(entry: Entry) -> model.Terms:
-    terms = entry.steered.selection.terms
+def steering(entry: PodInfo) -> model.Terms:
+    terms = entry.steered.constraints.terms
     assert not any(term.match_fields for term in terms)
     return tuple(tuple((r.key, r.operator, r.values) for r in t.match_expressions) for t in terms)
 
@@ -75,8 +76,8 @@ def steering(entry: Entry) -> model.Terms:
 class Replica:
     def __init__(self, server: model.Server) -> None:
         self.server = server
-        self.store = Store(World(Config()))
-        self.site, self.ledger = self.store.site, self.store.world.ledger
+        self.store = Store(State(Config()), Clock())
+        self.cluster, self.ledger = self.store.cluster, self.store.state.ledger
         self.at = dict.fromkeys(server.logs, 0)
         self.seen: dict[str, dict] = {kind: {} for kind in server.logs}
 
@@ -100,7 +101,7 @@ class Replica:
         self.store.drop_unlisted_pods()
 
     def admit(self, pod: model.Pod, now: float) -> None:
-        self.ledger.reserve(self.ledger.draft(self.site, _pod(pod), now))
+        self.ledger.reserve(self.ledger.draft(self.cluster, _pod(pod), now))
 
     def _take(self, kind: str, key, obj, now: float) -> None:
         if obj is None:
@@ -110,17 +111,17 @@ class Replica:
             return
         self.seen[kind][key] = obj
         if kind == "pods":
-            self.ledger.observe(self.site, _pod(obj), now, self.store.epoch)
+            self.ledger.observe(self.cluster, _pod(obj), now, self.store.epoch)
         elif kind == "nodes":
             self.store.put(sources.NODES, _node(obj))
         else:
             self.store.put(sources.NAMESPACES, _queue(obj))
 
     def totals(self) -> dict:
-        self.ledger.refresh(self.site)
+        self.ledger.refresh(self.cluster)
         found = {}
-        for book in self.ledger.books.values():
-            names = [cap.key for cap in book.route.caps] + [q.id for q in book.route.accounts]
+        for book in self.ledger.accounts.values():
+            names = [cap.key for cap in book.path.caps] + [q.id for q in book.path.accounts]
             for name, tally in zip(names, book.tallies + book.depths, strict=True):
                 if any(amounts := (tally.charged, tally.waiting, tally.uncertain)):
                     found[name] = amounts
@@ -134,6 +135,6 @@ class Replica:
             for key, obj in self.seen[kind].items():
                 fresh._take(kind, key, obj, now)
         for uid, entry in self.ledger.entries.items():
-            if entry.state is State.LIFTING:
+            if entry.state is Phase.LIFTING:
                 fresh.ledger.start_lift(fresh.ledger.entries[uid], entry.steered)
         return fresh

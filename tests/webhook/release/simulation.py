@@ -12,8 +12,8 @@ from random import Random
 from tests.webhook.release import model
 from tests.webhook.release.model import A10G, GROUP, L4, PARENT, PRODUCT, T4, TEAMS, Pod, caps
 from tests.webhook.release.replica import Replica, steering
-from webhook.policy.cycle.cycle import Round
-from webhook.policy.quota.podinfo import State
+from webhook.policy.cycle.cycle import Cycle
+from webhook.policy.quota.podinfo import Phase
 
 STEPS = 70
 NODES = [model.Node(f"{p}-{g}".lower(), p, g) for p in (T4, L4, A10G) for g in ("g1", "g2")]
@@ -182,8 +182,8 @@ class Simulation:
             self.check_order(self.round(self.leader))
 
     def round(self, replica: Replica) -> list[Pod]:
-        replica.ledger.refresh(replica.site)
-        lifts = Round(replica.ledger, self.now).run(self.random.choice((None, None, 2))).lifts
+        replica.ledger.refresh(replica.cluster)
+        lifts = Cycle(replica.ledger, self.now).run(self.random.choice((None, None, 2))).lifts
         late = min(each.at["queues"] for each in (*self.replicas, self.frozen or replica, replica))
         self.in_flight += [Lift(int(e.uid), int(e.version), steering(e), late) for e in lifts]
         self.lifted += len(lifts)
@@ -201,7 +201,7 @@ class Simulation:
         for lift in self.in_flight:
             entry = self.leader.ledger.entries.get(str(lift.number))
             pod = self.server.pods.get(lift.number)
-            ours = entry and entry.state is State.LIFTING and self.unfenced is None
+            ours = entry and entry.state is Phase.LIFTING and self.unfenced is None
             if ours and pod and pod.version == lift.version == int(entry.version):
                 self.in_flight.remove(lift)
                 self.leader.ledger.cancel_lift(entry)
@@ -238,7 +238,7 @@ class Simulation:
     def check_order(self, lifted: list[Pod]) -> None:
         leader = self.leader
         pods, queues, entries = leader.seen["pods"], leader.seen["queues"], leader.ledger.entries
-        left = [p for p in pods.values() if entries[str(p.number)].state is State.WAITING]
+        left = [p for p in pods.values() if entries[str(p.number)].state is Phase.WAITING]
         for pod in lifted:
             limits = [getattr(queues[name], field) for name, field in caps(pod, None)]
             if min(limits) == inf:
@@ -285,8 +285,8 @@ class Simulation:
         for pod in in_line:
             assert pod.gang or not fits(pod, server.used), f"it fits, and stays gated: {pod}"
 
-        for book in self.leader.ledger.books.values():
-            for cap, tally in zip(book.route.caps, book.tallies, strict=True):
+        for book in self.leader.ledger.accounts.values():
+            for cap, tally in zip(book.path.caps, book.tallies, strict=True):
                 field = {"max-gpus": "gpus", "max-accelerators": "l4"}.get(cap.source, "g1")
                 assert cap.natural(tally.charged) == server.used((cap.queue.name, field))
 

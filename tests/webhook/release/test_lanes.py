@@ -5,7 +5,7 @@ import pytest
 from tests.webhook.release import model
 from tests.webhook.release.replica import Replica
 from webhook.policy import query
-from webhook.policy.cycle.cycle import Round
+from webhook.policy.cycle.cycle import Cycle
 
 SIZES = (3, 4, 1, 2)
 
@@ -27,7 +27,7 @@ CASES = {"strict_fifo": (True, 1, ["0"]), "greedy_capacity": (False, 4, ["0", "2
 def test_sizes_part_lanes_only_under_a_greedy_cap(strict, lanes, lifted):
     ledger = line(strict=strict).ledger
     assert len(ledger.line.lanes) == lanes
-    latest = Round(ledger, 0).run()
+    latest = Cycle(ledger, 0).run()
     assert [entry.uid for entry in latest.lifts] == lifted
     for entry in ledger.line.waiting:
         assert query.hold(latest, entry).needed == SIZES[int(entry.uid)]

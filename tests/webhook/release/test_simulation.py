@@ -4,9 +4,9 @@ import pytest
 
 from tests.webhook.release.simulation import Simulation
 from webhook.policy.cycle import cycle
-from webhook.policy.cycle.cycle import Round
+from webhook.policy.cycle.cycle import Cycle
 from webhook.policy.quota import ledger
-from webhook.policy.quota.podinfo import State
+from webhook.policy.quota.podinfo import Phase
 
 SEEDS = 2000
 BATCH = 500
@@ -31,9 +31,9 @@ def test_the_invariants_hold_in_every_order(first):
 
 
 def cap_check_off_by_one(patch):
-    full = Round._full
-    patch.setattr(Round, "_full", lambda self, e, row: full(self, e, [max(0, n - 1) for n in row]))
-    patch.setattr(Round, "_over", lambda self, entry: [])
+    full = Cycle._full
+    patch.setattr(Cycle, "_full", lambda self, e, row: full(self, e, [max(0, n - 1) for n in row]))
+    patch.setattr(Cycle, "_over", lambda self, entry: [])
 
 
 def lifts_in_flight_are_forgotten(patch):
@@ -41,7 +41,7 @@ def lifts_in_flight_are_forgotten(patch):
 
     def forgetful(self, site, pod, now, epoch=0):
         for entry in list(self.entries.values()):
-            if entry.state is State.LIFTING:
+            if entry.state is Phase.LIFTING:
                 self.cancel_lift(entry)
         return observe(self, site, pod, now, epoch)
 
@@ -61,16 +61,16 @@ def no_fence(patch):
 
 def no_steering(patch):
     patch.setattr(cycle, "steer", lambda book, ask, *_: ask)
-    patch.setattr(Round, "_over", lambda self, entry: [])
+    patch.setattr(Cycle, "_over", lambda self, entry: [])
 
 
 def nobody_blocks(patch):
-    patch.setattr(Round, "_block", lambda *_, **__: None)
+    patch.setattr(Cycle, "_block", lambda *_, **__: None)
 
 
 def caps_fill_early(patch):
-    full = Round._full
-    patch.setattr(Round, "_full", lambda self, e, row: full(self, e, [2 * n for n in row]))
+    full = Cycle._full
+    patch.setattr(Cycle, "_full", lambda self, e, row: full(self, e, [2 * n for n in row]))
 
 
 def nodes_never_reprice(patch):

@@ -6,40 +6,42 @@ from typing import Any
 from msgspec.structs import replace
 
 from webhook.extender.placement import facts
-from webhook.extender.placement.facts import Amounts, Load, Room
-from webhook.extender.placement.scoring import Judge, ranks, totals
+from webhook.extender.placement.facts import Amounts, Load, NodeUsage
+from webhook.extender.placement.scoring import Scorer, ranks, totals
 from webhook.extender.placement.settings import Placement
 from webhook.policy.model import quantity
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.requests import SIZED
 from webhook.policy.model.value import quote
-from webhook.policy.nodes.index import Machine
-from webhook.policy.request.scheduling import NAME_FIELD, Selection, holds
-from webhook.policy.state import World
+from webhook.policy.nodes.index import NodeInfo
+from webhook.policy.request.scheduling import NAME_FIELD, NodeConstraints, holds
+from webhook.policy.state import State
 
 
 def explain(
-    world: World, settings: Placement, pod: Pod, loads: Mapping[str, Load], now: float
+    state: State, settings: Placement, pod: Pod, loads: Mapping[str, Load], now: float
 ) -> list[dict[str, Any]]:
     """Best first. A bound pod is scored as if it were to be placed again. Raises Invalid."""
-    request = facts.request(world, replace(pod, spec=replace(pod.spec, node_name="")))
-    judge = Judge(settings, request, loads, now)
-    rooms: dict[str, Room] = {}
+    request = facts.request(state, replace(pod, spec=replace(pod.spec, node_name="")))
+    scorer = Scorer(settings, request, loads, now)
+    rooms: dict[str, NodeUsage] = {}
     out: dict[str, str] = {}
-    for name, machine in world.site.fleet.machines.items():
-        if not machine.present:
+    for name, node in state.cluster.nodes.by_name.items():
+        if not node.present:
             continue
-        others = (e.ask for e in world.ledger.on_node(world.site, name) if e.uid != request.uid)
-        room = facts.empty(machine).plus(others)
-        objection = judge.objection(name, room)
-        reason = _unfit(request.ask.selection, judge.asked(room.kind), machine, room)
+        others = (
+            e.request for e in state.ledger.on_node(state.cluster, name) if e.uid != request.uid
+        )
+        room = facts.empty(node).plus(others)
+        objection = scorer.objection(name, room)
+        reason = _unfit(request.request.constraints, scorer.asked(room.flavor), node, room)
         if reason := reason or (objection.reason if objection else None):
             out[name] = reason
         else:
             rooms[name] = room
-    terms = judge.terms(rooms, {})
+    terms = scorer.terms(rooms, {})
     summed = totals(rooms, terms)
-    ranked = ranks(summed, packing=judge.packs(rooms))
+    ranked = ranks(summed, packing=scorer.packs(rooms))
     return [
         {
             "node": name,
@@ -52,14 +54,16 @@ def explain(
     ]
 
 
-def _unfit(selection: Selection, asked: Amounts, machine: Machine, room: Room) -> str | None:
+def _unfit(
+    constraints: NodeConstraints, asked: Amounts, node: NodeInfo, room: NodeUsage
+) -> str | None:
     """The commonest reasons for which a scheduler drops a node before it asks us."""
-    labels = machine.labels | {NAME_FIELD: machine.name}
-    if not any(all(holds(r, labels.get(r.key)) for r in way) for way in selection.alternatives()):
+    labels = node.labels | {NAME_FIELD: node.name}
+    if not any(all(holds(r, labels.get(r.key)) for r in way) for way in constraints.alternatives()):
         return "it does not match the pod's node selector or affinity"
-    if taint := selection.blocker(machine.kind.taints):
+    if taint := constraints.blocker(node.flavor.taints):
         return f"the pod does not tolerate its taint {quote(taint.key)}"
-    if not machine.ready:
+    if not node.ready:
         return "it is not ready"
     for name, amount in asked.items():
         if amount > room.idle(name) and (name in room.allocatable or name not in SIZED):

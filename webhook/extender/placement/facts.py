@@ -7,16 +7,16 @@ import msgspec
 
 from webhook.extender.placement.settings import LEAST, MOST, Strategy
 from webhook.policy.model import keys
-from webhook.policy.model.flavor import Kind, Offer
+from webhook.policy.model.flavor import Flavor, Offer
 from webhook.policy.model.objects import Pod
-from webhook.policy.model.requests import SIZED, UNLIMITED, Demand, Host
+from webhook.policy.model.requests import SIZED, UNLIMITED, GpuRequest, Requests
 from webhook.policy.model.value import Value, cached
-from webhook.policy.nodes.assignments import land
-from webhook.policy.nodes.index import Machine
+from webhook.policy.nodes.assignments import assign
+from webhook.policy.nodes.index import NodeInfo
 from webhook.policy.quota.settings import Groups
 from webhook.policy.request import resources
-from webhook.policy.request.scheduling import Ask
-from webhook.policy.state import World
+from webhook.policy.request.scheduling import PodRequest
+from webhook.policy.state import State
 
 SCORING_TYPE = "volcano.sh/resource-strategy-scoring-type"
 SCORING_WEIGHTS = "volcano.sh/resource-strategy-weight"
@@ -33,7 +33,7 @@ class Footprint(Value, frozen=True):
 
 class Request(Value, frozen=True):
     uid: str
-    ask: Ask
+    request: PodRequest
     footprint: Footprint
     groups: Groups | None = None
     # False where the queue's node groups are only warned of.
@@ -51,27 +51,27 @@ class Load(Value, frozen=True):
 
 
 @dataclass(slots=True, eq=False)
-class Room:
+class NodeUsage:
     """A node: what it has, and what its pods hold."""
 
-    kind: Kind
+    flavor: Flavor
     allocatable: Amounts
     used: Amounts
 
     def idle(self, resource: str) -> int:
         return self.allocatable.get(resource, 0) - self.used.get(resource, 0)
 
-    def plus(self, asks: Iterable[Ask]) -> "Room":
+    def plus(self, asks: Iterable[PodRequest]) -> "NodeUsage":
         used = dict(self.used)
-        for ask in asks:
-            for name, amount in taken(self.kind, ask.demand, ask.host).items():
+        for request in asks:
+            for name, amount in taken(self.flavor, request.gpus, request.requests).items():
                 used[name] = used.get(name, 0) + amount
-        return Room(self.kind, self.allocatable, used)
+        return NodeUsage(self.flavor, self.allocatable, used)
 
 
-def request(world: World, pod: Pod) -> Request:
+def request(state: State, pod: Pod) -> Request:
     """Raises Invalid."""
-    entry = world.ledger.draft(world.site, pod, 0)
+    entry = state.ledger.draft(state.cluster, pod, 0)
     limits = [c.resources.limits for c in pod.spec.containers if c.resources]
     cpu, memory = (
         sum(resources.milli(name, each[name]) for each in limits if name in each)
@@ -79,10 +79,10 @@ def request(world: World, pod: Pod) -> Request:
     )
     return Request(
         pod.metadata.uid,
-        entry.ask,
-        Footprint(entry.ask.host.size[:2], (cpu, memory)),
-        entry.book.route.groups,
-        entry.book.enforced,
+        entry.request,
+        Footprint(entry.request.requests.size[:2], (cpu, memory)),
+        entry.account.path.groups,
+        entry.account.enforced,
         own_strategies(pod.metadata.annotations),
     )
 
@@ -104,20 +104,20 @@ def own_strategies(annotations: dict[str, str]) -> tuple[Strategy, ...] | None:
 
 
 @cached(4096)
-def taken(kind: Kind, demand: Demand, host: Host) -> Amounts:
+def taken(flavor: Flavor, gpus: GpuRequest, requests: Requests) -> Amounts:
     """What a pod holds on a node. A share counts as that much of `nvidia.com/gpu`."""
     # HAMi's memory and cores are part of the share, and no node advertises them.
-    amounts = {name: n for name, n in host.amounts if not name.startswith("nvidia.com/")}
-    return amounts | {name: max(1, int(n)) for name, n in land(kind, demand).resources}
+    amounts = {name: n for name, n in requests.amounts if not name.startswith("nvidia.com/")}
+    return amounts | {name: max(1, int(n)) for name, n in assign(flavor, gpus).resources}
 
 
 def slotted(offer: Offer) -> bool:
     return bool(offer.register) or offer.resource == keys.VGPU
 
 
-def with_cards(kind: Kind, allocatable: Amounts) -> Amounts:
+def with_cards(flavor: Flavor, allocatable: Amounts) -> Amounts:
     """Count cards where a node's status counts slots, or does not speak of its GPUs."""
-    for offer in kind.offers:
+    for offer in flavor.offers:
         if slotted(offer):
             allocatable[keys.GPU] = (offer.units or 0) * 1000
         else:
@@ -125,13 +125,13 @@ def with_cards(kind: Kind, allocatable: Amounts) -> Amounts:
     return allocatable
 
 
-def empty(machine: Machine) -> Room:
-    return Room(machine.kind, _allocatable(machine.kind, machine.size, machine.others), {})
+def empty(node: NodeInfo) -> NodeUsage:
+    return NodeUsage(node.flavor, _allocatable(node.flavor, node.size, node.others), {})
 
 
 @cached(1024)
 def _allocatable(
-    kind: Kind, size: tuple[int, int, int], others: tuple[tuple[str, int], ...]
+    flavor: Flavor, size: tuple[int, int, int], others: tuple[tuple[str, int], ...]
 ) -> Amounts:
     known = {name: n for name, n in zip(SIZED, size, strict=True) if n != UNLIMITED}
-    return with_cards(kind, known | dict(others))
+    return with_cards(flavor, known | dict(others))

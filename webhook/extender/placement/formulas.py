@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from webhook.extender.placement.facts import Amounts, Footprint, Load, Room
+from webhook.extender.placement.facts import Amounts, Footprint, Load, NodeUsage
 from webhook.extender.placement.settings import (
     DeviceShare,
     Estimator,
@@ -13,7 +13,7 @@ from webhook.extender.placement.settings import (
     Usage,
 )
 from webhook.policy.model import keys, quantity
-from webhook.policy.model.requests import Demand
+from webhook.policy.model.requests import GpuRequest
 from webhook.policy.quota.settings import Groups
 
 # Older metrics filter nothing and score 0.
@@ -37,7 +37,7 @@ def rows(strategies: Sequence[Strategy], asked: Amounts) -> list[Row]:
     return found
 
 
-def strategy_fit(weight: float, scored: Iterable[Row], room: Room) -> float:
+def strategy_fit(weight: float, scored: Iterable[Row], room: NodeUsage) -> float:
     total = weights = 0.0
     for name, amount, strategy in scored:
         weights += strategy.weight
@@ -49,7 +49,7 @@ def strategy_fit(weight: float, scored: Iterable[Row], room: Room) -> float:
     return 100 * weight * total / weights if weights else 0
 
 
-def scarce(settings: Scarce, asked: Amounts, room: Room) -> float:
+def scarce(settings: Scarce, asked: Amounts, room: NodeUsage) -> float:
     has = room.allocatable.get
     if not all(map(has, asked)):
         return 0
@@ -60,7 +60,7 @@ def scarce(settings: Scarce, asked: Amounts, room: Room) -> float:
     return 100 * settings.weight * lacking / weights
 
 
-def proportional(proportions: Sequence[Proportion], asked: Amounts, room: Room) -> str | None:
+def proportional(proportions: Sequence[Proportion], asked: Amounts, room: NodeUsage) -> str | None:
     """Why the pod would leave too little for the node's idle GPUs."""
     for each in proportions:
         if each.resource in asked:
@@ -77,16 +77,16 @@ def proportional(proportions: Sequence[Proportion], asked: Amounts, room: Room) 
     return None
 
 
-def gpu_draws(demand: Demand) -> list[tuple[str, int]]:
+def gpu_draws(gpus: GpuRequest) -> list[tuple[str, int]]:
     """Each of NVIDIA's resources that the pod draws on, and from how many cards."""
-    draws = {name: 1 for name, _ in demand.units() if keys.vendor_of(name) == "nvidia"}
-    if demand.shares:
-        draws[keys.GPU] = sum(share.devices for share in demand.shares)
+    draws = {name: 1 for name, _ in gpus.units() if keys.vendor_of(name) == "nvidia"}
+    if gpus.shares:
+        draws[keys.GPU] = sum(share.devices for share in gpus.shares)
     return list(draws.items())
 
 
 def device_share(
-    settings: DeviceShare, draws: Iterable[tuple[str, int]], asked: Amounts, room: Room
+    settings: DeviceShare, draws: Iterable[tuple[str, int]], asked: Amounts, room: NodeUsage
 ) -> float:
     """No API says which card a pod is on, so each card counts as full as the node's average."""
     total = 0.0
@@ -109,7 +109,7 @@ def overloaded(settings: Usage, load: Load) -> str | None:
     return None
 
 
-def usage(settings: Usage, load: Load, unmeasured: Iterable[Footprint], room: Room) -> float:
+def usage(settings: Usage, load: Load, unmeasured: Iterable[Footprint], room: NodeUsage) -> float:
     wc, wm, estimator = settings.cpu_weight, settings.memory_weight, settings.estimator
     if not wc + wm:
         return 0

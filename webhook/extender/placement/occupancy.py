@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from webhook.extender.placement import facts
-from webhook.extender.placement.facts import Footprint, Request, Room
-from webhook.policy.nodes.index import Machine
-from webhook.policy.quota.podinfo import Entry
-from webhook.policy.state import World
+from webhook.extender.placement.facts import Footprint, NodeUsage, Request
+from webhook.policy.nodes.index import NodeInfo
+from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.state import State
 
 ASSUMED_SECONDS = 5.0
 # How long a pod that we placed is estimated, and not yet taken to show in a node's average.
@@ -30,27 +30,27 @@ class _Assumed(NamedTuple):
 
 
 class _Counted(NamedTuple):
-    machine: Machine
+    node: NodeInfo
     described: tuple[object, object]
-    entries: tuple[Entry, ...]
-    room: Room
+    entries: tuple[PodInfo, ...]
+    room: NodeUsage
 
 
 class Occupancy:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, state: State) -> None:
+        self._state = state
         self._counted: dict[str, _Counted] = {}
         self._assumed: dict[str, _Assumed] = {}
         self._bound: deque[_Assumed] = deque(maxlen=MOST_UNMEASURED)
 
     def assume(self, request: Request, node: str, now: float) -> None:
         if request.uid and len(self._assumed) < MOST_ASSUMED:
-            known = request.uid in self._world.ledger.entries
+            known = request.uid in self._state.ledger.entries
             self._assumed[request.uid] = _Assumed(request, node, now, known)
 
     def settle(self, now: float, retried: str = "") -> None:
         """Drop what the watch has shown, what has lapsed, and the pod that is being tried again."""
-        entries, machines = self._world.ledger.entries, self._world.site.fleet.machines
+        entries, by_name = self._state.ledger.entries, self._state.cluster.nodes.by_name
         self._assumed.pop(retried, None)
         for uid, assumed in list(self._assumed.items()):
             entry = entries.get(uid)
@@ -61,31 +61,31 @@ class Occupancy:
             del self._assumed[uid]
         while self._bound and now - self._bound[0].at >= UNMEASURED_SECONDS:
             self._bound.popleft()
-        if len(self._counted) > len(machines):
-            self._counted = {n: each for n, each in self._counted.items() if n in machines}
+        if len(self._counted) > len(by_name):
+            self._counted = {n: each for n, each in self._counted.items() if n in by_name}
 
-    def rooms(self, names: Iterable[str]) -> dict[str, Room]:
+    def rooms(self, names: Iterable[str]) -> dict[str, NodeUsage]:
         """Those of the nodes that we know. A node's pods are added up only when they change."""
-        site, on_node = self._world.site, self._world.ledger.on_node
-        machines, rooms = site.fleet.machines, {}
+        cluster, on_node = self._state.cluster, self._state.ledger.on_node
+        by_name, rooms = cluster.nodes.by_name, {}
         for name in names:
-            machine = machines.get(name)
-            if machine is None:
+            node = by_name.get(name)
+            if node is None:
                 continue
-            now = machine, (machine.kind, machine.others), tuple(on_node(site, name))
+            now = node, (node.flavor, node.others), tuple(on_node(cluster, name))
             counted = self._counted.get(name)
             if counted is None or counted[:3] != now:
-                room = facts.empty(machine).plus(entry.ask for entry in now[2])
+                room = facts.empty(node).plus(entry.request for entry in now[2])
                 counted = self._counted[name] = _Counted(*now, room)
             rooms[name] = counted.room
         for assumed in self._assumed.values():
             if assumed.node in rooms:
-                rooms[assumed.node] = rooms[assumed.node].plus([assumed.request.ask])
+                rooms[assumed.node] = rooms[assumed.node].plus([assumed.request.request])
         return rooms
 
     def unmeasured(self) -> dict[str, list[Footprint]]:
         """The pods that we placed lately, by node."""
-        entries = self._world.ledger.entries
+        entries = self._state.ledger.entries
         alive = [each for each in self._bound if each.request.uid in entries]
         found: dict[str, list[Footprint]] = {}
         for each in (*alive, *self._assumed.values()):

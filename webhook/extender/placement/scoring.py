@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from webhook.extender.placement import facts, formulas
-from webhook.extender.placement.facts import Amounts, Footprint, Load, Request, Room
+from webhook.extender.placement.facts import Amounts, Footprint, Load, NodeUsage, Request
 from webhook.extender.placement.formulas import Row
 from webhook.extender.placement.settings import FIT, Placement
-from webhook.policy.model.flavor import Kind
+from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.value import Memo
 
 TOP = 10
@@ -21,7 +21,7 @@ class Objection(NamedTuple):
     resolvable: bool = True
 
 
-class Judge:
+class Scorer:
     """`loads` holds the nodes' metrics, and `now` is the Unix time that they age by."""
 
     def __init__(
@@ -29,16 +29,16 @@ class Judge:
     ) -> None:
         self.settings, self.request = settings, request
         self._loads, self._oldest = loads, now - formulas.STALE_SECONDS
-        self._draws = formulas.gpu_draws(request.ask.demand) if settings.device_share else []
-        self._by_kind = Memo(self._prepare)
+        self._draws = formulas.gpu_draws(request.request.gpus) if settings.device_share else []
+        self._by_flavor = Memo(self._prepare)
 
-    def _prepare(self, kind: Kind) -> tuple[Amounts, list[Row]]:
-        ask, own, fit = self.request.ask, self.request.strategies, self.settings.fit
-        asked = facts.taken(kind, ask.demand, ask.host)
+    def _prepare(self, flavor: Flavor) -> tuple[Amounts, list[Row]]:
+        request, own, fit = self.request.request, self.request.strategies, self.settings.fit
+        asked = facts.taken(flavor, request.gpus, request.requests)
         return asked, formulas.rows(fit.strategies if own is None else own, asked) if fit else []
 
-    def asked(self, kind: Kind) -> Amounts:
-        return self._by_kind[kind][0]
+    def asked(self, flavor: Flavor) -> Amounts:
+        return self._by_flavor[flavor][0]
 
     def load(self, name: str) -> Load | None:
         load = self._loads.get(name)
@@ -51,39 +51,39 @@ class Judge:
         grouped = settings.node_group and self.request.groups
         return bool(settings.proportions or grouped or (settings.usage and self._loads))
 
-    def objection(self, name: str, room: Room) -> Objection | None:
+    def objection(self, name: str, room: NodeUsage) -> Objection | None:
         settings, groups = self.settings, self.request.groups
         bound_by_groups = settings.node_group and self.request.enforced
-        if bound_by_groups and groups and room.kind.group not in groups.allowed:
+        if bound_by_groups and groups and room.flavor.group not in groups.allowed:
             return Objection("nodegroup: the node is in no group that the queue may use", False)
         load = self.load(name)
         if settings.usage and load and (reason := formulas.overloaded(settings.usage, load)):
             return Objection(reason, False)
         if settings.proportions and (
-            reason := formulas.proportional(settings.proportions, self.asked(room.kind), room)
+            reason := formulas.proportional(settings.proportions, self.asked(room.flavor), room)
         ):
             return Objection(reason)
         return None
 
     def terms(
-        self, rooms: Mapping[str, Room], unmeasured: Mapping[str, Sequence[Footprint]]
+        self, rooms: Mapping[str, NodeUsage], unmeasured: Mapping[str, Sequence[Footprint]]
     ) -> dict[str, dict[str, float]]:
         """Plugin -> node -> score."""
-        settings, prepared, each = self.settings, self._by_kind, rooms.items()
+        settings, prepared, each = self.settings, self._by_flavor, rooms.items()
         terms: dict[str, dict[str, float]] = {}
         if fit := settings.fit:
             terms[FIT] = {
-                name: formulas.strategy_fit(fit.weight, prepared[room.kind][1], room)
+                name: formulas.strategy_fit(fit.weight, prepared[room.flavor][1], room)
                 for name, room in each
             }
         if scarce := settings.scarce:
             terms["sra"] = {
-                name: formulas.scarce(scarce, prepared[room.kind][0], room) for name, room in each
+                name: formulas.scarce(scarce, prepared[room.flavor][0], room) for name, room in each
             }
         if share := settings.device_share:
             draws = self._draws if self._shares(rooms.values()) else []
             terms["deviceshare"] = {
-                name: formulas.device_share(share, draws, prepared[room.kind][0], room)
+                name: formulas.device_share(share, draws, prepared[room.flavor][0], room)
                 for name, room in each
             }
         if usage := settings.usage:
@@ -96,31 +96,33 @@ class Judge:
         if node_group := settings.node_group:
             groups = self.request.groups
             terms["nodegroup"] = {
-                name: formulas.node_group(node_group, groups, room.kind.group) if groups else 0
+                name: formulas.node_group(node_group, groups, room.flavor.group) if groups else 0
                 for name, room in each
             }
         return terms
 
-    def _shares(self, rooms: Iterable[Room]) -> bool:
+    def _shares(self, rooms: Iterable[NodeUsage]) -> bool:
         """Whether the pod could get part of a card on any of the nodes.
 
         All are then scored alike, or a plain `nvidia.com/gpu` would be drawn to sliced cards.
         """
-        if self.request.ask.demand.shares:
+        if self.request.request.gpus.shares:
             return True
         return any(
-            (offer := kind.offer(name)) and not offer.whole
-            for kind in {room.kind for room in rooms}
+            (offer := flavor.offer(name)) and not offer.whole
+            for flavor in {room.flavor for room in rooms}
             for name, _ in self._draws
         )
 
-    def packs(self, rooms: Mapping[str, Room]) -> bool:
+    def packs(self, rooms: Mapping[str, NodeUsage]) -> bool:
         """Whether a term favours nodes that are fuller."""
         share, fit = self.settings.device_share, self.settings.fit
         if share and share.binpack and self._shares(rooms.values()):
             return True
-        kinds = {room.kind for room in rooms.values()} if fit and fit.weight else ()
-        return any(strategy.most for kind in kinds for *_, strategy in self._by_kind[kind][1])
+        flavors = {room.flavor for room in rooms.values()} if fit and fit.weight else ()
+        return any(
+            strategy.most for flavor in flavors for *_, strategy in self._by_flavor[flavor][1]
+        )
 
 
 def totals(names: Iterable[str], terms: Mapping[str, Mapping[str, float]]) -> dict[str, float]:

@@ -30,7 +30,7 @@ class Strategy(Value, frozen=True):
     weight: float = 1
 
 
-class Fit(Value, frozen=True):
+class StrategyFit(Value, frozen=True):
     weight: float = 10
     strategies: tuple[Strategy, ...] = (Strategy("cpu"), Strategy("memory"))
 
@@ -84,7 +84,7 @@ class NodeGroup(Value, frozen=True):
 
 
 class Placement(Value, frozen=True):
-    fit: Fit | None = None
+    fit: StrategyFit | None = None
     scarce: Scarce | None = None
     proportions: tuple[Proportion, ...] = ()
     device_share: DeviceShare | None = None
@@ -120,9 +120,9 @@ def read(written: Mapping[str, object]) -> Placement:
     return placement
 
 
-def _fit(given: Arguments) -> Fit:
+def _fit(given: Arguments) -> StrategyFit:
     weight = given.number("resourceStrategyFitWeight", 10)
-    return Fit(weight, tuple(_strategies(given)) or Fit().strategies)
+    return StrategyFit(weight, tuple(_strategies(given)) or StrategyFit().strategies)
 
 
 def _strategies(given: Arguments) -> Iterator[Strategy]:
@@ -222,8 +222,8 @@ def _amount(given: Arguments, key: str, default: str) -> int:
 
 def _source(given: Arguments, prefix: str) -> Source:
     address = given.text(f"{prefix}address", "")
-    kinds = ("prometheus",) if address else ("metrics_server", "metrics-server", "prometheus")
-    prometheus = given.choice(f"{prefix}type", *kinds) == "prometheus"
+    flavors = ("prometheus",) if address else ("metrics_server", "metrics-server", "prometheus")
+    prometheus = given.choice(f"{prefix}type", *flavors) == "prometheus"
     if prometheus and not re.fullmatch(r"https?://(?![:/])(?:(?![?#])[!-~])+", address):
         raise given.error(f"{prefix}address", "a URL such as http://prometheus:9090", address)
     text = given.text(f"{prefix}interval", "30s")

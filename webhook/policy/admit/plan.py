@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from webhook.policy.convert import annotation, choice, modes, pinning
-from webhook.policy.convert.annotation import Record
-from webhook.policy.convert.choice import Candidate, Pick, Want
+from webhook.policy.convert.annotation import ConvertedAnnotation
+from webhook.policy.convert.choice import Candidate, ConversionRequest, DeviceRequest
 from webhook.policy.convert.diagnose import diagnose
-from webhook.policy.convert.pinning import Pinning
+from webhook.policy.convert.pinning import AffinityRequest
 from webhook.policy.model import gputype
 from webhook.policy.model.caps import OfType
 from webhook.policy.model.config import Mode
@@ -21,26 +21,26 @@ from webhook.policy.model.refusals import (
     Refusal,
     SharingDisabled,
 )
-from webhook.policy.model.requests import Box, Demand, Host
+from webhook.policy.model.requests import ContainerRequest, GpuRequest, Requests
 from webhook.policy.model.value import Value
-from webhook.policy.nodes.assignments import Doubt
+from webhook.policy.nodes.assignments import Fit
 from webhook.policy.nodes.cloud import TYPE_KEYS
-from webhook.policy.nodes.feasibility import Reach
-from webhook.policy.nodes.index import Fleet
-from webhook.policy.nodes.matching import Spots
+from webhook.policy.nodes.feasibility import Feasible
+from webhook.policy.nodes.index import NodeIndex
+from webhook.policy.nodes.matching import FlavorMatches
 from webhook.policy.quota import tree
-from webhook.policy.quota.podinfo import Book
+from webhook.policy.quota.podinfo import QueueAccount
 from webhook.policy.request import podfacts, reading, resources, scheduling
-from webhook.policy.request.scheduling import Ask, Selection
-from webhook.policy.state import World
+from webhook.policy.request.scheduling import NodeConstraints, PodRequest
+from webhook.policy.state import State
 
 
-class Choice(Value, frozen=True):
+class Conversion(Value, frozen=True):
     """The outcome of weighing the kinds of node. Without a candidate, none of them fits."""
 
     candidate: Candidate | None
-    picks: tuple[Pick, ...]
-    demand: Demand
+    device_requests: tuple[DeviceRequest, ...]
+    gpus: GpuRequest
     terms: tuple[Term, ...]
     preferred: tuple[Preference, ...]
     # The GPU taints of the kinds that the pod may use.
@@ -53,16 +53,16 @@ class Choice(Value, frozen=True):
 @dataclass(slots=True)
 class Plan:
     pod: Pod
-    boxes: tuple[Box, ...]
-    host: Host
+    containers: tuple[ContainerRequest, ...]
+    requests: Requests
     # The selection as the pod has it, and with the class that we would inject merged in.
-    own: Selection
-    selection: Selection
-    asked: Demand
-    want: Want
+    own: NodeConstraints
+    constraints: NodeConstraints
+    asked: GpuRequest
+    wanted: ConversionRequest
     scheduler: str
-    book: Book
-    record: Record | None
+    account: QueueAccount
+    record: ConvertedAnnotation | None
     gang: tuple[str | None, int]
     accelerated: bool = False
     # A DaemonSet's pod without a GPU: charged, but never held.
@@ -71,143 +71,155 @@ class Plan:
     default_types: tuple[GpuType, ...] = ()
     runtime_class: str | None = None
     # None if there is nothing to convert or to narrow.
-    choice: Choice | None = None
-    ask: Ask = field(init=False)
+    choice: Conversion | None = None
+    request: PodRequest = field(init=False)
 
     def refusal(self, mode: Mode) -> Refusal | None:
         """What is wrong before the nodes and the caps are weighed."""
-        asked, route = self.asked, self.book.route
+        asked, path = self.asked, self.account.path
         if mode is Mode.DISABLED and asked.fractional:
             return SharingDisabled(asked)
-        if route.refusal:
-            return route.refusal
-        if route.faults and (fault := route.fault(accelerators=bool(asked), capped=False)):
+        if path.refusal:
+            return path.refusal
+        if path.faults and (fault := path.fault(accelerators=bool(asked), capped=False)):
             return QueueMisconfigured(fault)
-        if (name := self.want.untyped_other) and not self.selection.pins(TYPE_KEYS):
-            typed = next((cap for cap in route.caps if isinstance(cap.meter, OfType)), None)
+        if (name := self.wanted.untyped_other) and not self.constraints.pins(TYPE_KEYS):
+            typed = next((cap for cap in path.caps if isinstance(cap.resource, OfType)), None)
             return GpuTypeUnspecified(name, typed.queue) if typed else None
         return None
 
     def unfit(self) -> NoNodeFits:
-        fleet = self.book.site.fleet
-        found = diagnose(fleet, self.want, self.host.size, self.selection, self.groups)
+        nodes = self.account.cluster.nodes
+        found = diagnose(nodes, self.wanted, self.requests.size, self.constraints, self.groups)
         by_default = self.default_types or (self.record and self.record.default_type)
         return replace(found, default_type=True) if by_default else found
 
     @property
     def rounded_up(self) -> bool:
         """Whether a share gets a whole GPU, for want of a shared one."""
-        if self.choice and self.want.picked:
+        if self.choice and self.wanted.converted:
             return self.choice.rounded_up
         return bool(self.record and self.record.rounded_up)
 
 
-def make(world: World, pod: Pod) -> Plan:
+def make(state: State, pod: Pod) -> Plan:
     """Raises Invalid."""
-    config, site = world.config, world.site
+    config, cluster = state.config, state.cluster
     meta, spec = pod.metadata, pod.spec
-    boxes, host = resources.split(pod)
+    containers, requests = resources.split(pod)
     written = reading.gpu_annotations(meta.annotations)
-    asked = reading.asked(boxes, written)
+    asked = reading.asked(containers, written)
     gang = podfacts.gang(meta)
     scheduler = spec.scheduler_name
     if asked.shares:
         scheduler = modes.scheduler(config.mode, scheduler)
-    book = world.ledger.book(site, tree.address(meta, scheduler, recorded=False))
+    account = state.ledger.account(cluster, tree.ref(meta, scheduler, recorded=False))
     own = scheduling.of(spec)
 
-    types = _default_types(world, book, asked, own)
-    demand = replace(asked, narrowing=replace(asked.narrowing, types=types)) if types else asked
-    want = modes.want(demand, config.mode, config.multi_replica)
+    types = _default_types(state, account, asked, own)
+    gpus = replace(asked, constraints=replace(asked.constraints, types=types)) if types else asked
+    wanted = modes.wanted(gpus, config.mode, config.multi_replica)
     known = annotation.read(meta) if written else None
-    plan = Plan(pod, boxes, host, own, own, asked, want, scheduler, book, known, gang)
+    plan = Plan(pod, containers, requests, own, own, asked, wanted, scheduler, account, known, gang)
     plan.default_types = types
     plan.accelerated = bool(asked)
     plan.free = not plan.accelerated and podfacts.controller(meta) == "DaemonSet"
     if not plan.free:
-        plan.groups = pinning.group_term(book.route.groups, config.node_group_isolation)
+        plan.groups = pinning.group_term(account.path.groups, config.node_group_isolation)
     if asked.shares and not spec.runtime_class_name and asked.fractional:
-        _inject_class(world, plan)
+        _inject_class(state, plan)
 
-    confined = plan.selection.narrowed([plan.groups]) if plan.groups else plan.selection
+    confined = plan.constraints.narrowed([plan.groups]) if plan.groups else plan.constraints
     settled = known and own.terms and not types
-    if want.picked or (not settled and demand.narrowing):
+    if wanted.converted or (not settled and gpus.constraints):
         chosen = plan.choice = _choose(plan, confined)
-        plan.ask = Ask(chosen.demand, plan.host, confined.narrowed(chosen.terms))
+        plan.request = PodRequest(chosen.gpus, plan.requests, confined.narrowed(chosen.terms))
     else:
-        plan.ask = Ask(choice.served(want, ()), plan.host, confined)
+        plan.request = PodRequest(choice.served(wanted, ()), plan.requests, confined)
     return plan
 
 
-def _default_types(world: World, book: Book, asked: Demand, own: Selection) -> tuple[GpuType, ...]:
-    configured = world.config.default_gpu_type
-    if not (book.route.default_types or configured) or not asked or asked.narrowing.types:
+def _default_types(
+    state: State, account: QueueAccount, asked: GpuRequest, own: NodeConstraints
+) -> tuple[GpuType, ...]:
+    configured = state.config.default_gpu_type
+    if not (account.path.default_types or configured) or not asked or asked.constraints.types:
         return ()
     if own.pins(TYPE_KEYS):
         return ()
-    types = book.route.default_types or gputype.parse_list(configured or "")
+    types = account.path.default_types or gputype.parse_list(configured or "")
     return tuple(each for each in types if {each.vendor} == asked.vendors())
 
 
-def _inject_class(world: World, plan: Plan) -> None:
-    site, name = world.site, world.config.runtime_class_name
+def _inject_class(state: State, plan: Plan) -> None:
+    cluster, name = state.cluster, state.config.runtime_class_name
     if name == "auto":
-        name = "nvidia" if "nvidia" in site.runtime_classes and not site.nri else None
+        name = "nvidia" if "nvidia" in cluster.runtime_classes and not cluster.nri else None
     plan.runtime_class = name or None
     # The API server merges the class in after us; the choice must already allow for it.
-    if name and (found := site.runtime_classes.get(name)):
+    if name and (found := cluster.runtime_classes.get(name)):
         if found.scheduling.node_selector or found.scheduling.tolerations:
-            plan.selection = plan.own.under(found.scheduling)
+            plan.constraints = plan.own.under(found.scheduling)
         if found.overhead.pod_fixed:
             spec = replace(plan.pod.spec, overhead=found.overhead.pod_fixed)
-            plan.host = resources.split(replace(plan.pod, spec=spec))[1]
+            plan.requests = resources.split(replace(plan.pod, spec=spec))[1]
 
 
-def _choose(plan: Plan, confined: Selection) -> Choice:
+def _choose(plan: Plan, confined: NodeConstraints) -> Conversion:
     """The best candidate that the pod can reach and that no cap rules out."""
-    book, host, want = plan.book, plan.host, plan.want
-    fleet = book.site.fleet
-    reachable = fleet.kind_memo(_reachable)[want, fleet.view(confined).holding(host.size)]
+    account, requests, wanted = plan.account, plan.requests, plan.wanted
+    nodes = account.cluster.nodes
+    reachable = nodes.flavor_memo(_reachable)[wanted, nodes.view(confined).holding(requests.size)]
     for candidate, alone in reachable:
-        if book.price(host, alone).possible:
-            return fleet.kind_memo(_choice)[want, candidate]
-    return fleet.kind_memo(_choice)[want, reachable[0][0] if reachable else None]
+        if account.price(requests, alone).possible:
+            return nodes.flavor_memo(_choice)[wanted, candidate]
+    return nodes.flavor_memo(_choice)[wanted, reachable[0][0] if reachable else None]
 
 
-def _reachable(fleet: Fleet, key: tuple[Want, Spots]) -> list[tuple[Candidate, Reach]]:
+def _reachable(
+    nodes: NodeIndex, key: tuple[ConversionRequest, FlavorMatches]
+) -> list[tuple[Candidate, Feasible]]:
     """Best first; those on nodes that only might match come last."""
-    want, spots = key
+    wanted, matches = key
     return [
-        (candidate, Reach((candidate.landing,)))
+        (candidate, Feasible((candidate.assignment,)))
         for sure in (True, False)
-        if (kinds := {s.kind for s in spots.each if s.tolerated and s.sure == sure})
-        for candidate in fleet.kind_memo(choice.candidates)[want]
-        if candidate.kind in kinds
+        if (flavors := {s.flavor for s in matches.each if s.tolerated and s.sure == sure})
+        for candidate in nodes.flavor_memo(choice.candidates)[wanted]
+        if candidate.flavor in flavors
     ]
 
 
-def _choice(fleet: Fleet, key: tuple[Want, Candidate | None]) -> Choice:
-    want, best = key
-    candidates = fleet.kind_memo(choice.candidates)[want]
-    picks = best.picks if best else choice.whole_picks(want)
-    doubt = best.doubt if best else Doubt.UNKNOWN
+def _choice(nodes: NodeIndex, key: tuple[ConversionRequest, Candidate | None]) -> Conversion:
+    wanted, best = key
+    candidates = nodes.flavor_memo(choice.candidates)[wanted]
+    device_requests = best.device_requests if best else choice.whole_gpus(wanted)
+    fit = best.fit if best else Fit.MAYBE
     good = [
-        each for each in candidates if each.doubt <= doubt and choice.suffices(picks, each, want)
+        each
+        for each in candidates
+        if each.fit <= fit and choice.suffices(device_requests, each, wanted)
     ]
-    demand = choice.served(want, picks)
-    kinds = tuple(sorted(dict.fromkeys(each.kind for each in good), key=lambda kind: kind.labels))
-    by_memory = any(share.memory for share in want.picked)
-    terms = fleet.kind_memo(pinning.required)[
-        Pinning(kinds, demand, want.kept.narrowing, picks, by_memory)
+    gpus = choice.served(wanted, device_requests)
+    flavors = tuple(
+        sorted(dict.fromkeys(each.flavor for each in good), key=lambda flavor: flavor.labels)
+    )
+    by_memory = any(share.memory for share in wanted.converted)
+    terms = nodes.flavor_memo(pinning.required)[
+        AffinityRequest(flavors, gpus, wanted.kept.constraints, device_requests, by_memory)
     ]
     preferred: tuple[Preference, ...] = ()
     smallest = [
-        each.kind for each in good if best and (each.picks, each.size) == (picks, best.size)
+        each.flavor
+        for each in good
+        if best and (each.device_requests, each.size) == (device_requests, best.size)
     ]
-    if smallest and len(set(smallest)) < len(kinds):
-        preferred = pinning.favouring(smallest, picks)
-    taints = tuple(sorted({taint for kind in kinds for taint in kind.gpu_taints}))
+    if smallest and len(set(smallest)) < len(flavors):
+        preferred = pinning.favouring(smallest, device_requests)
+    taints = tuple(sorted({taint for flavor in flavors for taint in flavor.gpu_taints}))
     needed = (r.key for t in terms for r in t.match_expressions if not scheduling.holds(r, None))
     label = min((key for key in needed if key.startswith("nvidia.com/")), default=None)
-    whole = any(not (p.shared or s.whole) for s, p in zip(want.picked, picks, strict=True))
-    return Choice(best, picks, demand, terms, preferred, taints, label, whole)
+    whole = any(
+        not (p.shared or s.whole) for s, p in zip(wanted.converted, device_requests, strict=True)
+    )
+    return Conversion(best, device_requests, gpus, terms, preferred, taints, label, whole)

@@ -7,24 +7,24 @@ from webhook.policy.quota import settings
 from webhook.policy.quota.settings import Queue, QueueObject
 from webhook.policy.quota.tree import CYCLE, Queues
 from webhook.policy.request import lint
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 
-def _unknown_types(world: World, after: Queue, before: Queue | None) -> list[str]:
+def _unknown_types(state: State, after: Queue, before: Queue | None) -> list[str]:
     """A misspelt type would cap nothing."""
-    offers = (offer for kind in world.site.fleet.kinds for offer in kind.offers)
+    offers = (offer for flavor in state.cluster.nodes.flavors for offer in flavor.offers)
     models = {offer.model(card) for offer in offers for card in offer.cards}
-    known = {cap.meter for cap in before.caps} if before else set()
+    known = {cap.resource for cap in before.caps} if before else set()
     return [
-        f"no node has the type {cap.meter.type} now; if that is a slip, it caps nothing."
+        f"no node has the type {cap.resource.type} now; if that is a slip, it caps nothing."
         for cap in after.caps
-        if models and isinstance(cap.meter, OfType) and cap.meter not in known
-        if not any(map(cap.meter.type.covers, models))
+        if models and isinstance(cap.resource, OfType) and cap.resource not in known
+        if not any(map(cap.resource.type.covers, models))
     ]
 
 
 def validate_queue(
-    world: World, system: System, new: QueueObject, old: QueueObject | None
+    state: State, system: System, new: QueueObject, old: QueueObject | None
 ) -> Verdict:
     verdict = Verdict(warnings=lint.queue_warnings(new.metadata.annotations))
     after = settings.read(system, new)
@@ -33,11 +33,11 @@ def validate_queue(
     for fault in after.faults:
         if before is None or fault not in before.faults:
             return verdict.refuse(QueueMisconfigured(fault), enforced=True)
-    verdict.warnings += _unknown_types(world, after, before)
+    verdict.warnings += _unknown_types(state, after, before)
     if before and (before.parent, before.own_parent) == (after.parent, after.own_parent):
         return verdict
     queues = Queues()
-    queues.by_id = world.queues.by_id | {after.id: after}
+    queues.by_id = state.queues.by_id | {after.id: after}
     for fault in queues.lineage(after)[1]:
         if fault.problem.startswith(CYCLE):
             return verdict.refuse(QueueMisconfigured(fault), enforced=True)

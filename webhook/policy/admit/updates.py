@@ -5,32 +5,32 @@ from webhook.policy.admit.verdict import Verdict
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.refusals import Bypass, InvalidRequest
-from webhook.policy.model.requests import Host, Invalid
+from webhook.policy.model.requests import Invalid, Requests
 from webhook.policy.quota.ledger import RESIZE
-from webhook.policy.quota.podinfo import Entry, State
-from webhook.policy.quota.tree import Address
+from webhook.policy.quota.podinfo import Phase, PodInfo
+from webhook.policy.quota.tree import QueueRef
 from webhook.policy.request import podfacts, reading, resources
-from webhook.policy.request.scheduling import Ask
+from webhook.policy.request.scheduling import PodRequest
 from webhook.policy.request.styles import nvfractions
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 # KAI's binder writes the memory that a fraction came to on the pod.
 _KAI_ACCOUNTS = "system:serviceaccount:kai-scheduler:"
 
 
 def validate_update(
-    world: World, old: Pod, new: Pod, now: float, *, user: str = "", reserve: bool = True
+    state: State, old: Pod, new: Pod, now: float, *, user: str = "", reserve: bool = True
 ) -> Verdict:
     verdict = Verdict()
-    if untouchable(world, old) or podfacts.finished(old):
+    if untouchable(state, old) or podfacts.finished(old):
         return verdict
-    enforced = world.ledger.book(world.site, Address(old.metadata.namespace)).enforced
+    enforced = state.ledger.account(state.cluster, QueueRef(old.metadata.namespace)).enforced
     try:
         if key := _moved(old.metadata, new.metadata):
             return verdict.refuse(Bypass("queue", key), enforced=enforced)
-        if not user.startswith(_KAI_ACCOUNTS) and (key := _changed(world, old, new)):
+        if not user.startswith(_KAI_ACCOUNTS) and (key := _changed(state, old, new)):
             return verdict.refuse(Bypass("demand", key), enforced=enforced)
-        refusal = _resize(world, old, new, now, reserve=reserve)
+        refusal = _resize(state, old, new, now, reserve=reserve)
     except Invalid as error:
         return verdict.refuse(InvalidRequest(str(error)), enforced=enforced)
     return verdict.refuse(refusal, enforced=enforced) if refusal else verdict
@@ -52,7 +52,7 @@ def _moved(old: Metadata, new: Metadata) -> str | None:
     return keys.POD_GROUP if before != after and not adopted else None
 
 
-def _changed(world: World, old: Pod, new: Pod) -> str | None:
+def _changed(state: State, old: Pod, new: Pod) -> str | None:
     """A changed key, if the update would change what the pod asks for or is charged."""
     before = dict(reading.gpu_annotations(old.metadata.annotations))
     after = dict(reading.gpu_annotations(new.metadata.annotations))
@@ -66,7 +66,7 @@ def _changed(world: World, old: Pod, new: Pod) -> str | None:
     if not differing:
         return None
     # A second `kubectl apply` puts back the user's spelling of the same request.
-    same = _asked(old) == _asked(new) != "invalid" and _charged(world, old) == _charged(world, new)
+    same = _asked(old) == _asked(new) != "invalid" and _charged(state, old) == _charged(state, new)
     return None if same else differing[0]
 
 
@@ -76,36 +76,40 @@ def _asked(pod: Pod) -> object:
         shares = reading.annotated(annotations, resources.split(pod)[0])
     except Invalid:
         return "invalid"
-    parts = {(share.box.name, share.extent) for share in shares if not share.whole}
-    return parts, [annotations.get(key, "").strip() for key in reading.NARROWING]
+    parts = {(share.container.name, share.extent) for share in shares if not share.whole}
+    return parts, [annotations.get(key, "").strip() for key in reading.CONSTRAINTS]
 
 
-def _charged(world: World, pod: Pod) -> object:
-    demand = podfacts.ask(pod, world.config.mode).demand
-    return demand.units(), [share.extent for share in demand.shares]
+def _charged(state: State, pod: Pod) -> object:
+    gpus = podfacts.request(pod, state.config.mode).gpus
+    return gpus.units(), [share.extent for share in gpus.shares]
 
 
-def _resize(world: World, old: Pod, new: Pod, now: float, *, reserve: bool) -> Bypass | None:
-    ledger = world.ledger
-    before, after = ledger.draft(world.site, old, now), ledger.draft(world.site, new, now)
+def _resize(state: State, old: Pod, new: Pod, now: float, *, reserve: bool) -> Bypass | None:
+    ledger = state.ledger
+    before, after = ledger.draft(state.cluster, old, now), ledger.draft(state.cluster, new, now)
     grown = tuple(
         (name, extra)
-        for name, amount in after.ask.host.amounts
-        if (extra := amount - before.ask.host.get(name)) > 0
+        for name, amount in after.request.requests.amounts
+        if (extra := amount - before.request.requests.get(name)) > 0
     )
     if not grown or after.free:
         return None
     ledger.expire(now)
-    book = after.book
-    was, will = (book.price(each.ask.host, ledger.reach(each)).most for each in (before, after))
-    for i in book.route.holding:
-        cap, used, more = book.route.caps[i], book.tallies[i].charged, will[i] - was[i]
+    account = after.account
+    was, will = (
+        account.price(each.request.requests, ledger.reach(each)).most for each in (before, after)
+    )
+    for i in account.path.holding:
+        cap, used, more = account.path.caps[i], account.tallies[i].charged, will[i] - was[i]
         # A pod that still has our gate is not charged; the releaser weighs its new size.
         if more > 0 and (will[i] if after.version else used + more) > cap.limit:
             return Bypass("resize", cap=cap, used=used, needed=more)
     if reserve and not after.version:
-        ask = Ask(reading.NOTHING, Host(grown), after.ask.selection)
-        growth = Entry(after.uid + RESIZE, after.name, book, ask, State.RESERVED, after.node)
+        request = PodRequest(reading.NOTHING, Requests(grown), after.request.constraints)
+        growth = PodInfo(
+            after.uid + RESIZE, after.name, account, request, Phase.RESERVED, after.node
+        )
         growth.seen_at, growth.free = now, True
         ledger.reserve(growth)
     return None

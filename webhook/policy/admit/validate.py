@@ -1,6 +1,6 @@
 """The final judgement of a new pod: its request, its fit, and its queue's caps."""
 
-from webhook.policy.admit.judge import Judged, judge, node_name_bypass, visible_devices
+from webhook.policy.admit.judge import Evaluation, judge, node_name_bypass, visible_devices
 from webhook.policy.admit.mutate import untouchable
 from webhook.policy.admit.verdict import Verdict
 from webhook.policy.cycle.cycle import gang_excess
@@ -9,58 +9,58 @@ from webhook.policy.model import keys
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.refusals import Bypass, GangIncomplete, QueueDepth, QueueFull, Refusal
 from webhook.policy.quota.charge import excess
-from webhook.policy.quota.podinfo import Book, Entry, State
+from webhook.policy.quota.podinfo import Phase, PodInfo, QueueAccount
 from webhook.policy.request import podfacts
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 
 def validate(
-    world: World, pod: Pod, now: float, *, reserve: bool = True, by_controller: bool = True
+    state: State, pod: Pod, now: float, *, reserve: bool = True, by_controller: bool = True
 ) -> Verdict:
     """`by_controller` is false if the sender is known not to be one of Kubernetes' own."""
     verdict = Verdict()
-    if untouchable(world, pod):
+    if untouchable(state, pod):
         return verdict
-    world.ledger.expire(now)
-    judged = judge(world, pod, verdict)
+    state.ledger.expire(now)
+    judged = judge(state, pod, verdict)
     if judged is None:
         return verdict
     planned = judged.plan
-    book = planned.book
+    account = planned.account
     # Anyone can write an owner reference, and this one frees a pod of its caps and groups.
-    if planned.free and not by_controller and (judged.price.capped or book.route.groups):
-        return verdict.refuse(Bypass("daemon"), enforced=book.enforced)
+    if planned.free and not by_controller and (judged.price.capped or account.path.groups):
+        return verdict.refuse(Bypass("daemon"), enforced=account.enforced)
     entry = _entry(judged, now) if judged.capped else None
-    refusal = (entry and _gang(world, entry, verdict)) or _bypass(world, judged, verdict)
+    refusal = (entry and _gang(state, entry, verdict)) or _bypass(state, judged, verdict)
     in_line = entry is not None and not podfacts.held_by_others(pod)
     if entry and not refusal:
-        refusal = _depth(book) or (_room(judged, entry, verdict) if in_line else None)
+        refusal = _depth(account) or (_room(judged, entry, verdict) if in_line else None)
     if refusal:
-        return verdict.refuse(refusal, enforced=book.enforced)
+        return verdict.refuse(refusal, enforced=account.enforced)
     if entry and reserve and in_line:
-        world.ledger.reserve(entry, judged.price)
-    if verdict.refusal and not book.enforced:
+        state.ledger.reserve(entry, judged.price)
+    if verdict.refusal and not account.enforced:
         verdict.warnings.append(f"would wait: {words.say(verdict.refusal)}")
         verdict.outcome, verdict.refusal = "admit", None
     return verdict
 
 
-def _entry(judged: Judged, now: float) -> Entry:
+def _entry(judged: Evaluation, now: float) -> PodInfo:
     planned = judged.plan
     meta = planned.pod.metadata
     uid = meta.uid or f"{meta.namespace}/{meta.name}"
-    entry = Entry(uid, meta.name, planned.book, planned.ask, State.RESERVED, seen_at=now)
+    entry = PodInfo(uid, meta.name, planned.account, planned.request, Phase.RESERVED, seen_at=now)
     entry.version = "0" if podfacts.gated(planned.pod) else ""
     entry.gang_name, entry.gang_size = planned.gang
     entry.price = judged.price
     return entry
 
 
-def _gang(world: World, entry: Entry, verdict: Verdict) -> Refusal | None:
+def _gang(state: State, entry: PodInfo, verdict: Verdict) -> Refusal | None:
     name, size = entry.membership
     if not name:
         return None
-    gang = world.ledger.gangs.get((entry.book.site.name, entry.namespace, name))
+    gang = state.ledger.gangs.get((entry.account.cluster.name, entry.namespace, name))
     members = [*(m for m in (gang.members if gang else ()) if m.uid != entry.uid), entry]
     if len(members) > size:
         return None
@@ -75,12 +75,12 @@ def _gang(world: World, entry: Entry, verdict: Verdict) -> Refusal | None:
     return None
 
 
-def _bypass(world: World, judged: Judged, verdict: Verdict) -> Refusal | None:
+def _bypass(state: State, judged: Evaluation, verdict: Verdict) -> Refusal | None:
     planned = judged.plan
-    pod, book = planned.pod, planned.book
+    pod, account = planned.pod, planned.account
     if named := node_name_bypass(judged):
         return named
-    if book.enforced:
+    if account.enforced:
         if judged.capped and planned.accelerated and not podfacts.gated(pod):
             return Bypass("no_gate")
         if planned.groups and planned.own.narrowed([planned.groups]) != planned.own:
@@ -88,30 +88,30 @@ def _bypass(world: World, judged: Judged, verdict: Verdict) -> Refusal | None:
         recorded = pod.metadata.annotations.get(keys.CHARGED_TO)
         if recorded not in (None, verdict.queue):
             return Bypass("record", recorded or "")
-    if planned.choice and planned.choice.candidate and book.enforced:
+    if planned.choice and planned.choice.candidate and account.enforced:
         verdict.warnings.append(
             "the GPU request was not converted: it was added after gpugate's mutating webhook ran."
         )
-    return visible_devices(world, planned, verdict)
+    return visible_devices(state, planned, verdict)
 
 
-def _depth(book: Book) -> QueueDepth | None:
-    for i, queue in enumerate(book.route.accounts):
-        if 0 < queue.depth <= book.depths[i].charged:
+def _depth(account: QueueAccount) -> QueueDepth | None:
+    for i, queue in enumerate(account.path.accounts):
+        if 0 < queue.depth <= account.depths[i].charged:
             return QueueDepth(queue.id, queue.depth)
     return None
 
 
-def _room(judged: Judged, entry: Entry, verdict: Verdict) -> QueueFull | None:
+def _room(judged: Evaluation, entry: PodInfo, verdict: Verdict) -> QueueFull | None:
     """Refuse a pod that has no room, or mark it as one that will wait."""
-    pod, price, book = judged.plan.pod, judged.price, entry.book
+    pod, price, account = judged.plan.pod, judged.price, entry.account
     if verdict.refusal:
         return None
-    caps, tallies = book.route.caps, book.tallies
+    caps, tallies = account.path.caps, account.tallies
     full = []
     for row in price.rows:
         here = []
-        for i in book.route.holding:
+        for i in account.path.holding:
             if row[i] and i not in price.avoidable:
                 cap, tally = caps[i], tallies[i]
                 ahead = tally.waiting if cap.strict or not cap.waits else 0
@@ -123,9 +123,9 @@ def _room(judged: Judged, entry: Entry, verdict: Verdict) -> QueueFull | None:
     # A landing that it could never fit is no reason to wait, nor to refuse if there is another.
     full = [each for each in full if not excess(caps, each[0], price.avoidable)] or full
     # A pod without our gate cannot wait, unless nothing is enforced and so nothing has one.
-    can_wait = bool(entry.version) or not book.enforced
-    patient = bool(entry.membership[0]) or not price.possible
-    waits_on = [each for each in full if patient or all(caps[i].waits for i in each[1])]
+    can_wait = bool(entry.version) or not account.enforced
+    installation = bool(entry.membership[0]) or not price.possible
+    waits_on = [each for each in full if installation or all(caps[i].waits for i in each[1])]
     waits = can_wait and bool(waits_on)
     row, here = (waits_on if waits else full)[0]
     i = here[0] if waits else next((i for i in here if not caps[i].waits), here[0])

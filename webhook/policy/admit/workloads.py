@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
-from webhook.policy.admit.judge import Judged, judge, node_name_bypass, visible_devices
+from webhook.policy.admit.judge import Evaluation, judge, node_name_bypass, visible_devices
 from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.verdict import Verdict
 from webhook.policy.messages import words
-from webhook.policy.model.objects import Metadata, Owner, Pod, PodSpec, Slim
+from webhook.policy.model.objects import ApiObject, Metadata, Owner, Pod, PodSpec
 from webhook.policy.model.refusals import InvalidRequest
 from webhook.policy.model.value import quote
 from webhook.policy.request import lint
 from webhook.policy.request.styles import decimal
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 # Kind -> the API groups in which it holds a pod template.
 KINDS = {
@@ -22,22 +22,22 @@ KINDS = {
 _KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
-class Template(Slim, frozen=True):
+class Template(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: PodSpec = PodSpec()
 
 
-class Rolling(Slim, frozen=True):
+class Rolling(ApiObject, frozen=True):
     max_unavailable: int | str = "25%"
     max_surge: int | str = "25%"
 
 
-class Strategy(Slim, frozen=True):
+class Strategy(ApiObject, frozen=True):
     type: str = "RollingUpdate"
     rolling_update: Rolling = Rolling()
 
 
-class WorkloadSpec(Slim, frozen=True):
+class WorkloadSpec(ApiObject, frozen=True):
     template: Template | None = None
     job_template: "Workload | None" = None
     replicas: int | None = None
@@ -46,7 +46,7 @@ class WorkloadSpec(Slim, frozen=True):
     strategy: Strategy = Strategy()
 
 
-class Workload(Slim, frozen=True):
+class Workload(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: WorkloadSpec = WorkloadSpec()
 
@@ -57,7 +57,7 @@ class Workload(Slim, frozen=True):
 
 
 def validate_workload(
-    world: World, kind: str, workload: Workload, old: Workload | None = None
+    state: State, kind: str, workload: Workload, old: Workload | None = None
 ) -> Verdict:
     """Never mutated, and never refused for a full queue."""
     verdict = Verdict()
@@ -67,25 +67,26 @@ def validate_workload(
         template is None
         or unchanged
         or meta.deletion_timestamp
-        or world.ledger.exempt(meta.namespace)
+        or state.ledger.exempt(meta.namespace)
     ):
         return verdict
-    pod = _pod(world, kind, meta, template)
+    pod = _pod(state, kind, meta, template)
     verdict.warnings += lint.workload_warnings(kind, meta, template.metadata)
-    judged = judge(world, pod, verdict)
+    judged = judge(state, pod, verdict)
     if judged is None:
         return verdict
     planned = judged.plan
     for share in planned.asked.shares:
         if share.style == decimal.STYLE:
             problem = (
-                f"container {quote(share.box.name)} asks for {share} as a decimal, which the API "
-                "server refuses in a template. Write the annotation gpu-fraction on the template."
+                f"container {quote(share.container.name)} asks for {share} as a decimal, which "
+                "the API server refuses in a template. Write the annotation gpu-fraction on the "
+                "template."
             )
             return verdict.refuse(InvalidRequest(problem), enforced=True)
-    if refusal := node_name_bypass(judged) or visible_devices(world, planned, verdict):
-        return verdict.refuse(refusal, enforced=planned.book.enforced)
-    verdict.warnings += mutate(world, pod).warnings
+    if refusal := node_name_bypass(judged) or visible_devices(state, planned, verdict):
+        return verdict.refuse(refusal, enforced=planned.account.enforced)
+    verdict.warnings += mutate(state, pod).warnings
     verdict.warnings += _scale_warnings(kind, workload.inner, judged)
     if planned.asked.shares and _KUEUE_QUEUE in meta.labels | template.metadata.labels:
         verdict.warnings.append(
@@ -96,7 +97,7 @@ def validate_workload(
     return verdict
 
 
-def _pod(world: World, kind: str, outer: Metadata, template: Template) -> Pod:
+def _pod(state: State, kind: str, outer: Metadata, template: Template) -> Pod:
     """The pod that the controller will send, after the API server's own admission."""
     meta = replace(
         template.metadata,
@@ -105,7 +106,7 @@ def _pod(world: World, kind: str, outer: Metadata, template: Template) -> Pod:
         owner_references=(Owner(kind, outer.name, True),),
     )
     spec = template.spec
-    if found := world.site.runtime_classes.get(spec.runtime_class_name or ""):
+    if found := state.cluster.runtime_classes.get(spec.runtime_class_name or ""):
         spec = replace(
             spec,
             overhead=found.overhead.pod_fixed,
@@ -115,15 +116,15 @@ def _pod(world: World, kind: str, outer: Metadata, template: Template) -> Pod:
     return Pod(meta, spec)
 
 
-def _scale_warnings(kind: str, spec: WorkloadSpec, judged: Judged) -> list[str]:
-    route, least = judged.plan.book.route, judged.price.least
+def _scale_warnings(kind: str, spec: WorkloadSpec, judged: Evaluation) -> list[str]:
+    path, least = judged.plan.account.path, judged.price.least
     counts = [n for n in (spec.replicas, spec.parallelism) if n is not None] or [1]
     pods = min(counts + ([spec.completions] if spec.completions else []))
-    limits = [(route.caps[i].limit // least[i], i) for i in route.holding if least[i]]
+    limits = [(path.caps[i].limit // least[i], i) for i in path.holding if least[i]]
     if not limits or not judged.capped:
         return []
     room, i = min(limits)
-    cap = route.caps[i]
+    cap = path.caps[i]
     named = f"{cap.name} {cap.show(cap.limit)} of {words.queue(cap.queue)}"
     found = []
     if pods > room:

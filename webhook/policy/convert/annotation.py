@@ -3,11 +3,11 @@
 import msgspec
 
 from webhook.policy.model import keys
-from webhook.policy.model.objects import Metadata, Slim
+from webhook.policy.model.objects import ApiObject, Metadata
 from webhook.policy.model.value import cached
 
 
-class Record(Slim, frozen=True):
+class ConvertedAnnotation(ApiObject, frozen=True):
     v: int
     asked: str = ""
     given: str = ""
@@ -24,14 +24,14 @@ class Record(Slim, frozen=True):
         return msgspec.json.encode(self).decode()
 
 
-def read(meta: Metadata) -> Record | None:
+def read(meta: Metadata) -> ConvertedAnnotation | None:
     text = meta.annotations.get(keys.CONVERTED)
     return None if text is None else _decode(text)
 
 
 @cached(2048)
-def _decode(text: str) -> Record:
+def _decode(text: str) -> ConvertedAnnotation:
     try:
-        return msgspec.json.decode(text, type=Record)
+        return msgspec.json.decode(text, type=ConvertedAnnotation)
     except (ValueError, RecursionError):
-        return Record(0)
+        return ConvertedAnnotation(0)

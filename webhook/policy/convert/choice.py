@@ -7,13 +7,13 @@ import math
 from itertools import islice, product
 
 from webhook.policy.model import keys
-from webhook.policy.model.flavor import Kind, Offer
+from webhook.policy.model.flavor import Flavor, Offer
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Fraction, Number, ratio
-from webhook.policy.model.requests import Demand, Narrowing, Share
+from webhook.policy.model.requests import GpuConstraints, GpuRequest, Share
 from webhook.policy.model.value import Value, cached
-from webhook.policy.nodes.assignments import Doubt, Landing, fit, land, share_offer, verdict
-from webhook.policy.nodes.index import Fleet
+from webhook.policy.nodes.assignments import Assignment, Fit, assign, fit_from, fit_of, share_offer
+from webhook.policy.nodes.index import NodeIndex
 
 # Bounds the work for a pod with a share in each of many containers.
 MAX_COMBINATIONS = 64
@@ -21,119 +21,126 @@ MAX_COMBINATIONS = 64
 WHOLE_ONLY = "whole"
 
 
-class Want(Value, frozen=True):
+class ConversionRequest(Value, frozen=True):
     """`kept` goes to the scheduler as it is; `picked` must become device-plugin resources."""
 
-    kept: Demand
-    picked: tuple[Share, ...]
+    kept: GpuRequest
+    converted: tuple[Share, ...]
     multi_replica: str
     # Another vendor's resource that the pod asks for without naming a type.
     untyped_other: str | None = None
 
 
-class Pick(Value, frozen=True):
+class DeviceRequest(Value, frozen=True):
     resource: str
     count: int
     shared: bool
 
 
 class Option(Value, frozen=True):
-    pick: Pick
-    doubt: Doubt
+    device_request: DeviceRequest
+    fit: Fit
     # What it gives, in the share's own measure: MiB, or a part of a card.
     size: Number
 
 
 class Candidate(Value, frozen=True):
-    kind: Kind
-    picks: tuple[Pick, ...]
-    doubt: Doubt
+    flavor: Flavor
+    device_requests: tuple[DeviceRequest, ...]
+    fit: Fit
     size: Number
-    demand: Demand
-    landing: Landing
+    gpus: GpuRequest
+    assignment: Assignment
 
     def rank(self) -> tuple[object, ...]:
-        picks = self.picks
-        whole = sum(not pick.shared for pick in picks)
+        device_requests = self.device_requests
+        whole = sum(not device_request.shared for device_request in device_requests)
         return (
-            self.doubt,
+            self.fit,
             whole,
             self.size,
-            [(p.resource, p.count) for p in picks],
-            self.kind.labels,
+            [(p.resource, p.count) for p in device_requests],
+            self.flavor.labels,
         )
 
 
-def candidates(fleet: Fleet, want: Want) -> tuple[Candidate, ...]:
+def candidates(nodes: NodeIndex, wanted: ConversionRequest) -> tuple[Candidate, ...]:
     """Call it through `fleet.kind_memo`."""
     found = []
-    for kind in fleet.kinds:
-        if not kind.offers or (base := narrowing_doubt(kind, want.kept)) is Doubt.NEVER:
+    for flavor in nodes.flavors:
+        if not flavor.offers or (base := constraints_fit(flavor, wanted.kept)) is Fit.NEVER:
             continue
-        each = [options(kind, share, want) for share in want.picked]
+        each = [options(flavor, share, wanted) for share in wanted.converted]
         for chosen in islice(product(*each), MAX_COMBINATIONS):
-            picks = tuple([option.pick for option in chosen])
-            demand = served(want, picks)
-            if fitting := fleet.kind_memo(_fitting)[kind, demand]:
-                doubt = max([base, fitting[0], *(option.doubt for option in chosen)])
+            device_requests = tuple([option.device_request for option in chosen])
+            gpus = served(wanted, device_requests)
+            if fitting := nodes.flavor_memo(_fitting)[flavor, gpus]:
+                fit = max([base, fitting[0], *(option.fit for option in chosen)])
                 size = sum(option.size for option in chosen)
-                found.append(Candidate(kind, picks, doubt, size, demand, fitting[1]))
+                found.append(Candidate(flavor, device_requests, fit, size, gpus, fitting[1]))
     return tuple(sorted(found, key=Candidate.rank))
 
 
-def _fitting(fleet: Fleet, key: tuple[Kind, Demand]) -> tuple[Doubt, Landing] | None:
-    doubt = fit(*key)
-    return None if doubt is Doubt.NEVER else (doubt, land(*key))
+def _fitting(nodes: NodeIndex, key: tuple[Flavor, GpuRequest]) -> tuple[Fit, Assignment] | None:
+    fit = fit_of(*key)
+    return None if fit is Fit.NEVER else (fit, assign(*key))
 
 
 @cached(2048)
-def served(want: Want, picks: tuple[Pick, ...]) -> Demand:
+def served(wanted: ConversionRequest, device_requests: tuple[DeviceRequest, ...]) -> GpuRequest:
     """What the scheduler sees once the picks stand in for the shares."""
-    kept = want.kept
+    kept = wanted.kept
     given = tuple(
-        (share.box.bare(), ((pick.resource, pick.count),))
-        for share, pick in zip(want.picked, picks, strict=True)
+        (share.container.bare(), ((device_request.resource, device_request.count),))
+        for share, device_request in zip(wanted.converted, device_requests, strict=True)
     )
-    return Demand(kept.plain + given, kept.shares, Narrowing(kept.narrowing.types))
+    return GpuRequest(kept.plain + given, kept.shares, GpuConstraints(kept.constraints.types))
 
 
-def suffices(picks: tuple[Pick, ...], candidate: Candidate, want: Want) -> bool:
+def suffices(
+    device_requests: tuple[DeviceRequest, ...], candidate: Candidate, wanted: ConversionRequest
+) -> bool:
     """Whether these picks serve on the candidate's kind too, perhaps with replicas to spare."""
-    for pick, least in zip(picks, candidate.picks, strict=True):
-        offer = candidate.kind.offer(pick.resource)
-        alike = offer and pick.shared and least.shared and pick.resource == least.resource
-        most = most_replicas(offer, want.multi_replica) if offer and alike else 0
-        if pick != least and not least.count <= pick.count <= most:
+    for device_request, least in zip(device_requests, candidate.device_requests, strict=True):
+        offer = candidate.flavor.offer(device_request.resource)
+        alike = (
+            offer
+            and device_request.shared
+            and least.shared
+            and device_request.resource == least.resource
+        )
+        most = most_replicas(offer, wanted.multi_replica) if offer and alike else 0
+        if device_request != least and not least.count <= device_request.count <= most:
             return False
     return True
 
 
-def whole_picks(want: Want) -> tuple[Pick, ...]:
-    return tuple(Pick(keys.GPU, share.devices, shared=False) for share in want.picked)
+def whole_gpus(wanted: ConversionRequest) -> tuple[DeviceRequest, ...]:
+    return tuple(DeviceRequest(keys.GPU, share.devices, shared=False) for share in wanted.converted)
 
 
-def kept_offers(kind: Kind, demand: Demand) -> list[Offer | None]:
-    return [kind.offer(name) for name, _ in demand.units()] + [
-        share_offer(kind, share) for share in demand.shares
+def kept_offers(flavor: Flavor, gpus: GpuRequest) -> list[Offer | None]:
+    return [flavor.offer(name) for name, _ in gpus.units()] + [
+        share_offer(flavor, share) for share in gpus.shares
     ]
 
 
-def narrowing_doubt(kind: Kind, demand: Demand) -> Doubt:
-    narrowing = demand.narrowing
-    doubts = [mode_doubt(kind, narrowing), cuda_doubt(kind, narrowing)]
-    if narrowing.types:
+def constraints_fit(flavor: Flavor, gpus: GpuRequest) -> Fit:
+    constraints = gpus.constraints
+    doubts = [mode_fit(flavor, constraints), cuda_fit(flavor, constraints)]
+    if constraints.types:
         doubts += [
-            type_doubt(kind, offer, narrowing.types, plain=True) if offer else Doubt.UNKNOWN
-            for offer in kept_offers(kind, demand)
+            type_fit(flavor, offer, constraints.types, plain=True) if offer else Fit.MAYBE
+            for offer in kept_offers(flavor, gpus)
         ]
-        for name, units in demand.units():
-            offer = kind.offer(name)
+        for name, units in gpus.units():
+            offer = flavor.offer(name)
             if (
                 offer
                 and len(offer.cards) > 1
-                and units > (units_of_type(offer, narrowing.types) or 0)
+                and units > (units_of_type(offer, constraints.types) or 0)
             ):
-                doubts.append(verdict([False], kind))
+                doubts.append(fit_from([False], flavor))
     return max(doubts)
 
 
@@ -145,22 +152,22 @@ def units_of_type(offer: Offer, types: tuple[GpuType, ...]) -> int | None:
     return sum(card.count or 0 for card in cards) * offer.replicas
 
 
-def mode_doubt(kind: Kind, narrowing: Narrowing) -> Doubt:
-    if not narrowing.mode:
-        return Doubt.NONE
-    return verdict([None if kind.mode is None else kind.mode == narrowing.mode], kind)
+def mode_fit(flavor: Flavor, constraints: GpuConstraints) -> Fit:
+    if not constraints.mode:
+        return Fit.SURE
+    return fit_from([None if flavor.mode is None else flavor.mode == constraints.mode], flavor)
 
 
-def cuda_doubt(kind: Kind, narrowing: Narrowing) -> Doubt:
-    if not narrowing.cuda:
-        return Doubt.NONE
-    return verdict([None if kind.cuda is None else kind.cuda >= narrowing.cuda], kind)
+def cuda_fit(flavor: Flavor, constraints: GpuConstraints) -> Fit:
+    if not constraints.cuda:
+        return Fit.SURE
+    return fit_from([None if flavor.cuda is None else flavor.cuda >= constraints.cuda], flavor)
 
 
-def type_doubt(kind: Kind, offer: Offer, types: tuple[GpuType, ...], *, plain: bool) -> Doubt:
+def type_fit(flavor: Flavor, offer: Offer, types: tuple[GpuType, ...], *, plain: bool) -> Fit:
     """A plain `nvidia.com/gpu` means a card, unless the type names a partition."""
     if not types:
-        return Doubt.NONE
+        return Fit.SURE
     card_meant = plain and offer.profile is not None and offer.prefix == keys.GPU
     usable = [
         each
@@ -175,32 +182,36 @@ def type_doubt(kind: Kind, offer: Offer, types: tuple[GpuType, ...], *, plain: b
         else (None if any(each.vendor == offer.vendor for each in usable) else False)
         for card in offer.cards
     ]
-    return verdict(answers, kind)
+    return fit_from(answers, flavor)
 
 
-def options(kind: Kind, share: Share, want: Want) -> list[Option]:
+def options(flavor: Flavor, share: Share, wanted: ConversionRequest) -> list[Option]:
     found = []
-    for offer in kind.offers:
+    for offer in flavor.offers:
         if offer.vendor != "nvidia" or offer.resource == keys.VGPU:
             continue
-        option = _whole(kind, offer, share) if offer.whole else _shared(kind, offer, share, want)
+        option = (
+            _whole(flavor, offer, share) if offer.whole else _shared(flavor, offer, share, wanted)
+        )
         if option:
-            typed = type_doubt(kind, offer, want.kept.narrowing.types, plain=share.whole)
-            if (doubt := max(option.doubt, typed)) is not Doubt.NEVER:
-                found.append(Option(option.pick, doubt, option.size))
-    return sorted(found, key=lambda option: (option.doubt, not option.pick.shared, option.size))
+            typed = type_fit(flavor, offer, wanted.kept.constraints.types, plain=share.whole)
+            if (fit := max(option.fit, typed)) is not Fit.NEVER:
+                found.append(Option(option.device_request, fit, option.size))
+    return sorted(
+        found, key=lambda option: (option.fit, not option.device_request.shared, option.size)
+    )
 
 
-def _whole(kind: Kind, offer: Offer, share: Share) -> Option:
+def _whole(flavor: Flavor, offer: Offer, share: Share) -> Option:
     # Without labels a node may as well be time-sliced.
     known = all(map(offer.model, offer.cards)) and offer.resource == keys.GPU
-    doubt = Doubt.NONE if known else Doubt.UNKNOWN
+    fit = Fit.SURE if known else Fit.MAYBE
     size: Number = 1
     if share.memory:
         sizes = [card.memory for card in offer.cards]
         answers = [None if mib is None else mib >= share.memory for mib in sizes]
-        doubt, size = max(doubt, verdict(answers, kind)), min(mib or 0 for mib in sizes)
-    return Option(Pick(offer.resource, share.devices, shared=False), doubt, size)
+        fit, size = max(fit, fit_from(answers, flavor)), min(mib or 0 for mib in sizes)
+    return Option(DeviceRequest(offer.resource, share.devices, shared=False), fit, size)
 
 
 def most_replicas(offer: Offer, multi_replica: str) -> int:
@@ -210,26 +221,28 @@ def most_replicas(offer: Offer, multi_replica: str) -> int:
     return offer.replicas if together else 1
 
 
-def _shared(kind: Kind, offer: Offer, share: Share, want: Want) -> Option | None:
-    if share.whole or share.devices > 1 or want.multi_replica == WHOLE_ONLY:
+def _shared(flavor: Flavor, offer: Offer, share: Share, wanted: ConversionRequest) -> Option | None:
+    if share.whole or share.devices > 1 or wanted.multi_replica == WHOLE_ONLY:
         return None
-    most = most_replicas(offer, want.multi_replica)
-    sure = Doubt.UNKNOWN if kind.stale else Doubt.NONE
+    most = most_replicas(offer, wanted.multi_replica)
+    sure = Fit.MAYBE if flavor.stale else Fit.SURE
     if share.fraction:
-        devices: list[tuple[Number, Doubt]] = [(offer.portion, sure)]
+        devices: list[tuple[Number, Fit]] = [(offer.portion, sure)]
     else:
         sizes = [card.memory for card in offer.cards]
         if not all(sizes):
-            return Option(Pick(offer.resource, 1, shared=True), Doubt.UNKNOWN, 0)
+            return Option(DeviceRequest(offer.resource, 1, shared=True), Fit.MAYBE, 0)
         known = sorted(filter(None, sizes))
-        devices = [(known[0], sure), (known[-1], Doubt.UNKNOWN)]
-    for device, doubt in devices:
+        devices = [(known[0], sure), (known[-1], Fit.MAYBE)]
+    for device, fit in devices:
         count = _replicas(share, device, offer.replicas)
         if count <= most:
             size = ratio(count * device, offer.replicas)
-            return Option(Pick(offer.resource, count, shared=True), doubt, size)
+            return Option(DeviceRequest(offer.resource, count, shared=True), fit, size)
     return (
-        Option(Pick(offer.resource, most, shared=True), Doubt.CONTRARY, 0) if kind.stale else None
+        Option(DeviceRequest(offer.resource, most, shared=True), Fit.UNLIKELY, 0)
+        if flavor.stale
+        else None
     )
 
 

@@ -5,29 +5,33 @@ from functools import partial
 from typing import Any
 
 from webhook.policy.convert import choice
-from webhook.policy.convert.choice import Want
+from webhook.policy.convert.choice import ConversionRequest
 from webhook.policy.model import keys
-from webhook.policy.model.flavor import Kind, Offer
+from webhook.policy.model.flavor import Flavor, Offer
 from webhook.policy.model.objects import Term
 from webhook.policy.model.refusals import Cause, NoNodeFits
-from webhook.policy.model.requests import SIZED, Demand, Share, Size
-from webhook.policy.nodes.assignments import Doubt, fit, share_offer
-from webhook.policy.nodes.index import Fleet
-from webhook.policy.request.scheduling import Selection
+from webhook.policy.model.requests import SIZED, GpuRequest, Share, Size
+from webhook.policy.nodes.assignments import Fit, fit_of, share_offer
+from webhook.policy.nodes.index import NodeIndex
+from webhook.policy.request.scheduling import NodeConstraints
 
 
 def diagnose(
-    fleet: Fleet, want: Want, size: Size, selection: Selection, groups: Term | None
+    nodes: NodeIndex,
+    wanted: ConversionRequest,
+    size: Size,
+    constraints: NodeConstraints,
+    groups: Term | None,
 ) -> NoNodeFits:
-    left, found = fleet.memo(_by_accelerators)[want]
+    left, found = nodes.memo(_by_accelerators)[wanted]
     if found:
         return found
 
-    refusal = partial(_refusal, fleet, want)
-    own = selection.without(groups) if groups else selection
-    view = fleet.view(own.narrowed([groups]) if groups else own)
-    spots = [spot for spot in fleet.view(own).spots.each if spot.kind in left]
-    if not spots:
+    refusal = partial(_refusal, nodes, wanted)
+    own = constraints.without(groups) if groups else constraints
+    view = nodes.view(own.narrowed([groups]) if groups else own)
+    matches = [match for match in nodes.view(own).matches.each if match.flavor in left]
+    if not matches:
         listed = (
             " ".join((r.key, r.operator, ",".join(r.values))).strip()
             for alternative in own.alternatives()
@@ -35,80 +39,91 @@ def diagnose(
         )
         return refusal("selector", left, names=tuple(dict.fromkeys(listed))[:4])
     if groups:
-        left = [spot.kind for spot in spots]
-        spots = [spot for spot in view.spots.each if spot.kind in left]
-        if not spots:
+        left = [match.flavor for match in matches]
+        matches = [match for match in view.matches.each if match.flavor in left]
+        if not matches:
             rules = groups.match_expressions
             lenient = len(rules) == 1 and rules[0].operator == "DoesNotExist"
             return refusal("groups", left, names=None if lenient else rules[0].values)
-    tolerated = [spot for spot in spots if spot.tolerated]
+    tolerated = [match for match in matches if match.tolerated]
     if not tolerated:
         return refusal(
-            "taint", [s.kind for s in spots], taint=selection.blocker(spots[0].kind.taints)
+            "taint",
+            [s.flavor for s in matches],
+            taint=constraints.blocker(matches[0].flavor.taints),
         )
-    sizes = [each for spot in tolerated for each in view.sizes[view.spots.each.index(spot)]]
+    sizes = [each for match in tolerated for each in view.sizes[view.matches.each.index(match)]]
     for i, name in enumerate(SIZED):
         most = max(each[i] for each in sizes)
         if most < size[i]:
-            return refusal("size", [s.kind for s in tolerated], shortfall=(name, size[i], most))
+            return refusal("size", [s.flavor for s in tolerated], shortfall=(name, size[i], most))
         sizes = [each for each in sizes if each[i] >= size[i]]
     return refusal("count", left)
 
 
-def _refusal(fleet: Fleet, want: Want, cause: Cause, kinds: list[Kind], **facts: Any) -> NoNodeFits:
-    counted = tuple((kind, fleet.count(kind)) for kind in dict.fromkeys(kinds))
-    return NoNodeFits(cause, _shown(want), counted, multi_replica=want.multi_replica, **facts)
+def _refusal(
+    nodes: NodeIndex, wanted: ConversionRequest, cause: Cause, flavors: list[Flavor], **facts: Any
+) -> NoNodeFits:
+    counted = tuple((flavor, nodes.count(flavor)) for flavor in dict.fromkeys(flavors))
+    return NoNodeFits(cause, _shown(wanted), counted, multi_replica=wanted.multi_replica, **facts)
 
 
-def _shown(want: Want) -> Demand:
-    kept = want.kept
-    return Demand(kept.plain, kept.shares + want.picked, kept.narrowing)
+def _shown(wanted: ConversionRequest) -> GpuRequest:
+    kept = wanted.kept
+    return GpuRequest(kept.plain, kept.shares + wanted.converted, kept.constraints)
 
 
-def _by_accelerators(fleet: Fleet, want: Want) -> tuple[list[Kind], NoNodeFits | None]:
+def _by_accelerators(
+    nodes: NodeIndex, wanted: ConversionRequest
+) -> tuple[list[Flavor], NoNodeFits | None]:
     """The kinds that pass each test in turn, and the refusal if none passes one."""
-    demand, narrowing = _shown(want), want.kept.narrowing
-    if not demand:
-        return list(fleet.kinds), None
-    suiting = {candidate.kind for candidate in fleet.kind_memo(choice.candidates)[want]}
+    gpus, constraints = _shown(wanted), wanted.kept.constraints
+    if not gpus:
+        return list(nodes.flavors), None
+    suiting = {candidate.flavor for candidate in nodes.flavor_memo(choice.candidates)[wanted]}
 
-    def offered(kind: Kind) -> bool:
-        has = all(choice.kept_offers(kind, want.kept)) and (not want.picked or bool(nvidia(kind)))
-        return has or kind in suiting
+    def offered(flavor: Flavor) -> bool:
+        has = all(choice.kept_offers(flavor, wanted.kept)) and (
+            not wanted.converted or bool(nvidia(flavor))
+        )
+        return has or flavor in suiting
 
-    def nvidia(kind: Kind) -> list[Offer]:
-        return [o for o in kind.offers if o.vendor == "nvidia" and o.resource != keys.VGPU]
+    def nvidia(flavor: Flavor) -> list[Offer]:
+        return [o for o in flavor.offers if o.vendor == "nvidia" and o.resource != keys.VGPU]
 
-    def typed(kind: Kind) -> bool:
+    def typed(flavor: Flavor) -> bool:
         def suits(offer: Offer | None, *, plain: bool) -> bool:
-            types = narrowing.types
-            return not offer or choice.type_doubt(kind, offer, types, plain=plain) < Doubt.NEVER
+            types = constraints.types
+            return not offer or choice.type_fit(flavor, offer, types, plain=plain) < Fit.NEVER
 
-        return all(suits(offer, plain=True) for offer in choice.kept_offers(kind, want.kept)) and (
-            not want.picked or any(suits(offer, plain=False) for offer in nvidia(kind))
-        )
+        return all(
+            suits(offer, plain=True) for offer in choice.kept_offers(flavor, wanted.kept)
+        ) and (not wanted.converted or any(suits(offer, plain=False) for offer in nvidia(flavor)))
 
-    def large(kind: Kind) -> bool:
+    def large(flavor: Flavor) -> bool:
         def alone(share: Share) -> bool:
-            one = Share(share.box, share.style, share.fraction, share.memory)
-            return bool(share_offer(kind, one)) and fit(kind, Demand((), (one,))) < Doubt.NEVER
+            one = Share(share.container, share.style, share.fraction, share.memory)
+            return (
+                bool(share_offer(flavor, one))
+                and fit_of(flavor, GpuRequest((), (one,))) < Fit.NEVER
+            )
 
-        return all(map(alone, want.kept.shares)) and all(
-            choice.options(kind, share, want) for share in want.picked
+        return all(map(alone, wanted.kept.shares)) and all(
+            choice.options(flavor, share, wanted) for share in wanted.converted
         )
 
-    tests: list[tuple[Cause, Callable[[Kind], bool]]] = [
+    tests: list[tuple[Cause, Callable[[Flavor], bool]]] = [
         ("resource", offered),
         ("type", typed),
-        ("mode", lambda kind: choice.mode_doubt(kind, narrowing) < Doubt.NEVER),
-        ("cuda", lambda kind: choice.cuda_doubt(kind, narrowing) < Doubt.NEVER),
+        ("mode", lambda flavor: choice.mode_fit(flavor, constraints) < Fit.NEVER),
+        ("cuda", lambda flavor: choice.cuda_fit(flavor, constraints) < Fit.NEVER),
         ("share", large),
-        ("count", lambda kind: kind in suiting),
+        ("count", lambda flavor: flavor in suiting),
     ]
-    left = [kind for kind in fleet.kinds if kind.offers]
+    left = [flavor for flavor in nodes.flavors if flavor.offers]
     for cause, passes in tests:
         passing = list(filter(passes, left))
         if not passing:
-            return left, _refusal(fleet, want, cause, left)
+            return left, _refusal(nodes, wanted, cause, left)
         left = passing
     return left, None

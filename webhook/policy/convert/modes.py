@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from webhook.policy.convert.choice import WHOLE_ONLY, Pick, Want
-from webhook.policy.convert.patch import Edit
+from webhook.policy.convert.choice import WHOLE_ONLY, ConversionRequest, DeviceRequest
+from webhook.policy.convert.patch import PodPatch
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.config import KAI_MODES, Mode
 from webhook.policy.model.objects import Pod
-from webhook.policy.model.requests import Box, Demand, Invalid, Role, Share
+from webhook.policy.model.requests import ContainerRequest, GpuRequest, Invalid, Role, Share
 from webhook.policy.model.value import cached, quote
 from webhook.policy.request.styles import hami, kai, nvfractions, volcano
 
@@ -39,23 +39,23 @@ def scheduler(mode: Mode, named: str) -> str:
 
 
 @cached(2048)
-def want(demand: Demand, mode: Mode, multi_replica: str) -> Want:
+def wanted(gpus: GpuRequest, mode: Mode, multi_replica: str) -> ConversionRequest:
     """Part the shares into those that the scheduler takes, and those that need a pick."""
-    shares = demand.shares
-    others = (name for name, _ in demand.units() if name in keys.OTHER_VENDORS)
-    untyped = None if demand.narrowing.types else next(others, None)
+    shares = gpus.shares
+    others = (name for name, _ in gpus.units() if name in keys.OTHER_VENDORS)
+    untyped = None if gpus.constraints.types else next(others, None)
     # KAI shares a GPU with one container only, and not beside whole ones.
-    for_kai = len(shares) == 1 and not shares[0].whole and "nvidia" not in _vendors(demand)
+    for_kai = len(shares) == 1 and not shares[0].whole and "nvidia" not in _vendors(gpus)
     if mode in (Mode.HAMI, Mode.VOLCANO_VGPU) or (mode in KAI_MODES and for_kai):
         kept = tuple(_as_scheduled(share, mode) for share in shares)
-        return Want(replace(demand, shares=kept), (), multi_replica, untyped)
+        return ConversionRequest(replace(gpus, shares=kept), (), multi_replica, untyped)
     if mode is not Mode.DEVICE_PLUGIN:
         multi_replica = WHOLE_ONLY
-    return Want(replace(demand, shares=()), shares, multi_replica, untyped)
+    return ConversionRequest(replace(gpus, shares=()), shares, multi_replica, untyped)
 
 
-def _vendors(demand: Demand) -> set[str]:
-    return Demand(demand.plain).vendors()
+def _vendors(gpus: GpuRequest) -> set[str]:
+    return GpuRequest(gpus.plain).vendors()
 
 
 def _as_scheduled(share: Share, mode: Mode) -> Share:
@@ -63,21 +63,26 @@ def _as_scheduled(share: Share, mode: Mode) -> Share:
     memory = share.memory and math.ceil(share.memory)
     if mode in KAI_MODES:
         return replace(share, style=kai.STYLE, memory=memory, rounded=False)
-    if mode is Mode.VOLCANO_VGPU and share.box.role is not Role.MAIN:
+    if mode is Mode.VOLCANO_VGPU and share.container.role is not Role.MAIN:
         raise Invalid(
-            f"init container {quote(share.box.name)} asks for {share}, but Volcano gives shares "
-            "to ordinary containers only. Move the request to one of those."
+            f"init container {quote(share.container.name)} asks for {share}, but Volcano gives "
+            "shares to ordinary containers only. Move the request to one of those."
         )
     fraction = share.fraction and quantity.ratio(math.ceil(share.fraction * 100), 100)
     style = hami.STYLE if mode is Mode.HAMI else volcano.STYLE
     return replace(share, style=style, fraction=fraction, memory=memory, rounded=False)
 
 
-def write_picks(edit: Edit, mode: Mode, shares: tuple[Share, ...], picks: tuple[Pick, ...]) -> None:
-    for share, pick in zip(shares, picks, strict=True):
+def write_device_requests(
+    edit: PodPatch,
+    mode: Mode,
+    shares: tuple[Share, ...],
+    device_requests: tuple[DeviceRequest, ...],
+) -> None:
+    for share, device_request in zip(shares, device_requests, strict=True):
         drop = _STYLE_RESOURCES | {hami.PRIORITY}
-        edit.resources(share.box, drop, {pick.resource: str(pick.count)})
-    if picks and mode in KAI_MODES:
+        edit.resources(share.container, drop, {device_request.resource: str(device_request.count)})
+    if device_requests and mode in KAI_MODES:
         # KAI refuses any sign of a fraction beside `nvidia.com/gpu`.
         for key in list(edit.annotations):
             if key in (*kai.KEYS, "mps") or key.startswith(nvfractions.PREFIX) or _is_extra(key):
@@ -85,32 +90,34 @@ def write_picks(edit: Edit, mode: Mode, shares: tuple[Share, ...], picks: tuple[
 
 
 def write_shares(
-    edit: Edit,
+    edit: PodPatch,
     mode: Mode,
-    boxes: tuple[Box, ...],
+    containers: tuple[ContainerRequest, ...],
     asked: tuple[Share, ...],
     kept: tuple[Share, ...],
 ) -> None:
     """Write shares in the style of the mode's own scheduler."""
     for original, share in zip(asked, kept, strict=True):
         if mode in KAI_MODES:
-            _write_for_kai(edit, mode, boxes, share)
+            _write_for_kai(edit, mode, containers, share)
             continue
         write, count = (hami.write, keys.GPU) if mode is Mode.HAMI else (volcano.write, keys.VGPU)
-        if original.style != share.style or count not in dict(share.box.gpu):
+        if original.style != share.style or count not in dict(share.container.gpu):
             drop = _STYLE_RESOURCES | (set() if mode is Mode.HAMI else {hami.PRIORITY})
-            edit.resources(share.box, drop, write(share))
+            edit.resources(share.container, drop, write(share))
 
 
-def _write_for_kai(edit: Edit, mode: Mode, boxes: tuple[Box, ...], share: Share) -> None:
+def _write_for_kai(
+    edit: PodPatch, mode: Mode, containers: tuple[ContainerRequest, ...], share: Share
+) -> None:
     # KAI refuses the key `nvidia.com/gpu` in any container, even at 0.
-    for box in boxes:
-        edit.resources(box, _STYLE_RESOURCES | {hami.PRIORITY}, {})
+    for container in containers:
+        edit.resources(container, _STYLE_RESOURCES | {hami.PRIORITY}, {})
     have = edit.annotations
     written = kai.write(share) | kai.placement(share)
     if mode is Mode.NV_FRACTIONS and share.memory:
         if not nvfractions.fits(share):
-            edit.annotate(nvfractions.key(share.box.name, "limit"), None)
+            edit.annotate(nvfractions.key(share.container.name, "limit"), None)
         else:
             limit = share.limit and max(share.limit, share.memory)
             written |= nvfractions.write(replace(share, limit=limit))
@@ -122,7 +129,7 @@ def _write_for_kai(edit: Edit, mode: Mode, boxes: tuple[Box, ...], share: Share)
                 written.pop(kai.CONTAINER, None)
     for key in kai.DEVICES, kai.CONTAINER:
         if key in have:
-            written[key] = str(share.devices) if key == kai.DEVICES else share.box.name
+            written[key] = str(share.devices) if key == kai.DEVICES else share.container.name
     for key, value in written.items():
         if not (key in kai.KEYS and key in have and kai.takes(key, have[key])):
             edit.annotate(key, value)
@@ -133,23 +140,25 @@ def _is_extra(key: str) -> bool:
     return extra or key in _LIMIT_SHORTHANDS or key.endswith(".gpu-memory.portion.limit")
 
 
-def losses(pod: Pod, mode: Mode, shares: tuple[Share, ...], want: Want) -> Iterator[str]:
+def losses(
+    pod: Pod, mode: Mode, shares: tuple[Share, ...], wanted: ConversionRequest
+) -> Iterator[str]:
     """Warnings of what the pod asks for and this mode cannot express."""
     counted = mode in (Mode.HAMI, Mode.VOLCANO_VGPU)
     for share in shares:
-        name = quote(share.box.name)
-        limited = mode is Mode.NV_FRACTIONS and not want.picked and nvfractions.fits(share)
+        name = quote(share.container.name)
+        limited = mode is Mode.NV_FRACTIONS and not wanted.converted and nvfractions.fits(share)
         if share.limit and share.limit != share.memory and not limited:
             limit = quantity.show_mib(share.limit)
             yield f"container {name}: the GPU memory limit of {limit} is dropped; {_cannot(mode)}"
         if share.cores and not counted and not (share.whole and share.cores == 100):
             yield f"container {name}: the core share of {share.cores}% is dropped; {_cannot(mode)}"
-        if mode is not Mode.HAMI and hami.PRIORITY in dict(share.box.gpu):
+        if mode is not Mode.HAMI and hami.PRIORITY in dict(share.container.gpu):
             yield f"container {name}: {hami.PRIORITY} is dropped; {_cannot(mode)}"
     for key in pod.metadata.annotations:
         if key in _CARD_CHOICES and not counted:
             yield f"{key} has no effect; {_cannot(mode)} To choose a model, use {keys.GPU_TYPE}."
-        elif _is_extra(key) and (mode is not Mode.NV_FRACTIONS or want.picked):
+        elif _is_extra(key) and (mode is not Mode.NV_FRACTIONS or wanted.converted):
             yield f"{quote(key)} has no effect; {_cannot(mode)}"
     if mode is Mode.HAMI:
         contexts = (c.security_context for c in pod.spec.containers + pod.spec.init_containers)

@@ -13,7 +13,7 @@ from webhook.policy.model.objects import (
     Preference,
     Term,
 )
-from webhook.policy.model.requests import Box, Role
+from webhook.policy.model.requests import ContainerRequest, Role
 
 Patch = list[dict[str, Any]]
 
@@ -25,7 +25,7 @@ def _escape(key: str) -> str:
     return key.replace("~", "~0").replace("/", "~1")
 
 
-class Edit:
+class PodPatch:
     """Values in the patch may be the structs of `objects`; msgspec encodes them."""
 
     __slots__ = ("_lists", "annotations", "patch", "pod")
@@ -61,14 +61,18 @@ class Edit:
             self.set("/metadata/annotations", {key: value})
         self.annotations[key] = value
 
-    def container(self, box: Box) -> tuple[str, Container]:
-        if box.role is Role.MAIN:
-            return f"/spec/containers/{box.index}", self.pod.spec.containers[box.index]
-        return f"/spec/initContainers/{box.index}", self.pod.spec.init_containers[box.index]
+    def container(self, container: ContainerRequest) -> tuple[str, Container]:
+        if container.role is Role.MAIN:
+            return f"/spec/containers/{container.index}", self.pod.spec.containers[container.index]
+        return f"/spec/initContainers/{container.index}", self.pod.spec.init_containers[
+            container.index
+        ]
 
-    def resources(self, box: Box, drop: Iterable[str], add: Mapping[str, str]) -> None:
+    def resources(
+        self, target: ContainerRequest, drop: Iterable[str], add: Mapping[str, str]
+    ) -> None:
         """Change requests and limits alike: the API server has copied one into the other."""
-        path, container = self.container(box)
+        path, container = self.container(target)
         old = container.resources
         if old is None:
             if add:
@@ -79,8 +83,8 @@ class Edit:
             if new != amounts:
                 self.set(f"{path}/resources/{side}", new)
 
-    def env(self, box: Box, name: str, value: str) -> None:
-        path, container = self.container(box)
+    def env(self, target: ContainerRequest, name: str, value: str) -> None:
+        path, container = self.container(target)
         wanted = EnvVar(name, value)
         places = [i for i, variable in enumerate(container.env) if variable.name == name]
         if not places:

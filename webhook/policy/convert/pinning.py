@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from webhook.policy.convert.choice import Pick, kept_offers
+from webhook.policy.convert.choice import DeviceRequest, kept_offers
 from webhook.policy.model import keys
-from webhook.policy.model.flavor import Kind, Offer
+from webhook.policy.model.flavor import Flavor, Offer
 from webhook.policy.model.objects import Preference, Requirement, Term
-from webhook.policy.model.requests import Demand, Narrowing
+from webhook.policy.model.requests import GpuConstraints, GpuRequest
 from webhook.policy.model.value import Value
 from webhook.policy.nodes import affinity, cloud, feasibility, flavors
 from webhook.policy.nodes.affinity import Requirements, as_is, none_of, one_of
-from webhook.policy.nodes.index import Fleet
+from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.quota.settings import Groups
 
 # What keeps a whole GPU away from shared and partitioned nodes, those yet to come included.
@@ -24,72 +24,76 @@ _UNSHARED_ON_GKE = (
 )
 
 
-class Pinning(Value, frozen=True):
-    good: tuple[Kind, ...]
+class AffinityRequest(Value, frozen=True):
+    good: tuple[Flavor, ...]
     # What the scheduler will see, and what the user's annotations narrow it to.
-    demand: Demand
-    narrowing: Narrowing
-    picks: tuple[Pick, ...]
+    gpus: GpuRequest
+    constraints: GpuConstraints
+    device_requests: tuple[DeviceRequest, ...]
     by_memory: bool
 
 
-def required(fleet: Fleet, pinning: Pinning) -> tuple[Term, ...]:
+def required(nodes: NodeIndex, pinning: AffinityRequest) -> tuple[Term, ...]:
     """Call it through `fleet.kind_memo`."""
     good = pinning.good
     # Kinds that differ only in taints, in age or in number are one to a label selector.
-    same = {_essence(kind) for kind in good}
-    bad = [k for k in fleet.kind_memo(feasibility.fits)[pinning.demand] if _essence(k) not in same]
+    same = {_essence(flavor) for flavor in good}
+    bad = [k for k in nodes.flavor_memo(feasibility.fits)[pinning.gpus] if _essence(k) not in same]
     terms = []
-    for kind in good or (None,):
-        for requirements in _describe(kind, pinning):
+    for flavor in good or (None,):
+        for requirements in _describe(flavor, pinning):
             # Bans that spare every good kind give terms that can be merged.
             banned, alike = affinity.excluding(requirements, good, bad)
-            if alike and kind:
-                banned, alike = affinity.excluding(requirements, [kind], bad)
+            if alike and flavor:
+                banned, alike = affinity.excluding(requirements, [flavor], bad)
             alike = [other for other in alike if not other.blank]
-            terms.append(affinity.term(banned, affinity.by_name(fleet, alike)))
+            terms.append(affinity.term(banned, affinity.by_name(nodes, alike)))
     return affinity.merge(terms)
 
 
-def _essence(kind: Kind) -> tuple[object, ...]:
-    labels = tuple(label for label in kind.labels if label[0] != keys.GROUP)
+def _essence(flavor: Flavor) -> tuple[object, ...]:
+    labels = tuple(label for label in flavor.labels if label[0] != keys.GROUP)
     return labels, tuple(
         (offer.resource, offer.replicas, tuple((card.product, card.memory) for card in offer.cards))
-        for offer in kind.offers
+        for offer in flavor.offers
     )
 
 
-def _describe(kind: Kind | None, pinning: Pinning) -> Iterator[Requirements]:
+def _describe(flavor: Flavor | None, pinning: AffinityRequest) -> Iterator[Requirements]:
     """Alternatives that a node must meet to be as good as this kind. None: no known kind fits."""
-    narrowing = pinning.narrowing
+    constraints = pinning.constraints
     wanted: list[str] = []
     more: list[Requirement] = []
-    if any(not pick.shared for pick in pinning.picks):
-        on_gke = kind is not None and cloud.GKE_TYPE in dict(kind.labels)
+    if any(not device_request.shared for device_request in pinning.device_requests):
+        on_gke = flavor is not None and cloud.GKE_TYPE in dict(flavor.labels)
         guards = _UNSHARED + (_UNSHARED_ON_GKE if on_gke else ())
-        more += [guard for guard in guards if kind is None or affinity.matches([guard], kind)]
-    if kind:
-        for pick in pinning.picks:
-            if offer := kind.offer(pick.resource):
-                wanted += _keys(kind, offer, pick, pinning)
-        if narrowing.types:
-            wanted += [affinity.type_key(kind, o) for o in kept_offers(kind, pinning.demand) if o]
-            partitions = [o for o in kept_offers(kind, pinning.demand) if o and o.profile]
-            if any(each.profile for each in narrowing.types):
+        more += [guard for guard in guards if flavor is None or affinity.matches([guard], flavor)]
+    if flavor:
+        for device_request in pinning.device_requests:
+            if offer := flavor.offer(device_request.resource):
+                wanted += _keys(flavor, offer, device_request, pinning)
+        if constraints.types:
+            wanted += [affinity.type_key(flavor, o) for o in kept_offers(flavor, pinning.gpus) if o]
+            partitions = [o for o in kept_offers(flavor, pinning.gpus) if o and o.profile]
+            if any(each.profile for each in constraints.types):
                 wanted += [
                     k for o in partitions for k in (f"{o.prefix}.product", cloud.GKE_PARTITION)
                 ]
-        if narrowing.mode and kind.mode != narrowing.mode:
-            opposite = {"graphics": "compute", "compute": "graphics"}[narrowing.mode]
-            more += [] if kind.mode else [none_of(keys.MODE, [opposite])]
-    if narrowing.mode and (kind is None or kind.mode == narrowing.mode):
-        more.append(one_of(keys.MODE, [narrowing.mode]))
-    base = (*(as_is(kind, wanted) if kind else ()), *more)
-    prefix = flavors.cuda_prefix(dict(kind.labels)) if kind else keys.CUDA_PREFIXES[0]
-    if not narrowing.cuda or not prefix or (kind and (kind.cuda or (0, 0)) < narrowing.cuda):
+        if constraints.mode and flavor.mode != constraints.mode:
+            opposite = {"graphics": "compute", "compute": "graphics"}[constraints.mode]
+            more += [] if flavor.mode else [none_of(keys.MODE, [opposite])]
+    if constraints.mode and (flavor is None or flavor.mode == constraints.mode):
+        more.append(one_of(keys.MODE, [constraints.mode]))
+    base = (*(as_is(flavor, wanted) if flavor else ()), *more)
+    prefix = flavors.cuda_prefix(dict(flavor.labels)) if flavor else keys.CUDA_PREFIXES[0]
+    if (
+        not constraints.cuda
+        or not prefix
+        or (flavor and (flavor.cuda or (0, 0)) < constraints.cuda)
+    ):
         yield base
         return
-    major, minor = narrowing.cuda
+    major, minor = constraints.cuda
     recent = Requirement(f"{prefix}.major", "Gt", (str(major - 1),))
     if minor:
         yield *base, Requirement(f"{prefix}.major", "Gt", (str(major),))
@@ -98,28 +102,34 @@ def _describe(kind: Kind | None, pinning: Pinning) -> Iterator[Requirements]:
         yield *base, recent
 
 
-def _keys(kind: Kind, offer: Offer, pick: Pick, pinning: Pinning) -> list[str]:
+def _keys(
+    flavor: Flavor, offer: Offer, device_request: DeviceRequest, pinning: AffinityRequest
+) -> list[str]:
     """The labels that made this offer sufficient."""
-    if not pick.shared:
-        return [affinity.type_key(kind, offer)] if pinning.by_memory else []
-    labels = dict(kind.labels)
+    if not device_request.shared:
+        return [affinity.type_key(flavor, offer)] if pinning.by_memory else []
+    labels = dict(flavor.labels)
     if offer.type_label and (cloud.GKE_CLIENTS in labels or cloud.GKE_PARTITION in labels):
         return [offer.type_label, cloud.GKE_CLIENTS, cloud.GKE_PARTITION]
     suffixes = ["product", "replicas"]
     suffixes += ["memory"] if pinning.by_memory else []
-    if pick.count > 1:
+    if device_request.count > 1:
         suffixes += ["sharing-strategy", "count"]
     found = [f"{offer.prefix}.{suffix}" for suffix in suffixes]
-    return found if found[0] in labels else [affinity.type_key(kind, offer), *found]
+    return found if found[0] in labels else [affinity.type_key(flavor, offer), *found]
 
 
-def favouring(smallest: Sequence[Kind], picks: Sequence[Pick]) -> tuple[Preference, ...]:
+def favouring(
+    smallest: Sequence[Flavor], device_requests: Sequence[DeviceRequest]
+) -> tuple[Preference, ...]:
     """Prefer the kinds whose offer wastes least."""
     terms = []
-    for kind in smallest:
-        offers = filter(None, (kind.offer(pick.resource) for pick in picks))
-        wanted = [k for o in offers for k in (affinity.type_key(kind, o), f"{o.prefix}.replicas")]
-        terms.append(Term(as_is(kind, wanted)))
+    for flavor in smallest:
+        offers = filter(
+            None, (flavor.offer(device_request.resource) for device_request in device_requests)
+        )
+        wanted = [k for o in offers for k in (affinity.type_key(flavor, o), f"{o.prefix}.replicas")]
+        terms.append(Term(as_is(flavor, wanted)))
     return tuple(Preference(50, term) for term in affinity.merge(terms))
 
 

@@ -8,14 +8,14 @@ import heapq
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
-from webhook.policy.cluster import Site
+from webhook.policy.cluster import ClusterState
 from webhook.policy.cycle.steering import steer
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import ExceedsCap, GangIncomplete, QueueFull, Refusal
-from webhook.policy.pending import Lane
+from webhook.policy.pending import EquivalenceClass
 from webhook.policy.quota.charge import Row
 from webhook.policy.quota.ledger import Ledger
-from webhook.policy.quota.podinfo import Entry, Gang, State, Tally
+from webhook.policy.quota.podinfo import CapUsage, Gang, Phase, PodInfo
 from webhook.policy.quota.settings import PRIORITIES
 
 # How long unbound pods get to bind, and so to free the types that they did not land on.
@@ -27,21 +27,21 @@ Rank = tuple[bool, int, tuple[str, str, str]]
 
 
 @dataclass
-class Round:
+class Cycle:
     ledger: Ledger
     # None decides at once, as for files, where nothing will bind or arrive.
     now: float | None
-    unreachable: Container[Site] = ()
+    unreachable: Container[ClusterState] = ()
     # False while some cluster's usage is unknown: then only pods that no cap holds may go.
     usage_known: bool = True
-    lifts: list[Entry] = field(default_factory=list)
-    holds: dict[Lane, Refusal] = field(default_factory=dict)
+    lifts: list[PodInfo] = field(default_factory=list)
+    holds: dict[EquivalenceClass, Refusal] = field(default_factory=dict)
     # A strict cap, and the pod at the head of its line.
-    blocked: dict[Tally, Entry] = field(default_factory=dict)
+    blocked: dict[CapUsage, PodInfo] = field(default_factory=dict)
     # When a pod that waits only for time to pass should be looked at again.
     again_at: float | None = None
 
-    def run(self, most: int | None = None) -> "Round":
+    def run(self, most: int | None = None) -> "Cycle":
         """Go through the line in order, until `most` pods are lifted. A gang is never split."""
         heap = [
             (*found, i, lane)
@@ -55,10 +55,10 @@ class Round:
                 heapq.heappush(heap, (*found, i, lane))
         return self
 
-    def _next(self, lane: Lane) -> tuple[Rank, list[Entry]] | None:
+    def _next(self, lane: EquivalenceClass) -> tuple[Rank, list[PodInfo]] | None:
         """The pods of a lane that go next, together, and their place in the line."""
         waiting = self.ledger.line.lanes.get(lane)
-        if not waiting or waiting[0].book.site in self.unreachable:
+        if not waiting or waiting[0].account.cluster in self.unreachable:
             return None
         count, begun = 1, False
         if isinstance(lane, Gang):
@@ -72,13 +72,13 @@ class Round:
         unit = [waiting[0]] if count == 1 else list(waiting.islice(0, count))
         return rank(unit[-1], begun=begun), unit
 
-    def _release(self, lane: Lane, unit: list[Entry]) -> bool:
+    def _release(self, lane: EquivalenceClass, unit: list[PodInfo]) -> bool:
         head = unit[0]
-        if not head.capped or head.book.route.incomplete:
-            if head.book.enforced and self._pause(head.seen_at + SETTLE_SECONDS):
+        if not head.capped or head.account.path.incomplete:
+            if head.account.enforced and self._pause(head.seen_at + SETTLE_SECONDS):
                 return False
             if not head.capped:
-                self.ledger.start_lift(head, head.ask)
+                self.ledger.start_lift(head, head.request)
                 self.lifts.append(head)
                 return True
         if not self.usage_known:
@@ -96,7 +96,7 @@ class Round:
             self._hold(lane, unit, *short)
         return not short
 
-    def _lift(self, unit: list[Entry], *, narrowly: bool) -> tuple[Entry, list[int]] | None:
+    def _lift(self, unit: list[PodInfo], *, narrowly: bool) -> tuple[PodInfo, list[int]] | None:
         """Lift all or none. Gives the pod that did not fit, and the caps that it waits for."""
         for done, entry in enumerate(unit):
             price = entry.price
@@ -106,7 +106,9 @@ class Round:
                 allowed = allowed[:1]
             if allowed:
                 reach = self.ledger.reach(entry)
-                steered = steer(entry.book, entry.ask, reach, price, allowed, full[allowed[0]])
+                steered = steer(
+                    entry.account, entry.request, reach, price, allowed, full[allowed[0]]
+                )
                 self.ledger.start_lift(entry, steered)
                 # The charge is computed anew from the steered pod. It is what must fit.
                 if not (over := self._over(entry)):
@@ -115,7 +117,7 @@ class Round:
             for undone in unit[: done + 1]:
                 self.ledger.cancel_lift(undone)
             # It does not wait for a cap that it could never fit.
-            caps = entry.book.route.caps
+            caps = entry.account.path.caps
             within = [
                 each
                 for each, row in zip(full, price.rows, strict=False)
@@ -125,35 +127,39 @@ class Round:
         for entry in unit:
             self.lifts.append(entry)
             price = entry.price
-            for tally, most, least in zip(entry.book.tallies, price.most, price.least, strict=True):
+            for tally, most, least in zip(
+                entry.account.tallies, price.most, price.least, strict=True
+            ):
                 if most != least and self.now is not None:
                     tally.uncertain_at = self.now
         return None
 
-    def _full(self, entry: Entry, row: Row) -> list[int]:
+    def _full(self, entry: PodInfo, row: Row) -> list[int]:
         """The caps that have no room for these amounts, or that an earlier pod waits for."""
-        book = entry.book
-        caps, tallies = book.route.caps, book.tallies
+        account = entry.account
+        caps, tallies = account.path.caps, account.tallies
         return [
             i
-            for i in book.route.holding
+            for i in account.path.holding
             if row[i]
             and (tallies[i] in self.blocked or tallies[i].charged + row[i] > caps[i].limit)
         ]
 
-    def _over(self, entry: Entry) -> list[int]:
-        book, most = entry.book, entry.price.most
-        caps = book.route.caps
+    def _over(self, entry: PodInfo) -> list[int]:
+        account, most = entry.account, entry.price.most
+        caps = account.path.caps
         return [
-            i for i in book.route.holding if most[i] and book.tallies[i].charged > caps[i].limit
+            i
+            for i in account.path.holding
+            if most[i] and account.tallies[i].charged > caps[i].limit
         ]
 
-    def _hesitate(self, entry: Entry) -> bool:
+    def _hesitate(self, entry: PodInfo) -> bool:
         """Steering is never undone, so it waits for pods that may yet land elsewhere."""
-        rows, book = entry.price.rows, entry.book
+        rows, account = entry.price.rows, entry.account
         if self.now is None or len(rows) < 2:
             return False
-        caps, tallies = book.route.caps, book.tallies
+        caps, tallies = account.path.caps, account.tallies
         full = [self._full(entry, row) for row in rows]
         until = max(
             (
@@ -174,7 +180,7 @@ class Round:
             entry.hesitant_at = self.now
         if not self._pause(min(until, entry.hesitant_at + BIND_SECONDS)):
             return False
-        self._block(entry, [i for i in book.route.holding if entry.price.most[i]])
+        self._block(entry, [i for i in account.path.holding if entry.price.most[i]])
         return True
 
     def _pause(self, until: float) -> bool:
@@ -183,9 +189,11 @@ class Round:
         self.again_at = min(until, self.again_at or until)
         return True
 
-    def _hold(self, lane: Lane, unit: list[Entry], entry: Entry, waits_for: list[int]) -> None:
-        book, first = entry.book, waits_for[0]
-        cap, tally = book.route.caps[first], book.tallies[first]
+    def _hold(
+        self, lane: EquivalenceClass, unit: list[PodInfo], entry: PodInfo, waits_for: list[int]
+    ) -> None:
+        account, first = entry.account, waits_for[0]
+        cap, tally = account.path.caps[first], account.tallies[first]
         needed = sum(_amounts(member, member.price.most).get(tally, 0) for member in unit)
         ahead = self.blocked.get(tally)
         gang = lane.name if isinstance(lane, Gang) and len(unit) > 1 else None
@@ -199,28 +207,28 @@ class Round:
             gang=gang,
         )
         # A gang that does not fit its caps even when they are empty blocks nobody.
-        if any(book.tallies[i].charged or book.tallies[i] in self.blocked for i in waits_for):
+        if any(account.tallies[i].charged or account.tallies[i] in self.blocked for i in waits_for):
             self._block(entry, waits_for, head=unit[0])
 
-    def _block(self, entry: Entry, caps: list[int], head: Entry | None = None) -> None:
+    def _block(self, entry: PodInfo, caps: list[int], head: PodInfo | None = None) -> None:
         for i in caps:
-            if entry.book.route.caps[i].strict:
-                self.blocked.setdefault(entry.book.tallies[i], head or entry)
+            if entry.account.path.caps[i].strict:
+                self.blocked.setdefault(entry.account.tallies[i], head or entry)
 
 
-_OUT = (State.LIFTING, State.RELEASED)
+_OUT = (Phase.LIFTING, Phase.RELEASED)
 
 
-def rank(entry: Entry, *, begun: bool = False) -> Rank:
+def rank(entry: PodInfo, *, begun: bool = False) -> Rank:
     """A partly released gang first, then the queue's priority, then age."""
-    return not begun, -PRIORITIES.index(entry.book.route.queue.priority), entry.order
+    return not begun, -PRIORITIES.index(entry.account.path.queue.priority), entry.order
 
 
-def _amounts(entry: Entry, row: Row) -> dict[Tally, Number]:
-    return dict(zip(entry.book.tallies, row, strict=True))
+def _amounts(entry: PodInfo, row: Row) -> dict[CapUsage, Number]:
+    return dict(zip(entry.account.tallies, row, strict=True))
 
 
-def gang_excess(members: Sequence[Entry], copies: int = 1) -> ExceedsCap | None:
+def gang_excess(members: Sequence[PodInfo], copies: int = 1) -> ExceedsCap | None:
     """A cap that the members together exceed wherever they land. The last counts `copies` times."""
     last = members[-1]
     totals = {tally: n * copies for tally, n in _amounts(last, last.price.least).items()}
@@ -229,7 +237,9 @@ def gang_excess(members: Sequence[Entry], copies: int = 1) -> ExceedsCap | None:
             if tally in totals:
                 totals[tally] += amount
     name = last.membership[0]
-    for i, (cap, tally) in enumerate(zip(last.book.route.caps, last.book.tallies, strict=True)):
+    for i, (cap, tally) in enumerate(
+        zip(last.account.path.caps, last.account.tallies, strict=True)
+    ):
         if totals[tally] > cap.limit and last.price.least[i] and i not in last.price.avoidable:
             return ExceedsCap(cap, totals[tally], name)
     return None

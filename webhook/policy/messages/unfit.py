@@ -16,13 +16,13 @@ from webhook.policy.model.value import quote
 def explain(unfit: NoNodeFits) -> str:
     facts, advice = _CAUSES[unfit.cause](unfit)
     default = f" The type is its queue's default; {keys.GPU_TYPE} on the pod overrides it."
-    return f"{asks(unfit.demand)}; {facts}. {advice}.{default if unfit.default_type else ''}"
+    return f"{asks(unfit.gpus)}; {facts}. {advice}.{default if unfit.default_type else ''}"
 
 
 def _offers(unfit: NoNodeFits) -> Iterator[tuple[Offer, int]]:
-    vendors = unfit.demand.vendors()
-    for kind, nodes in unfit.kinds:
-        yield from ((offer, nodes) for offer in kind.offers if offer.vendor in vendors)
+    vendors = unfit.gpus.vendors()
+    for flavor, nodes in unfit.flavors:
+        yield from ((offer, nodes) for offer in flavor.offers if offer.vendor in vendors)
 
 
 def _model(offer: Offer) -> str:
@@ -48,10 +48,10 @@ def _where(unfit: NoNodeFits, offer: Offer) -> str:
 def _resource(unfit: NoNodeFits) -> tuple[str, str]:
     offered = _some(
         offer.resource + (" as partitions" if offer.profile and offer.prefix == keys.GPU else "")
-        for kind, _ in unfit.kinds
-        for offer in kind.offers
+        for flavor, _ in unfit.flavors
+        for offer in flavor.offers
     )
-    advice = "Ask for one of those" + ("" if unfit.demand.shares else ", or for GPU memory")
+    advice = "Ask for one of those" + ("" if unfit.gpus.shares else ", or for GPU memory")
     return f"no node offers that, only {offered}", advice
 
 
@@ -59,18 +59,18 @@ def _type(unfit: NoNodeFits) -> tuple[str, str]:
     models = _some(_model(offer) for offer, _ in _offers(unfit))
     advice = f"Name one of those in {keys.GPU_TYPE}"
     partitions = [o for o, _ in _offers(unfit) if o.profile and o.prefix != keys.GPU]
-    if partitions and unfit.demand.plain:
+    if partitions and unfit.gpus.plain:
         advice += f", or ask for a partition's own resource, such as {partitions[0].resource}"
     return f"the types here are {models}", advice
 
 
 def _mode(unfit: NoNodeFits) -> tuple[str, str]:
-    modes = _some(kind.mode or "unknown" for kind, _ in unfit.kinds)
+    modes = _some(flavor.mode or "unknown" for flavor, _ in unfit.flavors)
     return f"the GPUs that would do are in {modes} mode", f"Remove {keys.GPU_MODE}, or change it"
 
 
 def _cuda(unfit: NoNodeFits) -> tuple[str, str]:
-    major, minor = max(kind.cuda or (0, 0) for kind, _ in unfit.kinds)
+    major, minor = max(flavor.cuda or (0, 0) for flavor, _ in unfit.flavors)
     return (
         f"the drivers of the nodes that would do support CUDA {major}.{minor} at most",
         f"Use an image for CUDA {major}.{minor} or older, or have the driver upgraded",
@@ -78,7 +78,7 @@ def _cuda(unfit: NoNodeFits) -> tuple[str, str]:
 
 
 def _share(unfit: NoNodeFits) -> tuple[str, str]:
-    share = max(unfit.demand.shares, key=lambda s: (s.whole, s.memory or 0, s.fraction or 0))
+    share = max(unfit.gpus.shares, key=lambda s: (s.whole, s.memory or 0, s.fraction or 0))
     offers = [offer for offer, _ in _offers(unfit)]
     largest = max(offers, key=lambda offer: _gives(offer, share, unfit.multi_replica))
     where = _where(unfit, largest)
@@ -111,9 +111,9 @@ def _count(unfit: NoNodeFits) -> tuple[str, str]:
     offers = [offer for offer, _ in _offers(unfit)]
     short = [
         name
-        for name, units in unfit.demand.units()
+        for name, units in unfit.gpus.units()
         if all(
-            (units_of_type(offer, unfit.demand.narrowing.types) or 0) < units
+            (units_of_type(offer, unfit.gpus.constraints.types) or 0) < units
             for offer in offers
             if offer.resource == name
         )
@@ -122,7 +122,7 @@ def _count(unfit: NoNodeFits) -> tuple[str, str]:
     if not offers:
         return "no node has all of that at once", "Ask for less"
     most = max(offers, key=lambda offer: offer.units or 0)
-    shares, where = unfit.demand.shares, _where(unfit, most)
+    shares, where = unfit.gpus.shares, _where(unfit, most)
     if shares and not short and max(share.devices for share in shares) <= (most.units or 0):
         sizes = " and ".join(
             f"{card.count} of {quantity.show_mib(card.memory) if card.memory else 'unknown size'}"
@@ -133,7 +133,7 @@ def _count(unfit: NoNodeFits) -> tuple[str, str]:
             "Ask for smaller shares, or for fewer",
         )
     of_type = (
-        f" of {' or '.join(map(str, types))}" if (types := unfit.demand.narrowing.types) else ""
+        f" of {' or '.join(map(str, types))}" if (types := unfit.gpus.constraints.types) else ""
     )
     units = units_of_type(most, types)
     replicas = f" replicas, {most.replicas} to a GPU" if most.replicas > 1 else ""
@@ -145,7 +145,7 @@ def _count(unfit: NoNodeFits) -> tuple[str, str]:
 
 
 def _groups(unfit: NoNodeFits) -> tuple[str, str]:
-    groups = _some(kind.group or "no group" for kind, _ in unfit.kinds)
+    groups = _some(flavor.group or "no group" for flavor, _ in unfit.flavors)
     nothing = "no node group (by its affinity, or by nodeGroupIsolation: strict)"
     allowed = "only nodes without a group" if unfit.names is None else _some(unfit.names)
     return (
@@ -186,7 +186,7 @@ def _size(unfit: NoNodeFits) -> tuple[str, str]:
 
 def _fitting(unfit: NoNodeFits) -> str:
     models = _some(_model(offer) for offer, _ in _offers(unfit))
-    count = sum(nodes for _, nodes in unfit.kinds)
+    count = sum(nodes for _, nodes in unfit.flavors)
     nodes = plural(count, "node") if count else "a pool that is scaled to zero"
     return f"{nodes} ({models})" if models else nodes
 

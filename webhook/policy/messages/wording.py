@@ -1,6 +1,6 @@
 """Phrases for a demand, shared by messages, warnings and the record of a conversion."""
 
-from webhook.policy.model.requests import Demand
+from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import quote
 
 
@@ -8,25 +8,27 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _amounts(demand: Demand) -> list[str]:
-    return [*map(str, demand.shares), *(f"{n} {name}" for name, n in demand.units())]
+def _amounts(gpus: GpuRequest) -> list[str]:
+    return [*map(str, gpus.shares), *(f"{n} {name}" for name, n in gpus.units())]
 
 
-def _narrowing(demand: Demand) -> list[str]:
-    narrowing = demand.narrowing
-    parts = [f"type {' or '.join(map(str, narrowing.types))}"] if narrowing.types else []
-    parts += [f"{narrowing.mode} mode"] if narrowing.mode else []
-    return parts + (["CUDA {}.{}".format(*narrowing.cuda)] if narrowing.cuda else [])
+def _constraints(gpus: GpuRequest) -> list[str]:
+    constraints = gpus.constraints
+    parts = [f"type {' or '.join(map(str, constraints.types))}"] if constraints.types else []
+    parts += [f"{constraints.mode} mode"] if constraints.mode else []
+    return parts + (["CUDA {}.{}".format(*constraints.cuda)] if constraints.cuda else [])
 
 
-def brief(demand: Demand) -> str:
-    return ", ".join(_amounts(demand) + _narrowing(demand))
+def brief(gpus: GpuRequest) -> str:
+    return ", ".join(_amounts(gpus) + _constraints(gpus))
 
 
-def asks(demand: Demand) -> str:
+def asks(gpus: GpuRequest) -> str:
     """Such as `container "train" asks for 48Gi of one GPU`."""
-    boxes = {share.box for share in demand.shares} | {box for box, _ in demand.plain}
-    who = f"container {quote(boxes.pop().name)}" if len(boxes) == 1 else "the pod"
-    what = " and ".join(_amounts(demand)[:8]) or "no GPU"
-    narrowed = ", ".join(_narrowing(demand))
+    containers = {share.container for share in gpus.shares} | {
+        container for container, _ in gpus.plain
+    }
+    who = f"container {quote(containers.pop().name)}" if len(containers) == 1 else "the pod"
+    what = " and ".join(_amounts(gpus)[:8]) or "no GPU"
+    narrowed = ", ".join(_constraints(gpus))
     return f"{who} asks for {what}" + (f" ({narrowed})" if narrowed else "")

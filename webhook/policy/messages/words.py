@@ -4,7 +4,7 @@ from webhook.policy.messages.unfit import explain
 from webhook.policy.messages.wording import asks
 from webhook.policy.model import keys
 from webhook.policy.model.caps import Cap, QueueId
-from webhook.policy.model.flavor import Kind
+from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.refusals import (
     Bypass,
     ExceedsCap,
@@ -21,7 +21,7 @@ from webhook.policy.model.refusals import (
     Refusal,
     SharingDisabled,
 )
-from webhook.policy.model.requests import Demand
+from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import cached, quote
 from webhook.policy.nodes.assignments import unregistered
 
@@ -40,9 +40,9 @@ def detail(refusal: Refusal) -> str:
     match refusal:
         case InvalidRequest(problem):
             return problem
-        case SharingDisabled(demand):
+        case SharingDisabled(gpus):
             return (
-                f"{asks(demand)}, but this cluster does not share GPUs (mode: Disabled). "
+                f"{asks(gpus)}, but this cluster does not share GPUs (mode: Disabled). "
                 "Ask for whole GPUs with nvidia.com/gpu, or for a MIG partition."
             )
         case QueueNotFound(name, key, system):
@@ -179,17 +179,17 @@ def _bypass(bypass: Bypass) -> str:
     }[bypass.how]
 
 
-def doubt(kind: Kind | None, demand: Demand) -> str:
+def fit(flavor: Flavor | None, gpus: GpuRequest) -> str:
     """The warning for a pod that only might fit."""
     why = "their labels do not tell all that this request depends on"
-    if kind and kind.stale:
+    if flavor and flavor.stale:
         why = "their labels are older than maxLabelAge"
-    elif kind and any(unregistered(kind, share) for share in demand.shares):
+    elif flavor and any(unregistered(flavor, share) for share in gpus.shares):
         why = "their cards are not registered with HAMi or Volcano"
-    elif kind and kind.blank:
+    elif flavor and flavor.blank:
         why = "they do not report their GPUs yet"
-    elif kind and any(len(offer.cards) > 1 for offer in kind.offers):
+    elif flavor and any(len(offer.cards) > 1 for offer in flavor.offers):
         why = "they hold different cards, and not all of those suffice"
-    elif kind and any(card.memory is None for offer in kind.offers for card in offer.cards):
+    elif flavor and any(card.memory is None for offer in flavor.offers for card in offer.cards):
         why += ", such as the GPU's memory"
     return f"no node is sure to fit this pod. It is admitted for nodes that might, but {why}."

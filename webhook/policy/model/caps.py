@@ -35,14 +35,14 @@ class Resource(Value, frozen=True):
     group: str | None = None
 
 
-Meter = Gpus | OfType | Resource
+QuotaResource = Gpus | OfType | Resource
 
 
 class Cap(Value, frozen=True):
     queue: QueueId
     # The annotation or field that sets it, without our prefix.
     source: str
-    meter: Meter
+    resource: QuotaResource
     limit: Number
     # The scheduler that enforces this cap on its own pods, if one does.
     owner: str = ""
@@ -50,29 +50,29 @@ class Cap(Value, frozen=True):
     strict: bool = True
 
     @property
-    def key(self) -> tuple[QueueId, str, Meter]:
-        return self.queue, self.source, self.meter
+    def key(self) -> tuple[QueueId, str, QuotaResource]:
+        return self.queue, self.source, self.resource
 
     @property
     def group(self) -> str | None:
-        return self.meter.group if isinstance(self.meter, Resource) else None
+        return self.resource.group if isinstance(self.resource, Resource) else None
 
     @property
     def name(self) -> str:
         """Such as `max-gpus`, or `max-accelerators nvidia_gpu/nvidia-l4`."""
-        if isinstance(self.meter, Gpus):
+        if isinstance(self.resource, Gpus):
             return self.source
-        if isinstance(self.meter, OfType):
-            return f"{self.source} {self.meter.type}"
-        return " ".join(filter(None, (self.source, self.meter.group, self.meter.name)))
+        if isinstance(self.resource, OfType):
+            return f"{self.source} {self.resource.type}"
+        return " ".join(filter(None, (self.source, self.resource.group, self.resource.name)))
 
     def natural(self, amount: Number) -> Number:
         """An amount in the unit that users write: GPUs, cores, bytes."""
-        return quantity.ratio(amount, 1000) if isinstance(self.meter, Resource) else amount
+        return quantity.ratio(amount, 1000) if isinstance(self.resource, Resource) else amount
 
     def show(self, amount: Number) -> str:
-        if isinstance(self.meter, Resource):
-            return quantity.show_resource(self.meter.name, amount)
+        if isinstance(self.resource, Resource):
+            return quantity.show_resource(self.resource.name, amount)
         return quantity.decimal(amount, 3)
 
 

@@ -55,7 +55,7 @@ def label_prefix(resource: str) -> str:
     return keys.GPU if resource == keys.VGPU else resource.removesuffix(".shared")
 
 
-class Kind(Value, frozen=True):
+class Flavor(Value, frozen=True):
     offers: tuple[Offer, ...] = ()
     # The labels that all of the above was read from: affinity is written with these.
     labels: tuple[tuple[str, str], ...] = ()

@@ -3,17 +3,17 @@
 from msgspec import Struct
 
 
-class Slim(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+class ApiObject(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
-class Owner(Slim, frozen=True):
+class Owner(ApiObject, frozen=True):
     kind: str = ""
     name: str = ""
     controller: bool | None = None
 
 
-class Metadata(Slim, frozen=True):
+class Metadata(ApiObject, frozen=True):
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -26,70 +26,70 @@ class Metadata(Slim, frozen=True):
     owner_references: tuple[Owner, ...] = ()
 
 
-class Condition(Slim, frozen=True):
+class Condition(ApiObject, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
 
 
-class Requirement(Slim, frozen=True, order=True):
+class Requirement(ApiObject, frozen=True, order=True):
     key: str
     operator: str
     values: tuple[str, ...] = ()
 
 
-class Term(Slim, frozen=True, cache_hash=True):
+class Term(ApiObject, frozen=True, cache_hash=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
 
-class Preference(Slim, frozen=True):
+class Preference(ApiObject, frozen=True):
     weight: int
     preference: Term
 
 
-class NodeSelector(Slim, frozen=True):
+class NodeSelector(ApiObject, frozen=True):
     node_selector_terms: tuple[Term, ...] = ()
 
 
-class NodeAffinity(Slim, frozen=True):
+class NodeAffinity(ApiObject, frozen=True):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
     preferred_during_scheduling_ignored_during_execution: tuple[Preference, ...] = ()
 
 
-class Affinity(Slim, frozen=True):
+class Affinity(ApiObject, frozen=True):
     node_affinity: NodeAffinity | None = None
 
 
-class Taint(Slim, frozen=True, order=True):
+class Taint(ApiObject, frozen=True, order=True):
     key: str
     value: str = ""
     effect: str = ""
 
 
-class Toleration(Slim, frozen=True):
+class Toleration(ApiObject, frozen=True):
     key: str = ""
     operator: str = ""
     value: str = ""
     effect: str = ""
 
 
-class Resources(Slim, frozen=True):
+class Resources(ApiObject, frozen=True):
     requests: dict[str, str] = {}
     limits: dict[str, str] = {}
 
 
-class EnvVar(Slim, frozen=True):
+class EnvVar(ApiObject, frozen=True):
     name: str = ""
     value: str = ""
-    value_from: Slim | None = None
+    value_from: ApiObject | None = None
 
 
-class SecurityContext(Slim, frozen=True):
+class SecurityContext(ApiObject, frozen=True):
     privileged: bool | None = None
 
 
-class Container(Slim, frozen=True):
+class Container(ApiObject, frozen=True):
     name: str = ""
     resources: Resources | None = None
     env: tuple[EnvVar, ...] = ()
@@ -97,11 +97,11 @@ class Container(Slim, frozen=True):
     security_context: SecurityContext | None = None
 
 
-class Named(Slim, frozen=True):
+class Named(ApiObject, frozen=True):
     name: str = ""
 
 
-class PodSpec(Slim, frozen=True):
+class PodSpec(ApiObject, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -117,58 +117,58 @@ class PodSpec(Slim, frozen=True):
     resource_claims: tuple[Named, ...] = ()
 
 
-class ContainerStatus(Slim, frozen=True):
+class ContainerStatus(ApiObject, frozen=True):
     name: str = ""
     allocated_resources: dict[str, str] = {}
     resources: Resources | None = None
 
 
-class PodStatus(Slim, frozen=True):
+class PodStatus(ApiObject, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Slim, frozen=True):
+class Pod(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
 
-class NodeSpec(Slim, frozen=True):
+class NodeSpec(ApiObject, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 
-class NodeStatus(Slim, frozen=True):
+class NodeStatus(ApiObject, frozen=True):
     capacity: dict[str, str] = {}
     allocatable: dict[str, str] = {}
     conditions: tuple[Condition, ...] = ()
 
 
-class Node(Slim, frozen=True):
+class Node(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
 
-class Overhead(Slim, frozen=True):
+class Overhead(ApiObject, frozen=True):
     pod_fixed: dict[str, str] = {}
 
 
-class Scheduling(Slim, frozen=True):
+class Scheduling(ApiObject, frozen=True):
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
 
 
-class RuntimeClass(Slim, frozen=True):
+class RuntimeClass(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     overhead: Overhead = Overhead()
     scheduling: Scheduling = Scheduling()
 
 
-class PriorityClass(Slim, frozen=True):
+class PriorityClass(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     value: int = 0
     preemption_policy: str = "PreemptLowerPriority"

@@ -3,10 +3,10 @@
 from typing import ClassVar, Literal
 
 from webhook.policy.model.caps import Cap, Fault, QueueId
-from webhook.policy.model.flavor import Kind
+from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Taint
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.requests import Demand
+from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import Value
 
 
@@ -22,7 +22,7 @@ class InvalidRequest(Refusal, frozen=True):
 
 class SharingDisabled(Refusal, frozen=True):
     code = "sharing_disabled"
-    demand: Demand
+    gpus: GpuRequest
 
 
 class QueueNotFound(Refusal, frozen=True):
@@ -68,9 +68,9 @@ class NoNodeFits(Refusal, frozen=True):
     code = "no_node_fits"
     infeasible = True
     cause: Cause
-    demand: Demand
+    gpus: GpuRequest
     # The kinds that met the conditions before it, with their numbers of nodes.
-    kinds: tuple[tuple[Kind, int], ...]
+    flavors: tuple[tuple[Flavor, int], ...]
     taint: Taint | None = None
     # For `size`: the resource, and the thousandths asked and the most on offer.
     shortfall: tuple[str, int, int] | None = None

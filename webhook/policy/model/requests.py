@@ -33,7 +33,7 @@ class Role(Enum):
     __hash__ = object.__hash__
 
 
-class Box(Value, frozen=True):
+class ContainerRequest(Value, frozen=True):
     """A container, and those of its resources that speak of accelerators, as written."""
 
     name: str
@@ -41,12 +41,12 @@ class Box(Value, frozen=True):
     index: int
     gpu: Written = ()
 
-    def bare(self) -> "Box":
+    def bare(self) -> "ContainerRequest":
         """Only its place in the start order, so that like pods share cached answers."""
-        return Box("", self.role, self.index)
+        return ContainerRequest("", self.role, self.index)
 
 
-class Host(Value, frozen=True):
+class Requests(Value, frozen=True):
     """What a pod takes of its node, accelerators apart."""
 
     amounts: Amounts = ()
@@ -74,7 +74,7 @@ def peak(amounts: Iterable[tuple[Role, N]]) -> N:
 class Share(Value, frozen=True):
     """One container's part of each of `devices` GPUs: a fraction, or memory in MiB."""
 
-    box: Box
+    container: ContainerRequest
     style: str
     fraction: Number | None = None
     memory: Number | None = None
@@ -102,7 +102,7 @@ class Share(Value, frozen=True):
         return f"{part} of " + ("one GPU" if self.devices == 1 else f"each of {self.devices} GPUs")
 
 
-class Narrowing(Value, frozen=True):
+class GpuConstraints(Value, frozen=True):
     types: tuple[GpuType, ...] = ()
     mode: str | None = None
     cuda: tuple[int, int] | None = None
@@ -111,12 +111,12 @@ class Narrowing(Value, frozen=True):
         return bool(self.types or self.mode or self.cuda)
 
 
-class Demand(Value, frozen=True):
+class GpuRequest(Value, frozen=True):
     """`plain` holds each container's device-plugin resources, apart from those of its share."""
 
-    plain: tuple[tuple[Box, Units], ...] = ()
+    plain: tuple[tuple[ContainerRequest, Units], ...] = ()
     shares: tuple[Share, ...] = ()
-    narrowing: Narrowing = Narrowing()
+    constraints: GpuConstraints = GpuConstraints()
 
     def __bool__(self) -> bool:
         return bool(self.plain or self.shares)
@@ -134,13 +134,13 @@ class Demand(Value, frozen=True):
 
 
 @cached(1024)
-def effective_units(asked: tuple[tuple[Box, Units], ...]) -> Units:
+def effective_units(asked: tuple[tuple[ContainerRequest, Units], ...]) -> Units:
     each: dict[str, list[tuple[Role, int]]] = {}
-    for box, units in sorted(asked, key=lambda item: start_order(item[0])):
+    for container, units in sorted(asked, key=lambda item: start_order(item[0])):
         for name, amount in units:
-            each.setdefault(name, []).append((box.role, amount))
+            each.setdefault(name, []).append((container.role, amount))
     return tuple((name, peak(each[name])) for name in sorted(each))
 
 
-def start_order(box: Box) -> tuple[bool, int]:
-    return box.role is Role.MAIN, box.index
+def start_order(container: ContainerRequest) -> tuple[bool, int]:
+    return container.role is Role.MAIN, container.index

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from webhook.policy.model import keys
-from webhook.policy.model.flavor import Kind, Offer
+from webhook.policy.model.flavor import Flavor, Offer
 from webhook.policy.model.objects import Requirement, Term
 from webhook.policy.nodes import cloud
-from webhook.policy.nodes.index import Fleet
+from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.request.scheduling import NAME_FIELD, holds
 
 Requirements = tuple[Requirement, ...]
@@ -20,34 +20,34 @@ def none_of(key: str, values: Iterable[str]) -> Requirement:
     return Requirement(key, "NotIn", tuple(sorted(set(values))))
 
 
-def as_is(kind: Kind, wanted: Iterable[str]) -> Requirements:
+def as_is(flavor: Flavor, wanted: Iterable[str]) -> Requirements:
     """Require these labels to be what they are on this kind, where it has them."""
-    labels = dict(kind.labels)
+    labels = dict(flavor.labels)
     return tuple(one_of(key, [labels[key]]) for key in dict.fromkeys(wanted) if key in labels)
 
 
-def type_key(kind: Kind, offer: Offer) -> str:
+def type_key(flavor: Flavor, offer: Offer) -> str:
     """The cloud's label comes first: an autoscaler knows it before the node exists."""
     product = f"{offer.prefix}.product"
-    return offer.type_label or (product if product in dict(kind.labels) else keys.PRODUCT)
+    return offer.type_label or (product if product in dict(flavor.labels) else keys.PRODUCT)
 
 
-def matches(requirements: Iterable[Requirement], kind: Kind) -> bool:
-    labels = dict(kind.labels)
+def matches(requirements: Iterable[Requirement], flavor: Flavor) -> bool:
+    labels = dict(flavor.labels)
     return all(holds(each, labels.get(each.key)) for each in requirements)
 
 
 def excluding(
-    requirements: Requirements, good: Sequence[Kind], bad: Iterable[Kind]
-) -> tuple[Requirements, list[Kind]]:
+    requirements: Requirements, good: Sequence[Flavor], bad: Iterable[Flavor]
+) -> tuple[Requirements, list[Flavor]]:
     """Add what rules out the bad kinds and no good one. Also gives those that no label can."""
-    goods = [dict(kind.labels) for kind in good]
+    goods = [dict(flavor.labels) for flavor in good]
     banned: dict[str, list[str]] = {}
     alike = []
-    for kind in bad:
-        if not matches((*requirements, *(none_of(*ban) for ban in banned.items())), kind):
+    for flavor in bad:
+        if not matches((*requirements, *(none_of(*ban) for ban in banned.items())), flavor):
             continue
-        labels = dict(kind.labels)
+        labels = dict(flavor.labels)
         # A ban is preferred: a node that lacks the label, as one yet to be made does, passes it.
         theirs = [k for k, value in labels.items() if all(g.get(k) != value for g in goods)]
         ours = (
@@ -60,7 +60,7 @@ def excluding(
             key = min(ours, key=_telling)
             requirements += (one_of(key, (each[key] for each in goods)),)
         else:
-            alike.append(kind)
+            alike.append(flavor)
     return (*requirements, *(none_of(*ban) for ban in sorted(banned.items()))), alike
 
 
@@ -74,11 +74,11 @@ def _telling(key: str) -> tuple[int, str]:
     return 9, key
 
 
-def by_name(fleet: Fleet, bad: Iterable[Kind]) -> Term:
+def by_name(nodes: NodeIndex, bad: Iterable[Flavor]) -> Term:
     """The last resort, for nodes whose labels are those of a good kind but whose status is not."""
-    machines = [m for kind in bad for m in fleet.members(kind) if m.present]
-    hosts = [m.labels[keys.HOSTNAME] for m in machines if keys.HOSTNAME in m.labels]
-    names = sorted(m.name for m in machines if keys.HOSTNAME not in m.labels)
+    by_name = [m for flavor in bad for m in nodes.members(flavor) if m.present]
+    hosts = [m.labels[keys.HOSTNAME] for m in by_name if keys.HOSTNAME in m.labels]
+    names = sorted(m.name for m in by_name if keys.HOSTNAME not in m.labels)
     return Term(
         (none_of(keys.HOSTNAME, hosts),) if hosts else (),
         tuple(none_of(NAME_FIELD, [name]) for name in names),

@@ -3,21 +3,21 @@
 from enum import IntEnum
 
 from webhook.policy.model import keys
-from webhook.policy.model.flavor import Kind, Offer, label_prefix
+from webhook.policy.model.flavor import Flavor, Offer, label_prefix
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number, ratio
-from webhook.policy.model.requests import Demand, Share, peak
+from webhook.policy.model.requests import GpuRequest, Share, peak
 from webhook.policy.model.value import Value
 from webhook.policy.nodes import cards, offers
 from webhook.policy.request.styles import hami, volcano
 
 
-class Doubt(IntEnum):
-    NONE = 0
+class Fit(IntEnum):
+    SURE = 0
     # A label is missing or stale, or the node's cards differ.
-    UNKNOWN = 1
+    MAYBE = 1
     # The labels say no, but they are stale.
-    CONTRARY = 2
+    UNLIKELY = 2
     NEVER = 3
 
 
@@ -57,82 +57,82 @@ class Device(Value, frozen=True):
         return not any(map(wanted.covers, self.excluded))
 
 
-class Landing(Value, frozen=True):
+class Assignment(Value, frozen=True):
     """`kind` is None for a node that does not exist yet, or that we know nothing of."""
 
-    kind: Kind | None
+    flavor: Flavor | None
     group: str | None
     devices: tuple[Device, ...] = ()
     # Thousandths of each accelerator resource; a share counts as that much `nvidia.com/gpu`.
     resources: tuple[tuple[str, Number], ...] = ()
 
 
-def verdict(answers: list[bool | None], kind: Kind) -> Doubt:
+def fit_from(answers: list[bool | None], flavor: Flavor) -> Fit:
     """Fold the answers for a node's models, one of which the pod will get. None is unknown."""
     if all(answers):
-        return Doubt.UNKNOWN if kind.stale else Doubt.NONE
+        return Fit.MAYBE if flavor.stale else Fit.SURE
     if any(answer is not False for answer in answers):
-        return Doubt.UNKNOWN
-    return Doubt.CONTRARY if kind.stale else Doubt.NEVER
+        return Fit.MAYBE
+    return Fit.UNLIKELY if flavor.stale else Fit.NEVER
 
 
-def share_offer(kind: Kind, share: Share) -> Offer | None:
+def share_offer(flavor: Flavor, share: Share) -> Offer | None:
     """The cards that KAI, HAMi or Volcano would cut a share from."""
-    offer = kind.offer(keys.VGPU) if share.style == volcano.STYLE else None
-    offer = offer or kind.offer(keys.GPU)
+    offer = flavor.offer(keys.VGPU) if share.style == volcano.STYLE else None
+    offer = offer or flavor.offer(keys.GPU)
     return offer if offer and offer.profile is None else None
 
 
-def unregistered(kind: Kind, share: Share) -> bool:
+def unregistered(flavor: Flavor, share: Share) -> bool:
     """Whether the node lacks the annotation by which the share's scheduler knows its cards."""
     register = {hami.STYLE: cards.HAMI, volcano.STYLE: cards.VOLCANO}.get(share.style)
-    offer = share_offer(kind, share)
+    offer = share_offer(flavor, share)
     return bool(register and offer and offer.register != register)
 
 
-def fit(kind: Kind, demand: Demand) -> Doubt:
+def fit_of(flavor: Flavor, gpus: GpuRequest) -> Fit:
     """Whether an empty node of this kind has the accelerators. Narrowing is not weighed."""
-    doubt = Doubt.NONE
-    for resource, units in demand.units():
-        offer = kind.offer(resource)
-        if offer is None and not (kind.blank and keys.vendor_of(resource) == "nvidia"):
-            return Doubt.NEVER
+    fit = Fit.SURE
+    for resource, units in gpus.units():
+        offer = flavor.offer(resource)
+        if offer is None and not (flavor.blank and keys.vendor_of(resource) == "nvidia"):
+            return Fit.NEVER
         if offer is None or offer.units is None:
-            doubt = Doubt.UNKNOWN
+            fit = Fit.MAYBE
         elif units > offer.units:
-            return Doubt.NEVER
-    for share in demand.shares:
-        doubt = max(doubt, _share_fit(kind, share))
-    if len(demand.shares) + len(demand.plain) > 1 and demand.shares and doubt < Doubt.NEVER:
-        offer = share_offer(kind, demand.shares[0])
-        if offer and offer.units is not None and _least(demand, offer) > offer.units:
-            return Doubt.NEVER
-    return doubt
+            return Fit.NEVER
+    for share in gpus.shares:
+        fit = max(fit, _share_fit(flavor, share))
+    if len(gpus.shares) + len(gpus.plain) > 1 and gpus.shares and fit < Fit.NEVER:
+        offer = share_offer(flavor, gpus.shares[0])
+        if offer and offer.units is not None and _least(gpus, offer) > offer.units:
+            return Fit.NEVER
+    return fit
 
 
-def _share_fit(kind: Kind, share: Share) -> Doubt:
-    offer = share_offer(kind, share)
+def _share_fit(flavor: Flavor, share: Share) -> Fit:
+    offer = share_offer(flavor, share)
     if offer is None:
-        return Doubt.NEVER
+        return Fit.NEVER
     if offer.units is None:
-        return Doubt.UNKNOWN
+        return Fit.MAYBE
     if share.devices > offer.units:
-        return Doubt.NEVER
-    doubt = Doubt.UNKNOWN if unregistered(kind, share) else Doubt.NONE
+        return Fit.NEVER
+    fit = Fit.MAYBE if unregistered(flavor, share) else Fit.SURE
     if not share.memory:
-        return doubt
+        return fit
     # These schedulers choose the cards, so enough large ones make it sure.
     large = [card for card in offer.cards if card.memory is None or card.memory >= share.memory]
     enough = sum(card.count or 0 for card in large) * offer.replicas >= share.devices
     answer = enough and (all(card.memory for card in large) or None)
-    return max(doubt, verdict([answer], kind))
+    return max(fit, fit_from([answer], flavor))
 
 
-def _least(demand: Demand, offer: Offer) -> Number:
+def _least(gpus: GpuRequest, offer: Offer) -> Number:
     """The fewest cards that all containers together take."""
     largest = max(card.memory or 2**40 for card in offer.cards)
-    held = [(s.box.role, s.devices * _part(s, largest)) for s in demand.shares]
-    return peak(held) + dict(demand.units()).get(offer.resource, 0)
+    held = [(s.container.role, s.devices * _part(s, largest)) for s in gpus.shares]
+    return peak(held) + dict(gpus.units()).get(offer.resource, 0)
 
 
 def _part(share: Share, card_mib: int | None) -> Number:
@@ -141,33 +141,37 @@ def _part(share: Share, card_mib: int | None) -> Number:
     return min(1, ratio(share.memory or 0, card_mib)) if card_mib else 1
 
 
-def land(kind: Kind | None, demand: Demand, excluded: tuple[str, ...] = ()) -> Landing:
+def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = ()) -> Assignment:
     """The most that the demand costs there. What is not known is priced as a whole GPU."""
-    types = demand.narrowing.types
+    types = gpus.constraints.types
     devices = []
     resources: dict[str, Number] = {}
-    for resource, units in demand.units():
+    for resource, units in gpus.units():
         resources[resource] = units * 1000
-        if offer := kind.offer(resource) if kind else None:
+        if offer := flavor.offer(resource) if flavor else None:
             count = ratio(units, offer.replicas)
             devices.append(_device(offer, count * offer.cost, count, types))
             continue
         prefix = label_prefix(resource)
         profile = prefix.removeprefix(keys.MIG) if prefix.startswith(keys.MIG) else None
-        gpus = units * (offers.partition_shares(profile)[0] if profile else 1)
+        cost = units * (offers.partition_shares(profile)[0] if profile else 1)
         vendor = keys.vendor_of(resource) or "nvidia"
         unknown = prefix == keys.GPU
-        devices.append(Device(vendor, gpus, units, (), types, excluded, profile, unknown))
-    if demand.shares:
-        offer = share_offer(kind, demand.shares[0]) if kind else None
-        gpus = peak((s.box.role, s.devices * _part(s, _smallest(offer, s))) for s in demand.shares)
-        resources[keys.GPU] = resources.get(keys.GPU, 0) + gpus * 1000
-        devices.append(
-            _device(offer, gpus, gpus, types)
-            if offer
-            else Device("nvidia", gpus, gpus, (), types, excluded)
+        devices.append(Device(vendor, cost, units, (), types, excluded, profile, unknown))
+    if gpus.shares:
+        offer = share_offer(flavor, gpus.shares[0]) if flavor else None
+        cost = peak(
+            (s.container.role, s.devices * _part(s, _smallest(offer, s))) for s in gpus.shares
         )
-    return Landing(kind, kind.group if kind else None, tuple(devices), tuple(resources.items()))
+        resources[keys.GPU] = resources.get(keys.GPU, 0) + cost * 1000
+        devices.append(
+            _device(offer, cost, cost, types)
+            if offer
+            else Device("nvidia", cost, cost, (), types, excluded)
+        )
+    return Assignment(
+        flavor, flavor.group if flavor else None, tuple(devices), tuple(resources.items())
+    )
 
 
 def _smallest(offer: Offer | None, share: Share) -> int | None:
@@ -175,6 +179,6 @@ def _smallest(offer: Offer | None, share: Share) -> int | None:
     return min((size for size in sizes if size >= (share.memory or 0)), default=None)
 
 
-def _device(offer: Offer, gpus: Number, count: Number, types: tuple[GpuType, ...]) -> Device:
+def _device(offer: Offer, cost: Number, count: Number, types: tuple[GpuType, ...]) -> Device:
     models = tuple(model for card in offer.cards if (model := offer.model(card)))
-    return Device(offer.vendor, gpus, count, models, () if models else types, (), offer.profile)
+    return Device(offer.vendor, cost, count, models, () if models else types, (), offer.profile)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from webhook.policy.model import keys, quantity
-from webhook.policy.model.flavor import Kind
+from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Node, Taint
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import SIZED, UNLIMITED, Size, Written
@@ -39,10 +39,10 @@ _NODE_WIDE = (
 )
 
 
-def kind_of(node: Node, *, stale: bool = False) -> Kind:
+def flavor_of(node: Node, *, stale: bool = False) -> Flavor:
     """All nodes of a pool give the same answer, so it is looked up by what it depends on."""
     meta = node.metadata
-    return _kind(
+    return _flavor(
         tuple([label for label in meta.labels.items() if _describes(label[0])]),
         cards.notes(meta.annotations),
         tuple([item for item in node.status.capacity.items() if "/" in item[0]]),
@@ -58,9 +58,9 @@ def _describes(key: str) -> bool:
 
 
 @cached(128)
-def _kind(
+def _flavor(
     written: Written, notes: Written, capacity: Written, taints: tuple[Taint, ...], stale: bool
-) -> Kind:
+) -> Flavor:
     labels = dict(written)
     found = offers.read(labels, dict(notes), dict(capacity))
     describing = {keys.GROUP, *(_NODE_WIDE if found else ())}
@@ -70,7 +70,7 @@ def _kind(
     blocking = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
     gpu_taints = {t for t in blocking if keys.vendor_of(t.key) or t.key == keys.VGPU}
     mode = labels.get(keys.MODE)
-    return Kind(
+    return Flavor(
         found,
         tuple(sorted((key, labels[key]) for key in describing if key in labels)),
         labels.get(keys.GROUP),

@@ -176,7 +176,7 @@ def partition_shares(
     match = gputype.PROFILE.fullmatch(profile)
     if not match:
         return 1, 1
-    total = 4 if any(kind.covers(model) for kind in _FOUR_SLICES) else 7
+    total = 4 if any(flavor.covers(model) for flavor in _FOUR_SLICES) else 7
     compute = min(Fraction(max(1, int(match[1] or match[2])), total), Fraction(1))
     if not parent:
         return quantity.exact(compute), quantity.exact(compute)

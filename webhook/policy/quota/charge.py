@@ -5,24 +5,24 @@ from operator import le
 
 from msgspec.structs import replace
 
-from webhook.policy.model.caps import Cap, Gpus, Meter, OfType, Resource
+from webhook.policy.model.caps import Cap, Gpus, OfType, QuotaResource, Resource
 from webhook.policy.model.gputype import NVIDIA
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.requests import Host
+from webhook.policy.model.requests import Requests
 from webhook.policy.model.value import Value, cached
-from webhook.policy.nodes.assignments import Landing
-from webhook.policy.nodes.feasibility import ANY_GROUP, Reach
+from webhook.policy.nodes.assignments import Assignment
+from webhook.policy.nodes.feasibility import ANY_GROUP, Feasible
 
 # One amount for each cap.
 Row = tuple[Number, ...]
 
-NO_HOST = Host()
+NO_HOST = Requests()
 # One meter's amount on each landing; the most and the least of them; the most on a latent one.
 _Column = tuple[Row, Number, Number, Number]
 _NONE: frozenset[int] = frozenset()
 
 
-class Price(Value, frozen=True):
+class Charge(Value, frozen=True):
     rows: tuple[Row, ...]
     # For each cap: the most and the least of the rows, and the most on any latent landing.
     most: Row
@@ -39,18 +39,18 @@ class Price(Value, frozen=True):
 class Tariff(Value, frozen=True):
     """A route's caps without their limits. Queues that cap the same things share their prices."""
 
-    meters: tuple[Meter, ...]
+    resources: tuple[QuotaResource, ...]
     holding: tuple[int, ...]
     by_host: bool
 
 
 @cached(1024)
-def tariff(meters: tuple[Meter, ...], holding: tuple[int, ...]) -> Tariff:
-    return Tariff(meters, holding, any(isinstance(meter, Resource) for meter in meters))
+def tariff(resources: tuple[QuotaResource, ...], holding: tuple[int, ...]) -> Tariff:
+    return Tariff(resources, holding, any(isinstance(resource, Resource) for resource in resources))
 
 
-def price(tariff: Tariff, limits: Row, host: Host, reach: Reach) -> Price:
-    found = _unlimited(tariff, host if tariff.by_host else NO_HOST, reach)
+def price(tariff: Tariff, limits: Row, requests: Requests, reach: Feasible) -> Charge:
+    found = _unlimited(tariff, requests if tariff.by_host else NO_HOST, reach)
     if all(map(le, found.most, limits)):
         return found
     within = (
@@ -61,34 +61,40 @@ def price(tariff: Tariff, limits: Row, host: Host, reach: Reach) -> Price:
 
 
 @cached(8192)
-def _unlimited(tariff: Tariff, host: Host, reach: Reach) -> Price:
-    meters, possible = tariff.meters, bool(reach.landings)
-    if not meters:
-        return Price(((),) * len(reach.landings), (), (), (), False, possible, _NONE)
-    amounts, most, least, latent = zip(*[_column(m, host, reach) for m in meters], strict=True)
+def _unlimited(tariff: Tariff, requests: Requests, reach: Feasible) -> Charge:
+    resources, possible = tariff.resources, bool(reach.assignments)
+    if not resources:
+        return Charge(((),) * len(reach.assignments), (), (), (), False, possible, _NONE)
+    amounts, most, least, latent = zip(
+        *[_column(m, requests, reach) for m in resources], strict=True
+    )
     avoidable = _NONE
     if not reach.present and all(
-        x.kind is None and all(d.untyped for d in x.devices) for x in reach.landings
+        x.flavor is None and all(d.untyped for d in x.devices) for x in reach.assignments
     ):
-        avoidable = frozenset(i for i, meter in enumerate(meters) if isinstance(meter, OfType))
+        avoidable = frozenset(
+            i for i, resource in enumerate(resources) if isinstance(resource, OfType)
+        )
     capped = bool([i for i in tariff.holding if most[i] or latent[i]])
-    return Price(
+    return Charge(
         tuple(zip(*amounts, strict=True)), most, least, latent, capped, possible, avoidable
     )
 
 
-def _column(meter: Meter, host: Host, reach: Reach) -> _Column:
-    if not isinstance(meter, Resource) or not (amount := host.get(meter.name)):
-        return _measure(meter, NO_HOST, reach)
-    if meter.group is None and reach.landings:
-        return ((amount,) * len(reach.landings), amount, amount, amount if reach.latent else 0)
-    return _measure(meter, host, reach)
+def _column(resource: QuotaResource, requests: Requests, reach: Feasible) -> _Column:
+    if not isinstance(resource, Resource) or not (amount := requests.get(resource.name)):
+        return _measure(resource, NO_HOST, reach)
+    if resource.group is None and reach.assignments:
+        return ((amount,) * len(reach.assignments), amount, amount, amount if reach.latent else 0)
+    return _measure(resource, requests, reach)
 
 
 @cached(4096)
-def _measure(meter: Meter, host: Host, reach: Reach) -> _Column:
-    amounts = tuple(amount_of(meter, host, landing) for landing in reach.landings)
-    latent = max((amount_of(meter, host, landing) for landing in reach.latent), default=0)
+def _measure(resource: QuotaResource, requests: Requests, reach: Feasible) -> _Column:
+    amounts = tuple(amount_of(resource, requests, assignment) for assignment in reach.assignments)
+    latent = max(
+        (amount_of(resource, requests, assignment) for assignment in reach.latent), default=0
+    )
     return (amounts, max(amounts, default=0), min(amounts, default=0), latent)
 
 
@@ -97,16 +103,16 @@ def excess(caps: Sequence[Cap], amounts: Row, avoidable: frozenset[int] = frozen
     return [i for i, cap in enumerate(caps) if amounts[i] > cap.limit and i not in avoidable]
 
 
-def amount_of(meter: Meter, host: Host, landing: Landing) -> Number:
-    if isinstance(meter, Gpus):
-        return sum(device.gpus for device in landing.devices if device.vendor == NVIDIA)
-    if isinstance(meter, OfType):
-        wanted = meter.type
+def amount_of(resource: QuotaResource, requests: Requests, assignment: Assignment) -> Number:
+    if isinstance(resource, Gpus):
+        return sum(device.gpus for device in assignment.devices if device.vendor == NVIDIA)
+    if isinstance(resource, OfType):
+        wanted = resource.type
         return sum(
-            d.count if wanted.profile else d.gpus for d in landing.devices if d.may_be(wanted)
+            d.count if wanted.profile else d.gpus for d in assignment.devices if d.may_be(wanted)
         )
-    if meter.group is not None and landing.group not in (meter.group, ANY_GROUP):
+    if resource.group is not None and assignment.group not in (resource.group, ANY_GROUP):
         return 0
-    if meter.name == "pods":
+    if resource.name == "pods":
         return 1000
-    return dict(landing.resources).get(meter.name, host.get(meter.name))
+    return dict(assignment.resources).get(resource.name, requests.get(resource.name))

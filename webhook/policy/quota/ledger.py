@@ -9,23 +9,23 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from webhook.policy.cluster import Site
+from webhook.policy.cluster import ClusterState
 from webhook.policy.model.caps import Cap
 from webhook.policy.model.config import Config
-from webhook.policy.model.flavor import Kind
+from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Pod
-from webhook.policy.model.requests import Demand, Invalid
+from webhook.policy.model.requests import GpuRequest, Invalid
 from webhook.policy.model.value import cached
 from webhook.policy.nodes import feasibility
-from webhook.policy.nodes.assignments import land
-from webhook.policy.nodes.feasibility import Reach
+from webhook.policy.nodes.assignments import assign
+from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.pending import Line
 from webhook.policy.quota import tree
-from webhook.policy.quota.charge import Price
-from webhook.policy.quota.podinfo import Book, Entry, Gang, State, Tally
-from webhook.policy.quota.tree import Address, Queues
+from webhook.policy.quota.charge import Charge
+from webhook.policy.quota.podinfo import CapUsage, Gang, Phase, PodInfo, QueueAccount
+from webhook.policy.quota.tree import QueueRef, Queues
 from webhook.policy.request import podfacts
-from webhook.policy.request.scheduling import Ask
+from webhook.policy.request.scheduling import PodRequest
 
 # Nothing tells a webhook that a create failed, so what it admitted counts only this long.
 RESERVATION_SECONDS = 2.0
@@ -38,65 +38,65 @@ class Ledger:
         self.queues = queues
         self.config = config
         self.own_namespace = own_namespace
-        self.entries: dict[str, Entry] = {}
-        self.books: dict[tuple[Site, Address], Book] = {}
+        self.entries: dict[str, PodInfo] = {}
+        self.accounts: dict[tuple[ClusterState, QueueRef], QueueAccount] = {}
         self.gangs: dict[tuple[str, str, str], Gang] = {}
         self.line = Line()
-        self._tallies: WeakValueDictionary[object, Tally] = WeakValueDictionary()
-        self._reservations: deque[Entry] = deque()
-        self._on_node: dict[tuple[Site, str], list[Entry]] = {}
+        self._tallies: WeakValueDictionary[object, CapUsage] = WeakValueDictionary()
+        self._reservations: deque[PodInfo] = deque()
+        self._on_node: dict[tuple[ClusterState, str], list[PodInfo]] = {}
         # Each unbound pod, and the reach that its price is known to be right for.
-        self._unbound: dict[Entry, Reach | None] = {}
-        self._terminating: set[Entry] = set()
-        self._revisions: dict[Site, tuple[int, bool]] = {}
+        self._unbound: dict[PodInfo, Feasible | None] = {}
+        self._terminating: set[PodInfo] = set()
+        self._revisions: dict[ClusterState, tuple[int, bool]] = {}
 
     # Books and totals.
 
     def exempt(self, namespace: str) -> bool:
         return namespace == self.own_namespace or namespace in self.config.exempt_namespaces
 
-    def book(self, site: Site, address: Address) -> Book:
-        book = self.books.get((site, address))
-        if book is None:
-            book = self.books[site, address] = Book(site, address)
-            self._follow(book)
-        return book
+    def account(self, cluster: ClusterState, ref: QueueRef) -> QueueAccount:
+        account = self.accounts.get((cluster, ref))
+        if account is None:
+            account = self.accounts[cluster, ref] = QueueAccount(cluster, ref)
+            self._follow(account)
+        return account
 
-    def tally(self, cap: Cap) -> Tally:
-        return self._tallies.setdefault(cap.key, Tally())
+    def tally(self, cap: Cap) -> CapUsage:
+        return self._tallies.setdefault(cap.key, CapUsage())
 
-    def _follow(self, book: Book) -> None:
+    def _follow(self, account: QueueAccount) -> None:
         """Resolve a book's route, and post its pods again if that changed."""
-        address = book.address
-        group = book.site.pod_groups.get((address.namespace, address.pod_group or ""))
-        route = self.queues.route(address, group)
-        enforcement = (
-            self.queues.namespace(address.namespace).enforcement or self.config.enforcement
-        )
-        enforced = enforcement == "enforce" and not self.exempt(address.namespace)
-        tallies = tuple(map(self.tally, route.caps))
-        depths = tuple(self._tallies.setdefault(each.id, Tally()) for each in route.accounts)
-        moved = list(book.entries)
+        ref = account.ref
+        group = account.cluster.pod_groups.get((ref.namespace, ref.pod_group or ""))
+        path = self.queues.path(ref, group)
+        enforcement = self.queues.namespace(ref.namespace).enforcement or self.config.enforcement
+        enforced = enforcement == "enforce" and not self.exempt(ref.namespace)
+        tallies = tuple(map(self.tally, path.caps))
+        depths = tuple(self._tallies.setdefault(each.id, CapUsage()) for each in path.accounts)
+        moved = list(account.entries)
         if moved:
-            if (route, enforced) == (book.route, book.enforced):
+            if (path, enforced) == (account.path, account.enforced):
                 return
-            was = book.tallies, book.depths, book.route.holding, book.route.min_member
-            if (tallies, depths, route.holding, route.min_member) == was:
+            was = account.tallies, account.depths, account.path.holding, account.path.min_member
+            if (tallies, depths, path.holding, path.min_member) == was:
                 moved = [entry for entry in moved if not entry.node]
         for entry in moved:
             self._leave(entry)
-        book.follow(route, tallies, depths, enforced)
+        account.follow(path, tallies, depths, enforced)
         for entry in moved:
             self._enter(entry)
 
-    def reroute(self, books: Iterable[Book] | None = None) -> None:
+    def reroute(self, accounts: Iterable[QueueAccount] | None = None) -> None:
         """Call this when a queue, a PodGroup or the configuration has changed."""
-        for book in list(self.books.values() if books is None else books):
-            self._follow(book)
+        for account in list(self.accounts.values() if accounts is None else accounts):
+            self._follow(account)
 
     # Pods.
 
-    def observe(self, site: Site, pod: Pod, now: float, epoch: int = 0) -> Entry | None:
+    def observe(
+        self, cluster: ClusterState, pod: Pod, now: float, epoch: int = 0
+    ) -> PodInfo | None:
         """Take a pod as the API server has it."""
         uid = pod.metadata.uid
         if podfacts.finished(pod):
@@ -104,47 +104,47 @@ class Ledger:
             return None
         old = self.entries.get(uid)
         # A lift names the version that it applies to. Any other version tells its outcome.
-        if old and old.state is State.LIFTING and old.version == pod.metadata.resource_version:
+        if old and old.state is Phase.LIFTING and old.version == pod.metadata.resource_version:
             old.epoch = epoch
             return old
-        entry = self.draft(site, pod, now)
+        entry = self.draft(cluster, pod, now)
         entry.epoch = epoch
-        if old and old.state is not State.RESERVED:
-            if old.state is State.LOST and entry.deleted:
-                entry.state = State.LOST
+        if old and old.state is not Phase.RESERVED:
+            if old.state is Phase.LOST and entry.deleted:
+                entry.state = Phase.LOST
             if not entry.version and old.identity == entry.identity:
                 old.epoch = epoch
                 return old
             entry.seen_at = old.seen_at
-            if entry.ask.host != old.ask.host:
+            if entry.request.requests != old.request.requests:
                 self.forget(uid + RESIZE)
         self._replace(entry)
         return entry
 
-    def draft(self, site: Site, pod: Pod, now: float) -> Entry:
+    def draft(self, cluster: ClusterState, pod: Pod, now: float) -> PodInfo:
         """A pod's entry, not yet in the ledger. Raises Invalid for what no API server stores."""
         meta, spec = pod.metadata, pod.spec
-        ask = podfacts.ask(pod, self.config.mode)
-        address = tree.address(meta, spec.scheduler_name, recorded=True, vouched=bool(ask.demand))
-        entry = Entry(meta.uid, meta.name, self.book(site, address), ask, State.RELEASED)
+        request = podfacts.request(pod, self.config.mode)
+        ref = tree.ref(meta, spec.scheduler_name, recorded=True, vouched=bool(request.gpus))
+        entry = PodInfo(meta.uid, meta.name, self.account(cluster, ref), request, Phase.RELEASED)
         entry.node = sys.intern(spec.node_name)
         entry.created = sys.intern(meta.creation_timestamp or "")
         entry.deleted = meta.deletion_timestamp
         entry.seen_at = now
-        entry.free = not ask.demand and podfacts.controller(meta) == "DaemonSet"
+        entry.free = not request.gpus and podfacts.controller(meta) == "DaemonSet"
         with suppress(Invalid):
             entry.gang_name, entry.gang_size = podfacts.gang(meta)
         if spec.scheduling_gates and podfacts.gated(pod):
             entry.version = meta.resource_version or "0"
             aside = entry.deleted or podfacts.held_by_others(pod)
-            entry.state = State.HELD if aside else State.WAITING
+            entry.state = Phase.HELD if aside else Phase.WAITING
         return entry
 
-    def reserve(self, entry: Entry, price: Price | None = None) -> None:
+    def reserve(self, entry: PodInfo, price: Charge | None = None) -> None:
         """Count a pod that we have just admitted, until the watch shows it or it lapses."""
         known = self.entries.get(entry.uid)
-        if known is None or known.state is State.RESERVED:
-            entry.state = State.RESERVED
+        if known is None or known.state is Phase.RESERVED:
+            entry.state = Phase.RESERVED
             self._replace(entry, price)
             self._reservations.append(entry)
 
@@ -162,7 +162,7 @@ class Ledger:
         if entry := self.entries.pop(uid, None):
             self._leave(entry)
 
-    def _replace(self, entry: Entry, price: Price | None = None) -> None:
+    def _replace(self, entry: PodInfo, price: Charge | None = None) -> None:
         old = self.entries.get(entry.uid)
         self.entries[entry.uid] = entry
         # In this order, so that a gang does not fall apart in between.
@@ -171,43 +171,43 @@ class Ledger:
             self._leave(old)
 
     @contextmanager
-    def changing(self, entry: Entry) -> Iterator[None]:
+    def changing(self, entry: PodInfo) -> Iterator[None]:
         """Change an entry within this block, and the totals follow."""
         self._unpost(entry)
         yield
         self._post(entry)
 
-    def start_lift(self, entry: Entry, steered: Ask) -> None:
+    def start_lift(self, entry: PodInfo, steered: PodRequest) -> None:
         with self.changing(entry):
-            entry.state, entry.steered = State.LIFTING, steered
+            entry.state, entry.steered = Phase.LIFTING, steered
 
-    def cancel_lift(self, entry: Entry, state: State = State.WAITING) -> None:
+    def cancel_lift(self, entry: PodInfo, state: Phase = Phase.WAITING) -> None:
         if self.entries.get(entry.uid) is entry:
             with self.changing(entry):
                 entry.state, entry.steered = state, None
 
     # Changes around the pods.
 
-    def on_node(self, site: Site, node: str) -> Iterable[Entry]:
-        return self._on_node.get((site, node), ())
+    def on_node(self, cluster: ClusterState, node: str) -> Iterable[PodInfo]:
+        return self._on_node.get((cluster, node), ())
 
-    def reprice(self, entries: Iterable[Entry]) -> None:
+    def reprice(self, entries: Iterable[PodInfo]) -> None:
         for entry in list(entries):
-            if entry.book.price(entry.ask.host, self.reach(entry)) != entry.price:
+            if entry.account.price(entry.request.requests, self.reach(entry)) != entry.price:
                 with self.changing(entry):
                     pass
 
-    def refresh(self, site: Site) -> None:
+    def refresh(self, cluster: ClusterState) -> None:
         """Price the unbound pods again if the nodes that they could land on have changed."""
-        revision = site.fleet.revision, site.tolerates_unfit(self.config)
-        if self._revisions.get(site) == revision:
+        revision = cluster.nodes.revision, cluster.tolerates_unfit(self.config)
+        if self._revisions.get(cluster) == revision:
             return
-        self._revisions[site] = revision
-        reaches: dict[tuple[Ask, bool], Reach] = {}
+        self._revisions[cluster] = revision
+        reaches: dict[tuple[PodRequest, bool], Feasible] = {}
         moved = []
         for entry, was in self._unbound.items():
-            if entry.book.site is site:
-                key = entry.steered or entry.ask, entry.keeps_gate
+            if entry.account.cluster is cluster:
+                key = entry.steered or entry.request, entry.keeps_gate
                 if (found := reaches.get(key)) is None:
                     found = reaches[key] = self.reach(entry)
                 if found is not was:
@@ -219,36 +219,38 @@ class Ledger:
         """Stop or resume charging pods that are past their deletion time; drop empty books."""
         changed = False
         for entry in list(self._terminating):
-            machine = entry.book.site.fleet.machines.get(entry.node)
-            lost = (entry.deleted or "") < timestamp and not (machine and machine.ready)
-            if lost != (entry.state is State.LOST):
+            node = entry.account.cluster.nodes.by_name.get(entry.node)
+            lost = (entry.deleted or "") < timestamp and not (node and node.ready)
+            if lost != (entry.state is Phase.LOST):
                 changed = True
                 with self.changing(entry):
-                    entry.state = State.LOST if lost else State.RELEASED
-        if len(self.books) > 1024:
-            self.books = {key: book for key, book in self.books.items() if book.entries}
+                    entry.state = Phase.LOST if lost else Phase.RELEASED
+        if len(self.accounts) > 1024:
+            self.accounts = {
+                key: account for key, account in self.accounts.items() if account.entries
+            }
         return changed
 
-    def reach(self, entry: Entry) -> Reach:
-        site, ask = entry.book.site, entry.steered or entry.ask
+    def reach(self, entry: PodInfo) -> Feasible:
+        cluster, request = entry.account.cluster, entry.steered or entry.request
         if entry.node:
-            return _bound(site.charged_as.get(entry.node), ask.demand)
-        found = site.reach(ask, self.config)
+            return _bound(cluster.charged_as.get(entry.node), request.gpus)
+        found = cluster.reach(request, self.config)
         # A pod without our gate, or about to lose it, is charged even where we see no node for it.
-        return found if found.landings or entry.keeps_gate else feasibility.unforeseen(ask)
+        return found if found.assignments or entry.keeps_gate else feasibility.unforeseen(request)
 
     # Paired changes to the indexes and the totals.
 
-    def _enter(self, entry: Entry, price: Price | None = None) -> None:
-        book = entry.book
-        book.entries[entry] = None
+    def _enter(self, entry: PodInfo, price: Charge | None = None) -> None:
+        account = entry.account
+        account.entries[entry] = None
         if entry.node:
-            self._on_node.setdefault((book.site, entry.node), []).append(entry)
+            self._on_node.setdefault((account.cluster, entry.node), []).append(entry)
             if entry.deleted:
                 self._terminating.add(entry)
         name, size = entry.membership
         if name and not entry.deleted:
-            key = book.site.name, book.address.namespace, name
+            key = account.cluster.name, account.ref.namespace, name
             gang = entry.gang = self.gangs.setdefault(key, Gang(key))
             gang.members[entry] = size
             gang.size = max(gang.size, size)
@@ -256,16 +258,16 @@ class Ledger:
         if entry.gang:
             self._settle(entry.gang)
 
-    def _leave(self, entry: Entry) -> None:
+    def _leave(self, entry: PodInfo) -> None:
         self._unpost(entry)
-        del entry.book.entries[entry]
+        del entry.account.entries[entry]
         self._unbound.pop(entry, None)
         self._terminating.discard(entry)
         if entry.node:
-            neighbours = self._on_node[entry.book.site, entry.node]
+            neighbours = self._on_node[entry.account.cluster, entry.node]
             neighbours.remove(entry)
             if not neighbours:
-                del self._on_node[entry.book.site, entry.node]
+                del self._on_node[entry.account.cluster, entry.node]
         if gang := entry.gang:
             entry.gang = None
             del gang.members[entry]
@@ -282,29 +284,29 @@ class Ledger:
                 with self.changing(member):
                     pass
 
-    def _post(self, entry: Entry, price: Price | None = None) -> None:
+    def _post(self, entry: PodInfo, price: Charge | None = None) -> None:
         found = None
         if price is None:
             found = self.reach(entry)
-            price = entry.book.price(entry.ask.host, found)
+            price = entry.account.price(entry.request.requests, found)
         entry.price = price
         if not entry.node:
             self._unbound[entry] = found
         state = entry.state
-        if state in (State.HELD, State.LOST):
+        if state in (Phase.HELD, Phase.LOST):
             return
-        if state is State.LIFTING or not entry.version:
+        if state is Phase.LIFTING or not entry.version:
             entry.column = "charged"
         elif entry.stuck or (entry.gang and not entry.gang.complete):
             entry.column = "aside"
         else:
             entry.column = "waiting"
         entry.count(add)
-        if state is State.WAITING:
+        if state is Phase.WAITING:
             self.line.add(entry)
 
-    def _unpost(self, entry: Entry) -> None:
-        if entry.state is State.WAITING:
+    def _unpost(self, entry: PodInfo) -> None:
+        if entry.state is Phase.WAITING:
             self.line.discard(entry)
         if entry.column:
             entry.count(sub)
@@ -312,7 +314,7 @@ class Ledger:
 
 
 @cached(2048)
-def _bound(kind: Kind | None, demand: Demand) -> Reach:
-    landing = land(kind, demand)
+def _bound(flavor: Flavor | None, gpus: GpuRequest) -> Feasible:
+    assignment = assign(flavor, gpus)
     # The watch of pods can be ahead of that of nodes.
-    return Reach((landing if kind else replace(landing, group=feasibility.ANY_GROUP),))
+    return Feasible((assignment if flavor else replace(assignment, group=feasibility.ANY_GROUP),))

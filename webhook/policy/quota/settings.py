@@ -13,15 +13,15 @@ from webhook.policy.model.caps import (
     Cap,
     Fault,
     Gpus,
-    Meter,
     OfType,
     QueueId,
+    QuotaResource,
     Resource,
     Scope,
     System,
 )
 from webhook.policy.model.gputype import GpuType
-from webhook.policy.model.objects import Metadata, Slim
+from webhook.policy.model.objects import ApiObject, Metadata
 from webhook.policy.model.quantity import BadValue, Number
 from webhook.policy.model.requests import SIZED
 from webhook.policy.model.value import Value, quote
@@ -32,7 +32,7 @@ T = TypeVar("T")
 PRIORITIES = ("min", "medium", "max")
 DEFAULT_DEPTH = 10000
 
-Limits = list[tuple[Meter, Number]]
+Limits = list[tuple[QuotaResource, Number]]
 
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _RESOURCE = re.compile(r"pods|hugepages-\w+|[a-z0-9.-]+/[\w.-]+", re.ASCII)
@@ -40,11 +40,11 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class KaiResource(Slim, frozen=True):
+class KaiResource(ApiObject, frozen=True):
     limit: float = 0
 
 
-class QueueSpec(Slim, frozen=True):
+class QueueSpec(ApiObject, frozen=True):
     parent: str = ""
     parent_queue: str = ""
     capability: dict[str, str | int | float] = {}
@@ -52,11 +52,11 @@ class QueueSpec(Slim, frozen=True):
     resources: dict[str, KaiResource] = {}
 
 
-class QueueStatus(Slim, frozen=True):
+class QueueStatus(ApiObject, frozen=True):
     state: str = ""
 
 
-class QueueObject(Slim, frozen=True):
+class QueueObject(ApiObject, frozen=True):
     """The fields that we read of any of the three kinds."""
 
     metadata: Metadata = Metadata()
@@ -135,9 +135,9 @@ def read(system: System, source: QueueObject) -> Queue:
     return Queue(
         queue,
         caps=tuple(
-            Cap(queue, name, meter, limit, owner, waits, strict)
+            Cap(queue, name, resource, limit, owner, waits, strict)
             for name, owner, found in limits
-            for meter, limit in found or ()
+            for resource, limit in found or ()
         ),
         parent=setting(keys.PARENT, _name, "all"),
         own_parent=spec.parent or spec.parent_queue or root,
@@ -205,12 +205,12 @@ def _max_gpus(text: str) -> Limits:
 
 
 def _max_types(text: str) -> Limits:
-    limits: dict[Meter, Number] = {}
+    limits: dict[QuotaResource, Number] = {}
     for name, amount in listing.pairs(text, "H100=10, A100/1g.5gb=4").items():
-        meter = OfType(_entry(name, name, gputype.parse))
-        if meter in limits:
-            raise BadValue(f"names {meter.type} twice")
-        limits[meter] = _entry(name, amount, _gpus)
+        resource = OfType(_entry(name, name, gputype.parse))
+        if resource in limits:
+            raise BadValue(f"names {resource.type} twice")
+        limits[resource] = _entry(name, amount, _gpus)
     return list(limits.items())
 
 
@@ -251,17 +251,17 @@ def _group_limits(text: str) -> Limits:
     ]
 
 
-def _kai_limits(spec: QueueSpec) -> Iterator[tuple[Meter, Number]]:
+def _kai_limits(spec: QueueSpec) -> Iterator[tuple[QuotaResource, Number]]:
     """KAI counts GPUs, millicores and megabytes. -1 is no limit, and one left out is 0."""
-    meters: dict[str, tuple[Meter, int]] = {
+    resources: dict[str, tuple[QuotaResource, int]] = {
         "gpu": (Gpus(), 1),
         "cpu": (Resource("cpu"), 1),
         "memory": (Resource("memory"), 10**9),
     }
-    for name, (meter, scale) in meters.items():
+    for name, (resource, scale) in resources.items():
         limit = spec.resources.get(name, KaiResource()).limit
         if limit >= 0 and math.isfinite(limit):
-            yield meter, quantity.exact(quantity.parse(f"{min(limit, 1e18):.9f}") * scale)
+            yield resource, quantity.exact(quantity.parse(f"{min(limit, 1e18):.9f}") * scale)
 
 
 def _groups(text: str) -> Groups | None:

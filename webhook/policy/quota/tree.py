@@ -23,7 +23,7 @@ class Named(Value, frozen=True):
     system: System | None = None
 
 
-class Address(Value, frozen=True):
+class QueueRef(Value, frozen=True):
     """All of a pod that its route depends on."""
 
     namespace: str
@@ -35,7 +35,7 @@ class Address(Value, frozen=True):
     vouched: bool = False
 
 
-class Route(Value, frozen=True):
+class QueuePath(Value, frozen=True):
     queue: Queue
     # The queue, the namespace and the ancestors of both, once each.
     accounts: tuple[Queue, ...]
@@ -57,7 +57,7 @@ class Route(Value, frozen=True):
         return None
 
 
-def address(meta: Metadata, scheduler: str, *, recorded: bool, vouched: bool = False) -> Address:
+def ref(meta: Metadata, scheduler: str, *, recorded: bool, vouched: bool = False) -> QueueRef:
     """`recorded` says whether to go by the queue that was written on the pod at its creation."""
     labels, annotations = meta.labels, meta.annotations
     named = None
@@ -73,7 +73,7 @@ def address(meta: Metadata, scheduler: str, *, recorded: bool, vouched: bool = F
         elif name := annotations.get(keys.VOLCANO_QUEUE, "").strip():
             named = Named(name, keys.VOLCANO_QUEUE, "Volcano")
     scheduler = scheduler if scheduler in _OWN_QUEUEING else ""
-    return Address(meta.namespace, named, annotations.get(keys.POD_GROUP), scheduler, vouched)
+    return QueueRef(meta.namespace, named, annotations.get(keys.POD_GROUP), scheduler, vouched)
 
 
 class Queues:
@@ -123,16 +123,16 @@ class Queues:
                     pending.append((parent, (*path, parent.id)))
         return list(found.values()), faults
 
-    def route(self, address: Address, pod_group: PodGroup | None) -> Route:
-        own = self.namespace(address.namespace)
-        named = address.named
+    def path(self, ref: QueueRef, pod_group: PodGroup | None) -> QueuePath:
+        own = self.namespace(ref.namespace)
+        named = ref.named
         # A PodGroup's queue is `default` unless it says otherwise, so that one need not exist.
         stated = pod_group and (pod_group.queue != "default" or self.find("default", "Volcano"))
         if pod_group and stated and (named is None or named.key == keys.VOLCANO_QUEUE):
             named = Named(pod_group.queue, keys.POD_GROUP, "Volcano")
         if named is None and own.default_queue:
             named = Named(own.default_queue, keys.DEFAULT_QUEUE)
-        queue, refusal = self._resolve(named, own, vouched=address.vouched)
+        queue, refusal = self._resolve(named, own, vouched=ref.vouched)
 
         chain, faults = self.lineage(queue)
         home, home_faults = (chain, []) if queue is own else self.lineage(own)
@@ -144,19 +144,17 @@ class Queues:
             for cap in account.caps
             if cap.group is None or account.id in (queue.id, own.id)
         )
-        return Route(
+        return QueuePath(
             queue,
             accounts,
             caps,
-            tuple(
-                i for i, cap in enumerate(caps) if not cap.owner or cap.owner != address.scheduler
-            ),
+            tuple(i for i, cap in enumerate(caps) if not cap.owner or cap.owner != ref.scheduler),
             refusal,
             (*(fault for each in accounts for fault in each.faults), *faults, *home_faults),
             next((each.default_types for each in accounts if each.default_types), ()),
             _both(_nearest_groups(chain), _nearest_groups(home)),
             pod_group.min_member if pod_group else 0,
-            incomplete=bool(address.pod_group) and pod_group is None,
+            incomplete=bool(ref.pod_group) and pod_group is None,
         )
 
     def _resolve(

@@ -7,7 +7,7 @@ from itertools import islice
 
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Metadata, Pod
-from webhook.policy.model.requests import Box
+from webhook.policy.model.requests import ContainerRequest
 from webhook.policy.model.value import cached, quote
 from webhook.policy.request.styles import hami, kai, nvfractions, volcano
 
@@ -135,7 +135,7 @@ def _resource(key: str) -> str | None:
     )
 
 
-def pod_warnings(pod: Pod, boxes: Iterable[Box], *, asks: bool) -> list[str]:
+def pod_warnings(pod: Pod, containers: Iterable[ContainerRequest], *, asks: bool) -> list[str]:
     annotations, spec = pod.metadata.annotations, pod.spec
     found = [
         *map(_annotation, islice(annotations, MAX_KEYS)),
@@ -148,7 +148,7 @@ def pod_warnings(pod: Pod, boxes: Iterable[Box], *, asks: bool) -> list[str]:
         found.append(f"{keys.GANG_SIZE} has no effect without the label {keys.GANG}.")
     if not asks:
         idle = [key for key in _REQUESTS[2:-1] if key in annotations]
-        idle += [name for box in boxes for name, _ in box.gpu if name in hami.NAMES[1:]]
+        idle += [name for each in containers for name, _ in each.gpu if name in hami.NAMES[1:]]
         found += [f"{key} has no effect: the pod asks for no GPU." for key in idle]
     return list(filter(None, found))
 

@@ -3,16 +3,16 @@
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.config import Mode
 from webhook.policy.model.objects import Container, Metadata, Named, Pod
-from webhook.policy.model.requests import Demand, Host, Invalid
+from webhook.policy.model.requests import GpuRequest, Invalid, Requests
 from webhook.policy.model.value import cached
 from webhook.policy.request import reading, resources, scheduling
-from webhook.policy.request.scheduling import Ask, Selection
+from webhook.policy.request.scheduling import NodeConstraints, PodRequest
 from webhook.policy.request.values import read_value
 
 VOLCANO_GATE = "scheduling.volcano.sh/queue-allocation-gate"
 _OUR_GATE = Named(keys.GATE)
 _NOT_BEFORE_OURS = (keys.GATE, VOLCANO_GATE)
-_ANYWHERE = Selection()
+_ANYWHERE = NodeConstraints()
 
 
 def gated(pod: Pod) -> bool:
@@ -62,15 +62,15 @@ def _size(text: str) -> int:
     return quantity.whole(text, 1)
 
 
-def ask(pod: Pod, mode: Mode) -> Ask:
+def request(pod: Pod, mode: Mode) -> PodRequest:
     """The pod as it stands, read as its scheduler reads it. Raises Invalid."""
-    boxes, host = resources.split(pod)
+    containers, requests = resources.split(pod)
     written = reading.gpu_annotations(pod.metadata.annotations)
-    demand = reading.scheduled(boxes, written, mode, pod.spec.scheduler_name)
+    gpus = reading.scheduled(containers, written, mode, pod.spec.scheduler_name)
     # A bound pod's selectors no longer matter, and most pods are bound.
-    return _shared(demand, host, _ANYWHERE if pod.spec.node_name else scheduling.of(pod.spec))
+    return _shared(gpus, requests, _ANYWHERE if pod.spec.node_name else scheduling.of(pod.spec))
 
 
 @cached(4096)
-def _shared(demand: Demand, host: Host, chosen: Selection) -> Ask:
-    return Ask(demand, host, scheduling.shared(chosen))
+def _shared(gpus: GpuRequest, requests: Requests, chosen: NodeConstraints) -> PodRequest:
+    return PodRequest(gpus, requests, scheduling.shared(chosen))

@@ -11,10 +11,10 @@ from webhook.policy.model import gputype, keys
 from webhook.policy.model.config import KAI_MODES, Mode
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import (
-    Box,
-    Demand,
+    ContainerRequest,
+    GpuConstraints,
+    GpuRequest,
     Invalid,
-    Narrowing,
     Share,
     Units,
     Written,
@@ -26,9 +26,9 @@ from webhook.policy.request.styles import decimal, hami, kai, nvfractions, volca
 from webhook.policy.request.values import read_value
 
 MAX_KEYS = 256
-NOTHING = Demand()
-NARROWING = (keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA)
-_READ = frozenset({*kai.KEYS, *NARROWING})
+NOTHING = GpuRequest()
+CONSTRAINTS = (keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA)
+_READ = frozenset({*kai.KEYS, *CONSTRAINTS})
 
 
 def gpu_annotations(annotations: Mapping[str, str]) -> Written:
@@ -44,71 +44,86 @@ def gpu_annotations(annotations: Mapping[str, str]) -> Written:
 
 
 @cached(2048)
-def asked(boxes: tuple[Box, ...], written: Written) -> Demand:
+def asked(containers: tuple[ContainerRequest, ...], written: Written) -> GpuRequest:
     """What the user asks for. Raises Invalid."""
     annotations = dict(written)
-    if len(written) + sum(len(box.gpu) for box in boxes) > MAX_KEYS:
+    if len(written) + sum(len(container.gpu) for container in containers) > MAX_KEYS:
         raise Invalid(
             f"the pod has more than {MAX_KEYS} GPU resources and annotations over all its "
             "containers. Split it into several pods."
         )
     shares = [
         share
-        for box in boxes
+        for container in containers
         for read in (decimal.read, hami.read, volcano.read)
-        if box.gpu and (share := read(box))
+        if container.gpu and (share := read(container))
     ]
     # The annotations of a converted pod remain, but its resources now speak for them.
     converted = keys.CONVERTED in annotations
-    shares += [s for s in annotated(annotations, boxes) if not (converted and _has_gpu(s.box))]
+    shares += [
+        s for s in annotated(annotations, containers) if not (converted and _has_gpu(s.container))
+    ]
     merged = _merge(shares)
-    plain = _plain(boxes, merged, strict=True)
-    narrowing = _narrowing(annotations) if plain or merged else Narrowing()
-    return Demand(plain, merged, narrowing)
+    plain = _plain(containers, merged, strict=True)
+    constraints = _constraints(annotations) if plain or merged else GpuConstraints()
+    return GpuRequest(plain, merged, constraints)
 
 
 @cached(2048)
-def scheduled(boxes: tuple[Box, ...], written: Written, mode: Mode, scheduler: str) -> Demand:
+def scheduled(
+    containers: tuple[ContainerRequest, ...], written: Written, mode: Mode, scheduler: str
+) -> GpuRequest:
     """What the scheduler will hand out, which is what is charged. Nonsense gets no GPU."""
     annotations = dict(written)
-    reads: list[Callable[[Box], Share | None]] = [volcano.read]
+    reads: list[Callable[[ContainerRequest], Share | None]] = [volcano.read]
     if mode is Mode.HAMI or scheduler == keys.HAMI_SCHEDULER:
         reads.append(hami.read)
-    shares = [s for box in boxes for read in reads if (s := _leniently(partial(read, box)))]
+    shares = [
+        s
+        for container in containers
+        for read in reads
+        if (s := _leniently(partial(read, container)))
+    ]
     if mode in KAI_MODES or scheduler == keys.KAI_SCHEDULER:
-        shares += [s for s in _acted_on_by_kai(annotations, boxes, mode) if not _has_gpu(s.box)]
-    shares.sort(key=lambda share: start_order(share.box))
-    plain = _plain(boxes, shares, strict=False)
+        shares += [
+            s for s in _acted_on_by_kai(annotations, containers, mode) if not _has_gpu(s.container)
+        ]
+    shares.sort(key=lambda share: start_order(share.container))
+    plain = _plain(containers, shares, strict=False)
     types: tuple[gputype.GpuType, ...] = ()
     with suppress(BadValue):
         if keys.GPU_TYPE in annotations and (plain or shares):
             types = gputype.parse_list(annotations[keys.GPU_TYPE])
-    return Demand(plain, tuple(shares), Narrowing(types))
+    return GpuRequest(plain, tuple(shares), GpuConstraints(types))
 
 
-def annotated(annotations: Mapping[str, str], boxes: tuple[Box, ...]) -> list[Share]:
+def annotated(
+    annotations: Mapping[str, str], containers: tuple[ContainerRequest, ...]
+) -> list[Share]:
     """The shares that KAI's and NvFractions' annotations ask for. Raises Invalid."""
     if not annotations:
         return []
-    shares = nvfractions.read(annotations, boxes, kai.devices(annotations))
-    if shares and (named := kai.target(annotations, boxes)) not in (None, shares[0].box):
+    shares = nvfractions.read(annotations, containers, kai.devices(annotations))
+    if shares and (named := kai.target(annotations, containers)) not in (None, shares[0].container):
         assert named
         raise Invalid(
             f"{kai.CONTAINER} names {quote(named.name)}, but the GPU memory annotation names "
-            f"{quote(shares[0].box.name)}. Name the same container in both."
+            f"{quote(shares[0].container.name)}. Name the same container in both."
         )
-    if legacy := kai.read(annotations, boxes, shares[0].box if len(shares) == 1 else None):
+    if legacy := kai.read(
+        annotations, containers, shares[0].container if len(shares) == 1 else None
+    ):
         shares.append(legacy)
     return shares
 
 
 def _acted_on_by_kai(
-    annotations: Mapping[str, str], boxes: tuple[Box, ...], mode: Mode
+    annotations: Mapping[str, str], containers: tuple[ContainerRequest, ...], mode: Mode
 ) -> list[Share]:
     newer: list[Share] = []
     with suppress(Invalid):
-        newer = nvfractions.read(annotations, boxes, kai.devices(annotations))
-    legacy = _leniently(partial(kai.read, annotations, boxes, None))
+        newer = nvfractions.read(annotations, containers, kai.devices(annotations))
+    legacy = _leniently(partial(kai.read, annotations, containers, None))
     return newer if legacy is None or (newer and mode is Mode.NV_FRACTIONS) else [legacy]
 
 
@@ -119,57 +134,58 @@ def _leniently(read: Callable[[], Share | None]) -> Share | None:
         return None
 
 
-def _has_gpu(box: Box) -> bool:
+def _has_gpu(container: ContainerRequest) -> bool:
     return any(
         (keys.vendor_of(name) == "nvidia" or name == keys.VGPU) and milli(name, text)
-        for name, text in box.gpu
+        for name, text in container.gpu
     )
 
 
 def _merge(shares: Iterable[Share]) -> tuple[Share, ...]:
     """One share for each container. Styles may repeat each other, but not disagree."""
-    merged: dict[Box, Share] = {}
+    merged: dict[ContainerRequest, Share] = {}
     for share in shares:
-        first = merged.setdefault(share.box, share)
+        first = merged.setdefault(share.container, share)
         if first is share:
             continue
         if first.extent != share.extent:
             raise Invalid(
-                f"container {quote(share.box.name)} asks for {first} in {first.style} style, and "
-                f"for {share} in {share.style} style. Keep one of them."
+                f"container {quote(share.container.name)} asks for {first} in {first.style} "
+                f"style, and for {share} in {share.style} style. Keep one of them."
             )
         cores = share.cores if first.cores is None else first.cores
-        merged[share.box] = replace(first, limit=first.limit or share.limit, cores=cores)
-    return tuple(sorted(merged.values(), key=lambda share: start_order(share.box)))
+        merged[share.container] = replace(first, limit=first.limit or share.limit, cores=cores)
+    return tuple(sorted(merged.values(), key=lambda share: start_order(share.container)))
 
 
 def _plain(
-    boxes: Iterable[Box], shares: Iterable[Share], *, strict: bool
-) -> tuple[tuple[Box, Units], ...]:
-    shared = {share.box: share for share in shares}
+    containers: Iterable[ContainerRequest], shares: Iterable[Share], *, strict: bool
+) -> tuple[tuple[ContainerRequest, Units], ...]:
+    shared = {share.container: share for share in shares}
     plain = []
-    for box in boxes:
+    for container in containers:
         units = []
-        for name, text in sorted(box.gpu):
+        for name, text in sorted(container.gpu):
             vendor = keys.vendor_of(name)
             if not vendor or not (thousandths := milli(name, text)):
                 continue
-            share = shared.get(box)
+            share = shared.get(container)
             if share and name == keys.GPU and _counts_for(share, thousandths):
                 continue
             if strict and share and vendor == "nvidia":
                 raise Invalid(
-                    f"container {quote(box.name)} asks for {share} in {share.style} style, and "
-                    f"also for {quote(text)} of {quote(name)}. Keep one of them."
+                    f"container {quote(container.name)} asks for {share} in {share.style} "
+                    f"style, and also for {quote(text)} of {quote(name)}. Keep one of them."
                 )
             if strict and thousandths % 1000:
                 raise Invalid(
-                    f"container {quote(box.name)} asks for {quote(text)} of {quote(name)}, which "
-                    f"comes in whole units. Write a whole number, or a fraction of {keys.GPU}."
+                    f"container {quote(container.name)} asks for {quote(text)} of {quote(name)}, "
+                    "which comes in whole units. Write a whole number, or a fraction of "
+                    f"{keys.GPU}."
                 )
             units.append((name, -(-thousandths // 1000)))
         if units:
-            plain.append((box, tuple(units)))
+            plain.append((container, tuple(units)))
     return tuple(plain)
 
 
@@ -180,9 +196,9 @@ def _counts_for(share: Share, thousandths: int) -> bool:
     return share.whole and thousandths == share.devices * 1000
 
 
-def _narrowing(annotations: Mapping[str, str]) -> Narrowing:
-    types, mode, cuda = (annotations.get(key) for key in NARROWING)
-    return Narrowing(
+def _constraints(annotations: Mapping[str, str]) -> GpuConstraints:
+    types, mode, cuda = (annotations.get(key) for key in CONSTRAINTS)
+    return GpuConstraints(
         () if types is None else read_value(keys.GPU_TYPE, types, gputype.parse_list),
         None if mode is None else read_value(keys.GPU_MODE, mode, _mode),
         None if cuda is None else read_value(keys.MIN_CUDA, cuda, _version),

@@ -6,11 +6,19 @@ from collections.abc import Mapping
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.objects import Container, Pod, PodSpec
 from webhook.policy.model.quantity import BadValue
-from webhook.policy.model.requests import Box, Host, Invalid, Role, Size, Written, peak
+from webhook.policy.model.requests import (
+    ContainerRequest,
+    Invalid,
+    Requests,
+    Role,
+    Size,
+    Written,
+    peak,
+)
 from webhook.policy.model.value import cached, quote
 
 
-def containers(spec: PodSpec) -> list[tuple[Role, int, Container]]:
+def in_start_order(spec: PodSpec) -> list[tuple[Role, int, Container]]:
     found = [(Role.MAIN, i, container) for i, container in enumerate(spec.containers)]
     if spec.init_containers:
         found[:0] = [
@@ -38,22 +46,22 @@ def milli(resource: str, text: str) -> int:
     return amount
 
 
-def split(pod: Pod) -> tuple[tuple[Box, ...], Host]:
+def split(pod: Pod) -> tuple[tuple[ContainerRequest, ...], Requests]:
     """Part a pod's resources into each container's accelerators, and all the rest."""
     spec = pod.spec
     places = []
     asked = []
-    for role, index, container in containers(spec):
+    for role, index, container in in_start_order(spec):
         resources = container.resources
-        gpu, host = [], []
+        gpu, requests = [], []
         for item in (resources.limits | resources.requests).items() if resources else ():
             if "/" in item[0] and _is_gpu_key(item[0]):
                 gpu.append(item)
                 if keys.vendor_of(item[0]):
                     continue
-            host.append(item)
+            requests.append(item)
         places.append((container.name, role, index, tuple(gpu)))
-        asked.append((role, tuple(host)))
+        asked.append((role, tuple(requests)))
     if pod.status.container_statuses:
         asked = _with_resizes(pod, asked)
     if len(asked) == 1 and not spec.resources and not spec.overhead:
@@ -63,8 +71,8 @@ def split(pod: Pod) -> tuple[tuple[Box, ...], Host]:
 
 
 @cached(2048)
-def _boxes(*places: tuple[str, Role, int, Written]) -> tuple[Box, ...]:
-    return tuple(Box(*place) for place in places)
+def _boxes(*places: tuple[str, Role, int, Written]) -> tuple[ContainerRequest, ...]:
+    return tuple(ContainerRequest(*place) for place in places)
 
 
 def _with_resizes(pod: Pod, asked: list[tuple[Role, Written]]) -> list[tuple[Role, Written]]:
@@ -78,7 +86,7 @@ def _with_resizes(pod: Pod, asked: list[tuple[Role, Written]]) -> list[tuple[Rol
         c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions
     )
     merged = []
-    for (role, written), (_, _, container) in zip(asked, containers(pod.spec), strict=True):
+    for (role, written), (_, _, container) in zip(asked, in_start_order(pod.spec), strict=True):
         amounts = dict(written)
         if state := statuses.get(container.name):
             held = state.allocated_resources, state.resources.requests if state.resources else {}
@@ -107,12 +115,14 @@ def _pod_level(spec: PodSpec, asked: list[tuple[Role, Written]]) -> Written:
 
 
 @cached(4096)
-def _single(written: Written) -> Host:
+def _single(written: Written) -> Requests:
     return _total({name: milli(name, text) for name, text in written})
 
 
 @cached(4096)
-def _host(asked: tuple[tuple[Role, Written], ...], pod_level: Written, overhead: Written) -> Host:
+def _host(
+    asked: tuple[tuple[Role, Written], ...], pod_level: Written, overhead: Written
+) -> Requests:
     each: dict[str, list[tuple[Role, int]]] = {}
     for role, written in asked:
         for name, text in written:
@@ -125,9 +135,9 @@ def _host(asked: tuple[tuple[Role, Written], ...], pod_level: Written, overhead:
     return _total(totals)
 
 
-def _total(totals: dict[str, int]) -> Host:
+def _total(totals: dict[str, int]) -> Requests:
     amounts = tuple(sorted([(sys.intern(name), n) for name, n in totals.items() if n]))
-    return Host(amounts, size_of(totals, 0))
+    return Requests(amounts, size_of(totals, 0))
 
 
 def size_of(amounts: Mapping[str, int], missing: int) -> Size:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from webhook.policy.model import keys
 from webhook.policy.model.objects import PodSpec, Requirement, Scheduling, Taint, Term, Toleration
-from webhook.policy.model.requests import Demand, Host
+from webhook.policy.model.requests import GpuRequest, Requests
 from webhook.policy.model.value import Value, cached
 
 NAME_FIELD = "metadata.name"
@@ -15,7 +15,7 @@ _ANY_NODE = (Requirement("", "DoesNotExist"),)
 NODE_KEYS = frozenset({keys.HOSTNAME, NAME_FIELD})
 
 
-class Selection(Value, frozen=True):
+class NodeConstraints(Value, frozen=True):
     node_name: str = ""
     selector: tuple[tuple[str, str], ...] = ()
     # Any one of these must hold; none at all is no constraint.
@@ -55,10 +55,10 @@ class Selection(Value, frozen=True):
                 return taint
         return None
 
-    def narrowed(self, alternatives: Sequence[Term]) -> "Selection":
+    def narrowed(self, alternatives: Sequence[Term]) -> "NodeConstraints":
         return replace(self, terms=join(self.terms, alternatives)) if alternatives else self
 
-    def without(self, added: Term) -> "Selection":
+    def without(self, added: Term) -> "NodeConstraints":
         """Undo `narrowed` for one term."""
         terms = tuple(
             term
@@ -72,7 +72,7 @@ class Selection(Value, frozen=True):
         )
         return replace(self, terms=() if Term(_ANY_NODE) in terms else terms)
 
-    def under(self, scheduling: Scheduling) -> "Selection":
+    def under(self, scheduling: Scheduling) -> "NodeConstraints":
         """With a RuntimeClass's selector and tolerations merged in."""
         return replace(
             self,
@@ -81,29 +81,31 @@ class Selection(Value, frozen=True):
         )
 
 
-class Ask(Value, frozen=True):
+class PodRequest(Value, frozen=True):
     """A pod as its scheduler sees it."""
 
-    demand: Demand
-    host: Host
-    selection: Selection
+    gpus: GpuRequest
+    requests: Requests
+    constraints: NodeConstraints
 
 
 def _family(key: str) -> str:
     return keys.PRODUCT if key.startswith(keys.MIG) and key.endswith(".product") else key
 
 
-def of(spec: PodSpec) -> Selection:
+def of(spec: PodSpec) -> NodeConstraints:
     affinity = spec.affinity and spec.affinity.node_affinity
     required = affinity and affinity.required_during_scheduling_ignored_during_execution
     terms = required.node_selector_terms if required else ()
-    return Selection(spec.node_name, tuple(spec.node_selector.items()), terms, spec.tolerations)
+    return NodeConstraints(
+        spec.node_name, tuple(spec.node_selector.items()), terms, spec.tolerations
+    )
 
 
 @cached(2048)
-def shared(selection: Selection) -> Selection:
+def shared(constraints: NodeConstraints) -> NodeConstraints:
     """One copy of a selection that many pods hold."""
-    return selection
+    return constraints
 
 
 def holds(requirement: Requirement, value: str | None) -> bool:

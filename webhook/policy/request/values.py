@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from webhook.policy.model import quantity
 from webhook.policy.model.quantity import MIB, BadValue, Number
-from webhook.policy.model.requests import Box, Invalid, Share
+from webhook.policy.model.requests import ContainerRequest, Invalid, Share
 from webhook.policy.model.value import quote
 
 T = TypeVar("T")
@@ -24,11 +24,11 @@ def read_value(key: str, text: str, read: Callable[[str], T]) -> T:
         raise Invalid(f"{key}: {quote(text)} {error}.") from None
 
 
-def find_box(boxes: Sequence[Box], name: str, key: str) -> Box:
-    for box in boxes:
-        if box.name == name:
-            return box
-    names = ", ".join(quote(box.name) for box in boxes[:8])
+def find_container(containers: Sequence[ContainerRequest], name: str, key: str) -> ContainerRequest:
+    for container in containers:
+        if container.name == name:
+            return container
+    names = ", ".join(quote(container.name) for container in containers[:8])
     raise Invalid(
         f"{key} names container {quote(name)}, but the pod has {names}. Name one of them."
     )
@@ -63,7 +63,10 @@ def bare_mib(text: str) -> int:
 
 
 def read_counted(
-    box: Box, style: str, written: Mapping[str, str], names: tuple[str, str, str, str]
+    container: ContainerRequest,
+    style: str,
+    written: Mapping[str, str],
+    names: tuple[str, str, str, str],
 ) -> Share:
     """Read a share given as resources: devices, memory, a percentage of memory, cores."""
     number, memory, percentage, cores = names
@@ -71,12 +74,12 @@ def read_counted(
     compute = read_value(cores, written[cores], percent) if cores in written else None
     if memory in written:
         mib = read_value(memory, written[memory], bare_mib)
-        return Share(box, style, memory=mib, devices=devices, cores=compute)
+        return Share(container, style, memory=mib, devices=devices, cores=compute)
     part = 100
     if percentage in written:
         read_value(percentage, written[percentage], positive)
         part = read_value(percentage, written[percentage], percent)
-    return Share(box, style, quantity.ratio(part, 100), devices=devices, cores=compute)
+    return Share(container, style, quantity.ratio(part, 100), devices=devices, cores=compute)
 
 
 def write_counted(share: Share, names: tuple[str, str, str, str]) -> dict[str, str]:

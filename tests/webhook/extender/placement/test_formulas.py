@@ -9,7 +9,7 @@ from tests.webhook.extender.placement.worlds import BINPACK, FIT, GPU, SPREAD, c
 from webhook.extender.placement import facts, formulas, settings
 from webhook.extender.placement.facts import Footprint, Load
 from webhook.extender.placement.occupancy import Occupancy
-from webhook.extender.placement.scoring import Judge, ranks
+from webhook.extender.placement.scoring import Scorer, ranks
 from webhook.policy.model.config import Mode
 
 NOW = 1000
@@ -24,10 +24,10 @@ def cases(table):
 
 def judged(placement, asking, *objects, load=None, unmeasured=(), **config):
     """The terms of the node `n`, and the objection to it."""
-    world = cluster(placement, *objects, **config).world
-    request = facts.request(world, typed(asking))
-    judge = Judge(settings.read(placement), request, {"n": load} if load else {}, NOW)
-    rooms = Occupancy(world).rooms(world.site.fleet.machines)
+    state = cluster(placement, *objects, **config).state
+    request = facts.request(state, typed(asking))
+    judge = Scorer(settings.read(placement), request, {"n": load} if load else {}, NOW)
+    rooms = Occupancy(state).rooms(state.cluster.nodes.by_name)
     terms = {key: term["n"] for key, term in judge.terms(rooms, {"n": unmeasured}).items()}
     return terms, judge.objection("n", rooms["n"])
 

@@ -5,7 +5,14 @@ import pytest
 from gpugate.demo import shipped
 from webhook.errors import InputError
 from webhook.extender.placement import settings
-from webhook.extender.placement.settings import Fit, Placement, Scarce, Source, Strategy, Usage
+from webhook.extender.placement.settings import (
+    Placement,
+    Scarce,
+    Source,
+    Strategy,
+    StrategyFit,
+    Usage,
+)
 from webhook.files.config_file import load_config, parse_config
 
 
@@ -14,16 +21,16 @@ def read(text):
     return settings.read(parse_config(f"placement: {text}", "config.yaml").placement)
 
 
-BOTH = Placement(Fit(), Scarce(1, (("a.io/x", 1), ("b.io/y", 1))))
+BOTH = Placement(StrategyFit(), Scarce(1, (("a.io/x", 1), ("b.io/y", 1))))
 PROMETHEUS = Placement(usage=Usage(source=Source("http://127.0.0.1:9090", 60)))
 METRICS = "metrics: {type: prometheus, address: 'http://127.0.0.1:9090/', interval: 1m}"
 GOOD = {
     "no plugins": ("{}", Placement()),
-    "defaults": ("{FIT: , usage: {}}", Placement(Fit(), usage=Usage())),
+    "defaults": ("{FIT: , usage: {}}", Placement(StrategyFit(), usage=Usage())),
     "commas": ("{FIT: {sra: {enable: true, weight: 1, resources: 'a.io/x, b.io/y,'}}}", BOTH),
     "a list": ("{FIT: {sra: {enable: yes, weight: '1', resources: [a.io/x, b.io/y]}}}", BOTH),
     "dotted": ("{FIT: {sra.enable: true, sra.weight: 1, sra.resources: 'a.io/x,b.io/y'}}", BOTH),
-    "names alone": ("{FIT: {resources: [cpu]}}", Placement(Fit(10, (Strategy("cpu"),)))),
+    "names alone": ("{FIT: {resources: [cpu]}}", Placement(StrategyFit(10, (Strategy("cpu"),)))),
     "metrics beside usage, as in Volcano": (f"{{usage: , {METRICS}}}", PROMETHEUS),
     "metrics under usage": (f"{{usage: {{{METRICS}}}}}", PROMETHEUS),
     "what does nothing is noted": (

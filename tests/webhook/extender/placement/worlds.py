@@ -5,9 +5,10 @@ import msgspec
 from tests.e2e import build
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Pod
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 GPU = build.GPU
 FIT = "resource-strategy-fit"
@@ -41,6 +42,6 @@ def put(store, *objects):
 
 
 def cluster(placement, *objects, **config):
-    store = Store(World(Config(placement=placement, **config)))
+    store = Store(State(Config(placement=placement, **config)), Clock())
     put(store, *objects)
     return store

@@ -1,7 +1,7 @@
 """HAMi's resources, beside `nvidia.com/gpu`, which then counts cards."""
 
 from webhook.policy.model import keys
-from webhook.policy.model.requests import Box, Share
+from webhook.policy.model.requests import ContainerRequest, Share
 from webhook.policy.request.resources import milli
 from webhook.policy.request.values import read_counted, write_counted
 
@@ -13,8 +13,8 @@ NAMES = (keys.GPU, MEMORY, PERCENTAGE, CORES)
 PRIORITY = "nvidia.com/priority"
 
 
-def read(box: Box) -> Share | None:
-    written = dict(box.gpu)
+def read(container: ContainerRequest) -> Share | None:
+    written = dict(container.gpu)
     if not written.keys() & NAMES[1:]:
         return None
     cards = milli(keys.GPU, written.get(keys.GPU, "1"))
@@ -25,7 +25,7 @@ def read(box: Box) -> Share | None:
         del written[keys.GPU]
         if MEMORY not in written and PERCENTAGE not in written:
             return None
-    return read_counted(box, STYLE, written, NAMES)  # With both, HAMi goes by memory.
+    return read_counted(container, STYLE, written, NAMES)  # With both, HAMi goes by memory.
 
 
 def write(share: Share) -> dict[str, str]:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from webhook.policy.model import quantity
 from webhook.policy.model.quantity import MIB, BadValue, Number
-from webhook.policy.model.requests import Box, Invalid, Role, Share
-from webhook.policy.request.values import ABSURD_MIB, count, find_box, positive, read_value
+from webhook.policy.model.requests import ContainerRequest, Invalid, Role, Share
+from webhook.policy.request.values import ABSURD_MIB, count, find_container, positive, read_value
 
 STYLE = "kai"
 FRACTION = "gpu-fraction"
@@ -43,27 +43,33 @@ def devices(annotations: Mapping[str, str]) -> int:
     return read_value(DEVICES, annotations[DEVICES], count) if DEVICES in annotations else 1
 
 
-def target(annotations: Mapping[str, str], boxes: Sequence[Box]) -> Box | None:
+def target(
+    annotations: Mapping[str, str], containers: Sequence[ContainerRequest]
+) -> ContainerRequest | None:
     """The container that the annotations name, if they name one."""
     if CONTAINER not in annotations:
         return None
-    return find_box(boxes, annotations[CONTAINER].strip(), CONTAINER)
+    return find_container(containers, annotations[CONTAINER].strip(), CONTAINER)
 
 
-def read(annotations: Mapping[str, str], boxes: Sequence[Box], default: Box | None) -> Share | None:
+def read(
+    annotations: Mapping[str, str],
+    containers: Sequence[ContainerRequest],
+    default: ContainerRequest | None,
+) -> Share | None:
     if FRACTION not in annotations and MEMORY not in annotations:
         return None
     if FRACTION in annotations and MEMORY in annotations:
         raise Invalid(f"the pod has both {FRACTION} and {MEMORY}. Keep one of them.")
-    first = next((box for box in boxes if box.role is Role.MAIN), None)
-    box = target(annotations, boxes) or default or first
-    if box is None:
+    first = next((container for container in containers if container.role is Role.MAIN), None)
+    container = target(annotations, containers) or default or first
+    if container is None:
         raise Invalid("the pod asks for part of a GPU, but has no container. Add one.")
     if FRACTION in annotations:
         fraction = read_value(FRACTION, annotations[FRACTION], _fraction)
-        return Share(box, STYLE, fraction, devices=devices(annotations))
+        return Share(container, STYLE, fraction, devices=devices(annotations))
     memory = read_value(MEMORY, annotations[MEMORY], _memory)
-    return Share(box, STYLE, memory=memory, devices=devices(annotations))
+    return Share(container, STYLE, memory=memory, devices=devices(annotations))
 
 
 def placement(share: Share) -> dict[str, str]:
@@ -71,8 +77,8 @@ def placement(share: Share) -> dict[str, str]:
     written = {}
     if share.devices > 1:
         written[DEVICES] = str(share.devices)
-    if share.box.role is not Role.MAIN or share.box.index:
-        written[CONTAINER] = share.box.name
+    if share.container.role is not Role.MAIN or share.container.index:
+        written[CONTAINER] = share.container.name
     return written
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from webhook.policy.model import quantity
 from webhook.policy.model.quantity import MIB, BadValue, Number
-from webhook.policy.model.requests import Box, Invalid, Share
+from webhook.policy.model.requests import ContainerRequest, Invalid, Share
 from webhook.policy.model.value import quote
-from webhook.policy.request.values import find_box, positive, read_value
+from webhook.policy.request.values import find_container, positive, read_value
 
 STYLE = "nvfractions"
 PREFIX = "nvidia.com/container."
@@ -34,34 +34,36 @@ def _memory(text: str) -> Number:
     return quantity.ratio(value, MIB)
 
 
-def read(annotations: Mapping[str, str], boxes: Sequence[Box], devices: int) -> list[Share]:
-    bounds: dict[Box, dict[str, Number]] = {}
+def read(
+    annotations: Mapping[str, str], containers: Sequence[ContainerRequest], devices: int
+) -> list[Share]:
+    bounds: dict[ContainerRequest, dict[str, Number]] = {}
     for name, text in annotations.items():
         if match := KEY.fullmatch(name):
-            box = find_box(boxes, match[1], quote(name))
-            bounds.setdefault(box, {})[match[2]] = read_value(quote(name), text, _memory)
+            container = find_container(containers, match[1], quote(name))
+            bounds.setdefault(container, {})[match[2]] = read_value(quote(name), text, _memory)
     shares = []
-    for box, given in bounds.items():
+    for container, given in bounds.items():
         request, limit = given.get("request") or given["limit"], given.get("limit")
         if limit and limit < request:
             raise Invalid(
-                f"container {quote(box.name)} has a GPU memory limit of "
+                f"container {quote(container.name)} has a GPU memory limit of "
                 f"{quantity.show_mib(limit)}, below its request of {quantity.show_mib(request)}. "
                 "Raise the limit."
             )
-        shares.append(Share(box, STYLE, memory=request, devices=devices, limit=limit))
+        shares.append(Share(container, STYLE, memory=request, devices=devices, limit=limit))
     return shares
 
 
 def fits(share: Share) -> bool:
     """An annotation's name has at most 63 characters, which a long container name exceeds."""
-    return len(key(share.box.name, "request").partition("/")[2]) <= 63
+    return len(key(share.container.name, "request").partition("/")[2]) <= 63
 
 
 def write(share: Share) -> dict[str, str]:
     bounds = {"request": share.memory, "limit": share.limit}
     return {
-        key(share.box.name, bound): quantity.binary(math.ceil(mib * MIB))
+        key(share.container.name, bound): quantity.binary(math.ceil(mib * MIB))
         for bound, mib in bounds.items()
         if mib
     }

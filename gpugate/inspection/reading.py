@@ -12,14 +12,15 @@ from gpugate import installed
 from gpugate.options import Origin
 from webhook.cache.informers import list_once
 from webhook.cache.store import Store
+from webhook.clock import Clock
 from webhook.errors import InputError
 from webhook.files.config_file import load_config
 from webhook.kube.api import Api, ApiError
-from webhook.policy.cluster import Site
-from webhook.policy.cycle.cycle import Round
+from webhook.policy.cluster import ClusterState
+from webhook.policy.cycle.cycle import Cycle
 from webhook.policy.model.config import Config, Member
 from webhook.policy.quota.ledger import Ledger
-from webhook.policy.state import World
+from webhook.policy.state import State
 
 T = TypeVar("T")
 
@@ -36,8 +37,8 @@ class View:
     remarks: list[str] = field(default_factory=list)
 
     @property
-    def world(self) -> World:
-        return self.store.world
+    def state(self) -> State:
+        return self.store.state
 
     @property
     def gaps(self) -> list[str]:
@@ -50,7 +51,7 @@ class View:
         """Each way in which usage may differ from what the releaser counts."""
         found = self.gaps
         found += [f"usage leaves out cluster {name}: {why}" for name, why in self.unread.items()]
-        if self.store.directory.homed:
+        if self.store.queue_cache.homed:
             found.append(
                 "a home cluster sets these caps and lifts the gates. "
                 "Usage here leaves out the other clusters; ask the home cluster for all of it"
@@ -78,7 +79,7 @@ def read(origin: Origin, *, members: bool = True) -> View:
         return origin.with_api(lambda api: advised(read_live(origin, api, members=members)))
     view = View(origin.read_files())
     if members:
-        names = (member.name for member in view.world.config.clusters)
+        names = (member.name for member in view.state.config.clusters)
         view.unread = dict.fromkeys(names, "a snapshot holds one cluster")
     return view
 
@@ -107,11 +108,11 @@ async def _config(origin: Origin, api: Api) -> tuple[Config, list[str]]:
 
 
 async def _read_member(view: View, member: Member) -> None:
-    store = Store(view.world, Site(member.name))
+    store = Store(view.state, Clock(), ClusterState(member.name))
     try:
         async with await Api.connect(member.kubeconfig, None) as api:
             await api.request("GET", "/version", timeout=MEMBER_SECONDS)
-            await list_once(api, store, view.world.ledger.own_namespace)
+            await list_once(api, store, view.state.ledger.own_namespace)
     except (ApiError, InputError) as error:
         view.unread[member.name] = str(error)
         store.epoch = -1
@@ -119,9 +120,9 @@ async def _read_member(view: View, member: Member) -> None:
 
 
 @contextmanager
-def trial(ledger: Ledger) -> Iterator[Round]:
+def trial(ledger: Ledger) -> Iterator[Cycle]:
     """What a releaser would do now. The pods that it would lift are charged within the block."""
-    attempt = Round(ledger, None).run()
+    attempt = Cycle(ledger, None).run()
     try:
         yield attempt
     finally:

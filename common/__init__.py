@@ -1,0 +1,1 @@
+"""What the webhook, the labeler and the commands share: credentials, API calls and logging."""

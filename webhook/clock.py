@@ -1,0 +1,17 @@
+"""The time, as an object that is passed in, so that a simulation can bring its own."""
+
+import time
+
+# Unlike CLOCK_MONOTONIC on Linux, this runs on while the machine is suspended. A leader that was
+# suspended must find its Lease expired. macOS lacks it, and counts sleep in CLOCK_MONOTONIC.
+_NEVER_STOPS = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+class Clock:
+    def now(self) -> float:
+        """Unix time, to compare with the timestamps of objects."""
+        return time.time()
+
+    def monotonic(self) -> float:
+        """Seconds from an arbitrary start, to measure durations."""
+        return time.clock_gettime(_NEVER_STOPS)
