@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from certs import CertError, pem
+from common.logs import LogOnce
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +31,7 @@ class Serving:
         self._client_ca_file = client_ca
         self._client_ca = self._read_client_ca()
         self._chain_and_key = b""
-        self._problems: dict[str, str] = {}
+        self._problems = defaultdict[str, LogOnce](lambda: LogOnce(log.warning))
         self._latest = self._new_context(self._chain_and_key, self._client_ca)
         self.context = self._new_context(self._chain_and_key, self._client_ca)
         self.context.sni_callback = self._hand_over
@@ -66,11 +68,9 @@ class Serving:
             yield
         except Exception as error:
             cause = str(error) or type(error).__name__
-            if self._problems.get(task) != cause:
-                log.warning("cannot %s, will try again: %s", task, cause)
-            self._problems[task] = cause
+            self._problems[task].log(f"cannot {task}, will try again: {cause}")
         else:
-            self._problems.pop(task, None)
+            self._problems[task].reset()
 
     @staticmethod
     def _new_context(chain_and_key: bytes, client_ca: str | None) -> ssl.SSLContext:

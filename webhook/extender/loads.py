@@ -12,6 +12,7 @@ from statistics import fmean
 import aiohttp
 import msgspec
 
+from common.logs import LogOnce
 from webhook.extender.placement.facts import Load
 from webhook.extender.placement.settings import Source
 from webhook.kube.api import Api, ApiError
@@ -76,7 +77,7 @@ class Loads:
 
     async def follow(self, wanted: Callable[[], Source | None]) -> None:
         """Read whichever source is wanted at its interval, until cancelled."""
-        source, problem, due = None, None, 0.0
+        source, problem, due = None, LogOnce(log.warning), 0.0
         while True:
             if source != (source := wanted()):
                 self.by_node, self._samples, due = {}, {}, 0
@@ -84,14 +85,12 @@ class Loads:
                 due = time.monotonic() + source.interval
                 try:
                     await self.read(source)
-                    found = None if self.by_node else "the source has none for any of our nodes"
-                except Unreadable as error:
-                    found = str(error)
+                    if not self.by_node:
+                        raise Unreadable("the source has none for any of our nodes")
+                    problem.reset()
                 except Exception as error:  # Admission must outlive any fault in placement.
-                    found = repr(error)
-                if found and found != problem:
-                    log.warning("no fresh node metrics for the plugin usage: %s", found)
-                problem = found
+                    cause = str(error) if isinstance(error, Unreadable) else repr(error)
+                    problem.log(f"no fresh node metrics for the plugin usage: {cause}")
             await asyncio.sleep(min(source.interval, 1) if source else 1)
 
     async def read(self, source: Source) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
+from common.logs import LogOnce
 from webhook.clock import Clock
 from webhook.kube import listing, wire
 from webhook.kube.api import Api, ApiError, Status
@@ -61,7 +62,7 @@ class Watch(Generic[T]):
     ) -> None:
         self.path = path
         self.synced = asyncio.Event()
-        self.error: str | None = None
+        self._problem = LogOnce(log.warning)
         self._api = api
         self._clock = clock
         self._decoder = wire.Decoder(type)
@@ -77,6 +78,11 @@ class Watch(Generic[T]):
         self._failures = 0
         self._relist_asked = asyncio.Event()
         self._next_list = asyncio.Event()  # set when the next list to start has been fed
+
+    @property
+    def error(self) -> str | None:
+        """Why the last try failed, until the server is heard again."""
+        return self._problem.message
 
     @property
     def age(self) -> float:
@@ -253,13 +259,12 @@ class Watch(Generic[T]):
         self._fresh_until = self._heard_at + self._seconds + OVERDUE_SECONDS
         if self.error is not None:
             log.info("%s is followed again", self.path)
-            self.error = None
+            self._problem.reset()
 
     def _failed(self, error: Exception) -> None:
         self._failures += 1
         self._fresh_until = min(self._fresh_until, self._clock.monotonic() + HEAL_SECONDS)
-        expected = isinstance(error, ApiError)
-        message = str(error) if expected else f"{self.path}: {error!r}"
-        if message != self.error:
-            log.warning("%s", message, exc_info=None if expected else error)
-        self.error = message
+        if isinstance(error, ApiError):
+            self._problem.log(str(error))
+        else:
+            self._problem.log(f"{self.path}: {error!r}", exc_info=error)

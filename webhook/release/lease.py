@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from common.logs import LogOnce
 from webhook.clock import Clock
 from webhook.kube.api import Api, ApiError
 
@@ -45,7 +46,7 @@ class Election:
         self._held_until = 0.0
         self._seen: object = None
         self._free_at = 0.0
-        self._error = ""
+        self._problem = LogOnce(log.warning)
 
     @property
     def held(self) -> bool:
@@ -173,13 +174,12 @@ class Election:
         exists = "resourceVersion" in lease["metadata"]
         method, path = ("PUT", self._path) if exists else ("POST", self._leases)
         written = _decode(await self._api.request(method, path, body=body, timeout=timeout))
-        self._error = ""
+        self._problem.reset()
         return written
 
     def _note(self, error: ApiError) -> None:
-        if error.status != 409 and str(error) != self._error:
-            log.warning("election: %s", error)
-        self._error = str(error)
+        if error.status != 409:  # A conflict only means that another replica wrote first.
+            self._problem.log(f"election: {error}")
 
 
 def _decode(answer: bytes) -> Lease:

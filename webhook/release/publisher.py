@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 
+from common.logs import LogOnce
 from webhook.cache import node_cache, queue_cache
 from webhook.cache.clusters import Clusters
 from webhook.cache.informers import Informers
@@ -24,7 +26,7 @@ class Publisher:
     def __init__(self, clusters: Clusters) -> None:
         self._clusters = clusters
         self._written: dict[tuple[str, str], tuple[str, float]] = {}
-        self._failures: dict[tuple[str, str], str] = {}
+        self._problems = defaultdict[tuple[str, str], LogOnce](lambda: LogOnce(log.warning))
 
     async def run(self) -> None:
         await asyncio.gather(self._keep_nodes(), self._keep_queues())
@@ -98,11 +100,11 @@ class Publisher:
                 await api.request("POST", path, body=body)
         except ApiError as error:
             # A conflict is another task of ours that made it first; the next try is a patch.
-            if error.status != 409 and self._failures.get(place) != str(error):
-                log.warning("cannot write the ConfigMap %s at %s: %s", name, api.server, error)
-            self._failures[place] = str(error)
+            if error.status != 409:
+                problem = f"cannot write the ConfigMap {name} at {api.server}: {error}"
+                self._problems[place].log(problem)
             self._written.pop(place, None)
             return error.status == 404  # Without our namespace, no gpugate runs there.
         self._written[place] = text, self._clusters.clock.monotonic()
-        self._failures.pop(place, None)
+        self._problems.pop(place, None)
         return True
