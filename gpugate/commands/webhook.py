@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-import uvloop
 
 import certs
 from certs.mounted import Mounted
 from gpugate import options
 from webhook import logs
 from webhook.errors import InputError
+from webhook.eventloop import Loop
 from webhook.files.config_file import load_config
 from webhook.kube.api import Api
 from webhook.policy.state import OWN_NAMESPACE
@@ -77,7 +77,7 @@ def command(
 
     logs.setup()
     try:
-        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        with asyncio.Runner(loop_factory=Loop) as runner:
             runner.run(run())
     except certs.CertError as error:
         raise InputError(str(error)) from None
