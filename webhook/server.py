@@ -5,13 +5,12 @@ import logging
 import os
 import socket
 import ssl
-import time
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
-from typing import Any
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
@@ -25,7 +24,6 @@ BACKLOG = 2048
 IDLE_SECONDS = 300.0
 LAST_CALL_SECONDS = 0.25
 FINISH_SECONDS = 5.0
-READINESS_SECONDS = 0.25
 
 
 class _Collected(Collector):
@@ -63,11 +61,14 @@ async def serve(
 ) -> None:
     """Serve until `stop` is set and `drain_seconds` have passed."""
 
+    def why_not_ready() -> str | None:
+        return "shutting down" if stop.is_set() else not_ready()
+
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        reason = "shutting down" if stop.is_set() else not_ready()
+        reason = why_not_ready()
         return web.Response(status=200 if reason is None else 503, text=f"{reason or 'ok'}\n")
 
     async def metrics(_: web.Request) -> web.Response:
@@ -79,21 +80,21 @@ async def serve(
         body = await asyncio.to_thread(generate_latest, _Collected(families))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    unready, looked = False, -READINESS_SECONDS
-
-    def closing() -> bool:
+    @web.middleware
+    async def close_unless_ready(request: web.Request, handler: Handler) -> web.StreamResponse:
         """A Service leaves open connections alone, so only closing them sends callers elsewhere."""
-        nonlocal unready, looked
-        if (now := time.monotonic()) > looked + READINESS_SECONDS:
-            unready, looked = not_ready() is not None, now
-        return unready or stop.is_set()
+        response = await handler(request)
+        if why_not_ready():
+            response.force_close()
+        return response
 
     probes = [web.get(f"/{handler.__name__}", handler) for handler in (healthz, readyz, metrics)]
     async with AsyncExitStack() as stack:
         # The TLS port first: /readyz must not answer before it does.
-        runner = await _runner(stack, list(routes), closing, max_body)
+        runner = await _runner(stack, routes, close_unless_ready, max_body)
         site = await _listen(runner, host, port, context)
-        await _listen(await _runner(stack, probes, closing, max_body), host, metrics_port, None)
+        runner = await _runner(stack, probes, close_unless_ready, max_body)
+        await _listen(runner, host, metrics_port, None)
         log.info("listening", extra={"host": host, "port": port, "metricsPort": metrics_port})
         await stop.wait()
         log.info("draining", extra={"seconds": drain_seconds})
@@ -102,10 +103,20 @@ async def serve(
         await asyncio.sleep(LAST_CALL_SECONDS)  # for connections still in their handshake
 
 
+@web.middleware
+async def _refuse_bad_bodies(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (web.RequestPayloadError, HttpProcessingError):
+        response = web.Response(status=400, text="the request's body is not valid HTTP\n")
+        response.force_close()
+        return response
+
+
 async def _runner(
-    stack: AsyncExitStack, routes: list[web.RouteDef], closing: Callable[[], bool], max_body: int
+    stack: AsyncExitStack, routes: Iterable[web.RouteDef], middleware: Middleware, max_body: int
 ) -> web.AppRunner:
-    app = web.Application(client_max_size=max_body)
+    app = web.Application(middlewares=[middleware, _refuse_bad_bodies], client_max_size=max_body)
     app.add_routes(routes)
     runner = web.AppRunner(
         app,
@@ -117,27 +128,6 @@ async def _runner(
     )
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
-    assert runner.server is not None
-    routed = runner.server.request_handler
-    # Fixed paths skip aiohttp's router, so their handlers have no `match_info` and no `app`.
-    direct: dict[tuple[str, str], Any] = {
-        (route.method, route.path): route.handler for route in routes if "{" not in route.path
-    }
-
-    async def dispatch(request: web.BaseRequest) -> web.StreamResponse:
-        handler = direct.get((request.method, request.raw_path.partition("?")[0]), routed)
-        try:
-            response: web.StreamResponse = await (
-                routed if "Expect" in request.headers else handler
-            )(request)
-        except (web.RequestPayloadError, HttpProcessingError):
-            response = web.Response(status=400, text="the request's body is not valid HTTP\n")
-            response.force_close()
-        if closing():
-            response.force_close()
-        return response
-
-    runner.server.request_handler = dispatch
     return runner
 
 

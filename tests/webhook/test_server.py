@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 from aiohttp import web
+from aiohttp.http_parser import HttpRequestParserPy
 from prometheus_client import CollectorRegistry, Counter
 
 from gpugate.demo.pki import Authority
@@ -78,10 +79,8 @@ async def test_probes(server):
 async def test_connections_are_closed_for_as_long_as_it_is_not_ready(server):
     for reason, header in ("pods are stale", "close"), (None, None):
         server.reason = reason
-        server.connection = "unasked"
-        async with asyncio.timeout(60):
-            while server.connection != header:
-                assert await server.request(f"{server.tls}/echo", b"a") == (200, "a")
+        assert await server.request(f"{server.tls}/echo", b"a") == (200, "a")
+        assert server.connection == header
 
 
 async def test_a_drain_answers_and_closes_each_connection(server):
@@ -119,3 +118,17 @@ async def test_garbage_logs_nothing(server, caplog):
             with suppress(OSError):
                 await writer.wait_closed()
     assert caplog.records == []
+
+
+async def test_a_body_that_is_not_http_gets_400_and_a_closed_connection(server, monkeypatch):
+    # Of aiohttp's two parsers, this is the one that hands a bad chunk's error to the handler.
+    monkeypatch.setattr("aiohttp.web_protocol.HttpRequestParser", HttpRequestParserPy)
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port, ssl=server.trust)
+    head = b"POST /echo HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\n"
+    writer.write(head + b"Transfer-Encoding: chunked\r\n\r\n")
+    assert await reader.readuntil(b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
+    writer.write(b"zz\r\n")
+    answer = await reader.read()
+    writer.close()
+    assert answer.split()[1] == b"400"
+    assert answer.endswith(b"the request's body is not valid HTTP\n")
