@@ -138,7 +138,7 @@ def call_cost(count: int) -> float:
             bound = pod("bound", "quarter", nodeName=name)
             bound["metadata"]["uid"] = f"{name}/{index}"
             bound["spec"]["containers"][0]["resources"]["limits"][GPU] = "1"
-            state.ledger.observe(state.cluster, msgspec.convert(bound, Pod), 0)
+            state.observe(state.cluster, msgspec.convert(bound, Pod), 0)
     del bound["spec"]["nodeName"]
     body = msgspec.json.encode({"Pod": bound, "NodeNames": names})
     call = Call(state, settings.read(PLACEMENT["placement"]), Occupancy(state), {}, assuming=True)

@@ -15,3 +15,8 @@ class Clock:
     def monotonic(self) -> float:
         """Seconds from an arbitrary start, to measure durations."""
         return time.clock_gettime(_NEVER_STOPS)
+
+
+def timestamp(unix: float) -> str:
+    """A time as Kubernetes writes it. Such texts sort by time."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix))

@@ -5,18 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
-    HistogramMetricFamily,
     Metric,
 )
 from prometheus_client.registry import Collector
 
-from webhook.admission.counts import BUCKETS, Counts
 from webhook.cache.informers import Informers
 from webhook.policy.model.caps import Fault, QueueId
 from webhook.policy.quota.settings import Queue
@@ -28,7 +25,7 @@ Samples = Iterable[tuple[tuple[str, ...], float]]
 
 @dataclass
 class Process:
-    """What the metrics tell of this replica, beside its decisions."""
+    """What the metrics tell of this replica, beside its reviews."""
 
     ready: Callable[[], bool]
     leader: Callable[[], bool]
@@ -38,10 +35,10 @@ class Process:
     lifts: Counter[str]
 
 
-def registry(state: State, counts: Counts, process: Process) -> CollectorRegistry:
+def registry(state: State, process: Process) -> CollectorRegistry:
     made = CollectorRegistry()
     ProcessCollector(registry=made)
-    made.register(_Collector(state, counts, process))
+    made.register(_Collector(state, process))
     return made
 
 
@@ -52,39 +49,14 @@ def _gauge(name: str, text: str, labels: tuple[str, ...], samples: Samples) -> M
     return family
 
 
-def _counter(name: str, text: str, labels: tuple[str, ...], samples: Samples) -> Metric:
-    family = CounterMetricFamily(f"gpugate_{name}", text, labels=labels)
-    for values, value in samples:
-        family.add_metric(values, value)
-    return family
-
-
 class _Collector(Collector):
-    def __init__(self, state: State, counts: Counts, process: Process) -> None:
-        self._state, self._counts, self._process = state, counts, process
+    def __init__(self, state: State, process: Process) -> None:
+        self._state, self._process = state, process
         self._started = time.monotonic()
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._reviews()
         yield from self._queues()
         yield from self._replica()
-
-    def _reviews(self) -> Iterator[Metric]:
-        counts = self._counts
-        labels = "route", "verdict", "reason"
-        yield _counter("decisions", "Reviews decided.", labels, counts.decisions.items())
-        latency = HistogramMetricFamily(
-            "gpugate_review_duration_seconds", "Time to decide a review.", labels=["route"]
-        )
-        for route, buckets in counts.buckets.items():
-            bounds = zip((*map(str, BUCKETS), "+Inf"), accumulate(buckets), strict=True)
-            latency.add_metric([route], list(bounds), counts.seconds[route])
-        yield latency
-        yield _counter(
-            "bad_requests", "Requests that were no review.", (), [((), counts.bad_requests)]
-        )
-        errors = [((), counts.internal_errors)]
-        yield _counter("internal_errors", "Reviews that could not be decided.", (), errors)
 
     def _queues(self) -> Iterator[Metric]:
         ledger, queues = self._state.ledger, list(self._state.queues.by_id.values())
@@ -92,18 +64,18 @@ class _Collector(Collector):
         labels = "queue", "cap"
         limits = ((key, float(cap.natural(cap.limit))) for key, cap in caps)
         yield _gauge("cap_limit", "A cap, in GPUs, cores or bytes.", labels, limits)
-        used = ((key, float(cap.natural(ledger.tally(cap).charged))) for key, cap in caps)
+        used = ((key, float(cap.natural(ledger.used(cap)))) for key, cap in caps)
         yield _gauge("cap_used", "What is charged to a cap.", labels, used)
         faults = (((str(q.id),), n) for q in queues if (n := len(self._faults(q))))
         yield _gauge("queue_faults", "Malformed settings on a queue.", ("queue",), faults)
 
         waiting = dict.fromkeys((queue.id for queue in queues if queue.caps), 0)
         oldest: dict[QueueId, str] = {}
-        for entry in ledger.line.waiting:
-            queue = entry.account.path.queue.id
+        for pod in self._state.pods.queued.values():
+            queue = pod.account.path.queue.id
             waiting[queue] = waiting.get(queue, 0) + 1
-            if entry.created and (queue not in oldest or entry.created < oldest[queue]):
-                oldest[queue] = entry.created
+            if pod.created and (queue not in oldest or pod.created < oldest[queue]):
+                oldest[queue] = pod.created
         pods = (((str(queue),), count) for queue, count in waiting.items())
         yield _gauge("waiting_pods", "Pods that wait at the gate.", ("queue",), pods)
         ages = (((str(queue),), _age(oldest.get(queue))) for queue in waiting)
@@ -136,8 +108,10 @@ class _Collector(Collector):
             ages.setdefault((member.name, "pods"), time.monotonic() - self._started)
         text = "Time since the API server last confirmed a cache."
         yield _gauge("cache_age_seconds", text, ("cluster", "resource"), ages.items())
-        lifts = (((o,), process.lifts[o]) for o in ("lifted", "conflict", "failed"))
-        yield _counter("lifts", "Attempts to lift a gate.", ("outcome",), lifts)
+        lifts = CounterMetricFamily("gpugate_lifts", "Attempts to lift a gate.", labels=["outcome"])
+        for outcome in "lifted", "conflict", "failed":
+            lifts.add_metric([outcome], process.lifts[outcome])
+        yield lifts
         features = [(("cdi",), cluster.cdi), (("nri",), cluster.nri)]
         yield _gauge(
             "gpu_operator_feature", "1 if the ClusterPolicy has it on.", ("feature",), features

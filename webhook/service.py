@@ -86,7 +86,9 @@ class Service:
         return problem or (None if self._certificate.ready.is_set() else "no certificate yet")
 
     async def run(self) -> None:
-        settings, counts, stop = self._settings, Counts(), asyncio.Event()
+        settings, stop = self._settings, asyncio.Event()
+        registry = metrics.registry(self.state, self._process())
+        counts = Counts(registry)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         admission = Admission(
@@ -99,7 +101,7 @@ class Service:
             metrics_port=settings.metrics_port,
             context=self._certificate.context,
             not_ready=self.not_ready,
-            registry=metrics.registry(self.state, counts, self._process()),
+            registry=registry,
             stop=stop,
             drain_seconds=settings.drain_seconds,
             max_body=MAX_BODY,
@@ -135,7 +137,7 @@ class Service:
         with runtime.loading():
             if self._clusters:
                 await self._clusters.home.synced.wait()
-        log.info("synced", extra={"pods": len(self.state.ledger.entries)})
+        log.info("synced", extra={"pods": len(self.state.pods.by_uid)})
         while True:
             await asyncio.sleep(1)
             if not self._clusters:

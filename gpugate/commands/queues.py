@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from gpugate import options
-from gpugate.inspection import follow, queues, queues_text, reading, screen
+from gpugate.inspection import follow, queues, reading, screen
 from gpugate.inspection.queues import QueuesReport
 from gpugate.options import Origin
 from gpugate.terminal import echo_json
@@ -30,7 +30,7 @@ def command(name: str | None, watch: bool, output: str, **where: Any) -> None:
     reading.quieten()
     if not watch:
         found = queues.report(reading.read(origin), name)
-        screen.show(output, found, queues_text.render(found, time.time()))
+        screen.show(output, found, queues.render(found, time.time()))
         return
     if origin.snapshots:
         raise click.UsageError("--watch needs a live cluster, and --cluster is a snapshot")
@@ -51,9 +51,7 @@ def _display(output: str) -> Iterator[Callable[[QueuesReport], None]]:
         if found != last and output == "json":
             echo_json(msgspec.to_builtins(found))
         elif found != last:
-            screen.write(
-                [screen.line(time.strftime("%X")), *queues_text.render(found, None), Text()]
-            )
+            screen.write([screen.line(time.strftime("%X")), *queues.render(found, None), Text()])
         last = found
 
     if output == "json" or not console.is_interactive:
@@ -61,5 +59,5 @@ def _display(output: str) -> Iterator[Callable[[QueuesReport], None]]:
         return
     with Live(console=console, auto_refresh=False, redirect_stdout=False) as live:
         yield lambda found: live.update(
-            Text("\n").join(queues_text.render(found, time.time())), refresh=True
+            Text("\n").join(queues.render(found, time.time())), refresh=True
         )

@@ -30,7 +30,7 @@ class _Follower:
 
     def __init__(self, api: Api, store: Store, denied: Container[str] = ()) -> None:
         self._store = store
-        informers = Informers(api, store, store.state.ledger.own_namespace, WATCH_SECONDS)
+        informers = Informers(api, store, store.state.own_namespace, WATCH_SECONDS)
         self._watches = [w for source, w in informers.watches.items() if source.name not in denied]
         self.synced = informers.synced
 

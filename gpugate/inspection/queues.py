@@ -1,68 +1,17 @@
-"""The queues, with the use of each cap and the pod at the head of each line."""
+"""The queues as a tree, with a bar for each cap."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
 
-from gpugate.inspection import reading
+from rich.text import Text
+
+from gpugate.inspection import reading, screen
 from gpugate.inspection.reading import View
-from gpugate.inspection.screen import Report, number
+from gpugate.inspection.screen import Line, count, line
 from webhook.errors import InputError
-from webhook.policy.cycle.cycle import Cycle
-from webhook.policy.model.caps import Cap, Fault, Gpus, QueueId
-from webhook.policy.model.quantity import Number
-from webhook.policy.model.refusals import QueueFull
-from webhook.policy.quota.charge import amount_of
-from webhook.policy.quota.ledger import Ledger
-from webhook.policy.quota.podinfo import CapUsage, Gang, PodInfo
-from webhook.policy.quota.settings import Queue
-from webhook.policy.quota.tree import Queues
-
-
-class PodName(Report):
-    namespace: str
-    name: str
-    cluster: str | None
-
-    @classmethod
-    def of(cls, entry: PodInfo) -> "PodName":
-        return cls(
-            namespace=entry.namespace, name=entry.name, cluster=entry.account.cluster.name or None
-        )
-
-    def __str__(self) -> str:
-        where = f" in cluster {self.cluster}" if self.cluster else ""
-        return f"{self.namespace}/{self.name}{where}"
-
-
-class Head(Report):
-    pod: PodName
-    gang: str | None
-    needs: float
-    behind: int
-
-
-class CapUse(Report):
-    name: str
-    limit: float
-    used: float
-    waiting: float
-    head_of_line: Head | None
-
-
-class QueueUse(Report):
-    id: str
-    name: str
-    kind: str
-    parents: list[str]
-    state: str
-    when_full: str
-    scheduling: str
-    priority: str
-    gpus: float
-    pods: int
-    waiting: int
-    oldest_waiting_since: str | None
-    caps: list[CapUse]
-    faults: list[str]
+from webhook.policy import query
+from webhook.policy.model import keys, quantity
+from webhook.policy.query import CapUse, Head, QueueUse, Report
 
 
 class QueuesReport(Report):
@@ -70,121 +19,115 @@ class QueuesReport(Report):
     notes: list[str]
 
 
-def gpus(ledger: Ledger, entry: PodInfo) -> Number:
-    """The NVIDIA GPUs that a pod is charged: the most that it could get, until it is bound."""
-    assignments = ledger.reach(entry).assignments
-    return max(
-        (amount_of(Gpus(), entry.request.requests, assignment) for assignment in assignments),
-        default=0,
-    )
-
-
-def amount(entry: PodInfo, tally: CapUsage) -> Number:
-    """What a pod adds to one cap."""
-    tallies = entry.account.tallies
-    return entry.price.most[tallies.index(tally)] if tally in tallies else 0
-
-
-class _Census:
-    """Pods by queue. A pod counts in its queue, its namespace and the ancestors of both."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self.gpus: dict[QueueId, Number] = defaultdict(int)
-        self.pods: Counter[QueueId] = Counter()
-        self.waiting: dict[QueueId, list[PodInfo]] = defaultdict(list)
-        self.queues: dict[QueueId, Queue] = {}
-        for account in ledger.accounts.values():
-            counted = [e for e in account.entries if e.request.gpus or e.price.capped]
-            charged = [e for e in counted if e.column == "charged"]
-            waiting = [e for e in account.entries if e in ledger.line.waiting]
-            held = sum(gpus(ledger, entry) for entry in charged)
-            for queue in account.path.accounts if charged or waiting else ():
-                self.queues[queue.id] = queue
-                self.gpus[queue.id] += held
-                self.pods[queue.id] += len(charged)
-                self.waiting[queue.id] += waiting
-
-
 def report(view: View, name: str | None = None) -> QueuesReport:
-    ledger, known = view.state.ledger, view.state.queues
-    census = _Census(ledger)
-    every = census.queues | known.by_id
-    parents = {
-        each: [parent.id for parent in known.parents(queue) if not isinstance(parent, Fault)]
-        for each, queue in every.items()
-    }
-    shown = {each for each, queue in every.items() if queue != Queue(each) or each in census.queues}
-    shown |= {parent for each in shown for parent in parents[each]}
-    if name is not None:
-        shown = _around(known, every, name)
-    caps = {each: [_use(ledger, cap) for cap in every[each].caps] for each in shown}
-    with reading.trial(ledger) as attempt:
-        for each in shown:
-            for cap, use in zip(every[each].caps, caps[each], strict=True):
-                use.head_of_line = _head(attempt, cap)
-    found = []
-    for each in sorted(shown, key=lambda each: (each.name, each.system)):
-        queue, waiting = every[each], census.waiting[each]
-        faults = [*queue.faults, *(f for f in known.lineage(queue)[1] if f.queue == each)]
-        found.append(
-            QueueUse(
-                id=str(each),
-                name=each.name,
-                kind=each.system,
-                parents=list(map(str, parents[each])),
-                state=queue.closed or "Open",
-                when_full="wait" if queue.waits else "reject",
-                scheduling="strict_fifo" if queue.strict else "greedy_capacity",
-                priority=queue.priority,
-                gpus=number(census.gpus[each]),
-                pods=census.pods[each],
-                waiting=len(waiting),
-                oldest_waiting_since=min((e.created for e in waiting if e.created), default=None),
-                caps=caps[each],
-                faults=list(map(str, faults)),
-            )
-        )
-    notes = view.notes
+    queues, notes = query.queue_uses(view.state, name), view.notes
+    if name is not None and not queues:
+        raise InputError(f"there is no Namespace, Volcano Queue or KAI Queue named {name!r}")
     if view.state.config.enforcement == "warn":
         notes.append("enforcement is warn: caps hold only in namespaces that are set to enforce")
-    return QueuesReport(queues=found, notes=notes)
+    return QueuesReport(queues, notes)
 
 
-def _around(known: Queues, every: dict[QueueId, Queue], name: str) -> set[QueueId]:
-    """The queues of a name, the ancestors whose caps bind them, and their descendants."""
-    named = {each for each in every if name in (each.name, str(each))}
-    if not named:
-        raise InputError(f"there is no Namespace, Volcano Queue or KAI Queue named {name!r}")
-    lineages = {each: {q.id for q in known.lineage(queue)[0]} for each, queue in every.items()}
-    above = {ancestor for each in named for ancestor in lineages[each]}
-    return above | {each for each, lineage in lineages.items() if lineage & named}
+def shown_as(cap: str, value: float) -> str:
+    """An amount of a cap, as people write it."""
+    resource = cap.rpartition(" ")[2]
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        exact = quantity.binary(round(value))
+        return exact if len(exact) <= 7 or value < 2**30 else f"{value / 2**30:.1f}Gi"
+    return f"{value:.3f}".rstrip("0").rstrip(".")
 
 
-def _use(ledger: Ledger, cap: Cap) -> CapUse:
-    tally = ledger.tally(cap)
-    limit, used, waiting = (
-        number(cap.natural(each)) for each in (cap.limit, tally.charged, tally.waiting)
-    )
-    return CapUse(name=cap.name, limit=limit, used=used, waiting=waiting, head_of_line=None)
+def _tree(queues: list[QueueUse]) -> Iterator[tuple[QueueUse, str, str]]:
+    """Each queue once, under its first parent, with the art of its first line and of the rest."""
+    ids, seen = {queue.id for queue in queues}, set()
+    children: dict[str | None, list[QueueUse]] = defaultdict(list)
+    for queue in queues:
+        children[next((each for each in queue.parents if each in ids), None)].append(queue)
+    fork, end, stem = screen.glyphs("├─ ,└─ ,│  ", "|- ,`- ,|  ").split(",")
+    # No root leads to the queues of a cycle, so every queue is tried after the roots.
+    pending = [(queue, "", "") for queue in reversed([*children[None], *queues])]
+    while pending:
+        queue, first, rest = pending.pop()
+        if queue.id not in seen:
+            seen.add(queue.id)
+            below = [child for child in children[queue.id] if child.id not in seen]
+            yield queue, first, rest + (stem if below else "")
+            for i, child in enumerate(reversed(below)):
+                pending.append((child, rest + (fork if i else end), rest + (stem if i else "   ")))
 
 
-def _head(attempt: Cycle, cap: Cap) -> Head | None:
-    tally, waiting = attempt.ledger.tally(cap), attempt.ledger.line.waiting
-    head = attempt.blocked.get(tally)
-    if head is None:
-        return None
-    lane = waiting[head]
-    hold = attempt.holds.get(lane) if lane else None
-    gang = hold.gang if isinstance(hold, QueueFull) else None
-    unit = [e for e in lane.members if e in waiting] if gang and isinstance(lane, Gang) else [head]
-    in_line = sum(
-        len(pods)
-        for pods in attempt.ledger.line.lanes.values()
-        if pods[0].column == "waiting" and amount(pods[0], tally)
-    )
-    return Head(
-        pod=PodName.of(head),
-        gang=gang,
-        needs=number(cap.natural(sum(amount(entry, tally) for entry in unit))),
-        behind=max(0, in_line - len(unit)),
+def render(found: QueuesReport, now: float | None) -> list[Line]:
+    """Without `now` there are no ages, so the lines change only when the queues do."""
+    tree = list(_tree(found.queues))
+    lines = _wide(tree, now)
+    if not screen.fits(lines):
+        lines = [each for branch in tree for each in _stacked(*branch, now)]
+    if not tree:
+        lines = [line(f"No queue has a cap or a GPU pod. Annotate a Namespace: {keys.MAX_GPUS}=8")]
+    footer = []
+    for queue, _, _ in tree:
+        footer += [_banner(queue, cap, cap.head_of_line) for cap in queue.caps if cap.head_of_line]
+        footer += [line(("misconfigured: ", "red"), f"{queue.name}: {f}") for f in queue.faults]
+    footer += screen.notes(found.notes)
+    return [*lines, *([line(), *footer] if footer else [])]
+
+
+def _wide(tree: list[tuple[QueueUse, str, str]], now: float | None) -> list[Line]:
+    rows: list[list[str | Text]] = [[*screen.header("QUEUE", "CAP", "", "USED", "WAITING", "")]]
+    for queue, first, rest in tree:
+        uses: list[list[str | Text]] = [
+            [cap.name, screen.bar(cap.used, cap.limit), _ratio(cap)] for cap in queue.caps
+        ] or [[line(("none", "dim")), "", _gpus(queue)]]
+        waits = line((_waiting(queue, now), "yellow") if queue.waiting else ("-", "dim"))
+        rows.append([_name(queue, first), *uses[0], waits, line((_settings(queue), "dim"))])
+        rows += [[line((rest, "dim")), *use, "", ""] for use in uses[1:]]
+    return screen.table(rows)
+
+
+def _stacked(queue: QueueUse, first: str, rest: str, now: float | None) -> list[Line]:
+    """The same facts, for a terminal that the table does not fit."""
+    waits = f"  waiting: {_waiting(queue, now)}" if queue.waiting else ""
+    settings = _settings(queue) if queue.caps else f"no cap, {_gpus(queue)}"
+    stem = rest.ljust(len(first) + 3), "dim"
+    return [
+        line(_name(queue, first), "  ", (settings, "dim"), (waits, "yellow")),
+        *(line(stem, screen.bar(c.used, c.limit), f"  {_ratio(c)}  {c.name}") for c in queue.caps),
+    ]
+
+
+def _name(queue: QueueUse, art: str) -> Line:
+    kind = "" if queue.kind == "Namespace" else f" ({queue.kind})"
+    return line((art, "dim"), (queue.name, "bold"), kind)
+
+
+def _ratio(cap: CapUse) -> str:
+    return f"{shown_as(cap.name, cap.used)}/{shown_as(cap.name, cap.limit)}"
+
+
+def _gpus(queue: QueueUse) -> str:
+    return f"{shown_as('', queue.gpus)} GPU{'' if queue.gpus == 1 else 's'}"
+
+
+def _waiting(queue: QueueUse, now: float | None) -> str:
+    oldest = reading.age(queue.oldest_waiting_since, now) if now else None
+    return str(queue.waiting) + ("" if oldest is None else f" for {screen.duration(oldest)}")
+
+
+def _settings(queue: QueueUse) -> str:
+    words = [] if queue.state == "Open" else [queue.state]
+    if queue.caps:
+        words.append(queue.scheduling if queue.when_full == "wait" else "reject")
+    if queue.priority != "medium":
+        words.append(f"priority {queue.priority}")
+    words += [f"also under {parent}" for parent in queue.parents[1:]]
+    return ", ".join(words)
+
+
+def _banner(queue: QueueUse, cap: CapUse, head: Head) -> Line:
+    who = f"gang {head.gang} ({head.pod})" if head.gang else str(head.pod)
+    free = shown_as(cap.name, max(0, cap.limit - cap.used))
+    behind = f"; {count(head.behind, 'pod')} behind it" if head.behind else ""
+    return line(
+        (f"head of line in {queue.name}: ", "bold yellow"),
+        f"{who} needs {shown_as(cap.name, head.needs)} of {cap.name}, {free} free{behind}",
     )

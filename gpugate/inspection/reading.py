@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeVar
@@ -17,9 +16,7 @@ from webhook.errors import InputError
 from webhook.files.config_file import load_config
 from webhook.kube.api import Api, ApiError
 from webhook.policy.cluster import ClusterState
-from webhook.policy.cycle.cycle import Cycle
 from webhook.policy.model.config import Config, Member
-from webhook.policy.quota.ledger import Ledger
 from webhook.policy.state import State
 
 T = TypeVar("T")
@@ -112,22 +109,10 @@ async def _read_member(view: View, member: Member) -> None:
     try:
         async with await Api.connect(member.kubeconfig, None) as api:
             await api.request("GET", "/version", timeout=MEMBER_SECONDS)
-            await list_once(api, store, view.state.ledger.own_namespace)
+            await list_once(api, store, view.state.own_namespace)
     except (ApiError, InputError) as error:
         view.unread[member.name] = str(error)
-        store.epoch = -1
-        store.drop_unlisted_pods()
-
-
-@contextmanager
-def trial(ledger: Ledger) -> Iterator[Cycle]:
-    """What a releaser would do now. The pods that it would lift are charged within the block."""
-    attempt = Cycle(ledger, None).run()
-    try:
-        yield attempt
-    finally:
-        for entry in attempt.lifts:
-            ledger.cancel_lift(entry)
+        store.drop_cluster()
 
 
 def age(timestamp: str | None, now: float) -> int | None:

@@ -11,17 +11,9 @@ from rich.console import Console
 from rich.text import Text
 
 from gpugate.terminal import echo_json, plain
-from webhook.policy.model.quantity import Number
+from webhook.policy.query import Report
 
 Line = Text
-
-
-class Report(msgspec.Struct, rename="camel"):
-    """A part of a command's JSON. Users rely on the fields: add to them, and rename none."""
-
-
-def number(value: Number) -> float:
-    return value.numerator if value.denominator == 1 else float(value)
 
 
 def line(*parts: str | Text | tuple[str, str]) -> Line:

@@ -5,10 +5,11 @@ import time
 
 from certs.store import CONFIGURATIONS
 from gpugate import installed
-from gpugate.inspection.screen import Line, Report, count, line
+from gpugate.inspection.screen import Line, count, line
 from webhook.errors import InputError
 from webhook.kube.api import Api, ApiError
 from webhook.policy.model.objects import Pod
+from webhook.policy.query import Report
 from webhook.policy.request import podfacts
 from webhook.release import lifts
 

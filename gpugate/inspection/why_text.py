@@ -1,9 +1,10 @@
 """The answer of `gpugate why`, in words."""
 
 from gpugate.inspection import reading, screen
-from gpugate.inspection.queues_text import shown_as
+from gpugate.inspection.queues import shown_as
 from gpugate.inspection.screen import Line, line
-from gpugate.inspection.why import HeldCap, WhyReport
+from gpugate.inspection.why import WhyReport
+from webhook.policy.query import HeldCap
 
 HOLDERS_SHOWN = 10
 _COLOURS = {"running": "green", "succeeded": "green", "failed": "red"}

@@ -55,7 +55,7 @@ def test_recount(queue: str, ask: Ask, want: str) -> None:
 def test_the_ledger_equals_the_recount() -> None:
     state = CLUSTER.store().state
     charged = {
-        queue.id.name: cap.natural(state.ledger.tally(cap).charged)
+        queue.id.name: cap.natural(state.ledger.used(cap))
         for queue in state.queues.by_id.values()
         for cap in queue.caps
         if cap.name == "max-gpus"

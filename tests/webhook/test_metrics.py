@@ -3,7 +3,6 @@ from collections import Counter
 import pytest
 
 from webhook import metrics
-from webhook.admission.counts import Counts
 from webhook.cache import sources
 from webhook.cache.store import Store
 from webhook.clock import Clock
@@ -19,7 +18,7 @@ def registry(namespaces, config=None):
         annotations = {f"gpugate.io/{key}": value for key, value in settings.items()}
         store.put(sources.NAMESPACES, QueueObject(Metadata(name, annotations=annotations)))
     process = metrics.Process(bool, bool, bool, lambda: None, list, Counter())
-    return metrics.registry(store.state, Counts(), process)
+    return metrics.registry(store.state, process)
 
 
 FAULTS = {

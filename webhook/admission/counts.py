@@ -1,24 +1,19 @@
-"""Counts of decisions. Plain integers: one event loop writes them, and a request takes no lock."""
+"""The metrics of admission reviews."""
 
-from bisect import bisect_left
-from collections import Counter
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
-ROUTES = ("mutate", "validate")
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Counts:
-    def __init__(self) -> None:
-        # (route, verdict, reason) -> reviews
-        self.decisions: Counter[tuple[str, str, str]] = Counter(
-            {(route, "admit", ""): 0 for route in ROUTES}
-        )
-        self.buckets = {route: [0] * (len(BUCKETS) + 1) for route in ROUTES}
-        self.seconds = dict.fromkeys(ROUTES, 0.0)
-        self.bad_requests = 0
-        self.internal_errors = 0
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"gpugate_{name}", text, labels, registry=registry)
 
-    def decided(self, route: str, verdict: str, reason: str, seconds: float) -> None:
-        self.decisions[route, verdict, reason] += 1
-        self.buckets[route][bisect_left(BUCKETS, seconds)] += 1
-        self.seconds[route] += seconds
+        self.decisions = counter("decisions", "Reviews decided.", "route", "verdict", "reason")
+        self.bad_requests = counter("bad_requests", "Requests that were no review.")
+        self.internal_errors = counter("internal_errors", "Reviews that could not be decided.")
+        name, text = "gpugate_review_duration_seconds", "Time to decide a review."
+        self.seconds = Histogram(name, text, ["route"], buckets=BUCKETS, registry=registry)

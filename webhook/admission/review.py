@@ -13,12 +13,12 @@ from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.queues import validate_queue
 from webhook.policy.admit.updates import validate_update
 from webhook.policy.admit.validate import validate
-from webhook.policy.admit.verdict import Verdict
+from webhook.policy.admit.verdict import Admit, Verdict
 from webhook.policy.admit.workloads import Workload
 from webhook.policy.messages import words
+from webhook.policy.model.cache import caches
 from webhook.policy.model.caps import System
 from webhook.policy.model.objects import ApiObject, Pod
-from webhook.policy.model.value import caches
 from webhook.policy.quota.settings import QueueObject
 from webhook.policy.state import State
 
@@ -118,13 +118,13 @@ def _old(kind: type[Any], request: Request[Any]) -> Any:
 def on_mutate(state: State, request: Request[Any], now: float) -> Verdict:
     kind = request.kind
     if request.operation != "CREATE" or kind.kind != "Pod" or kind.group or request.sub_resource:
-        return Verdict()
+        return Admit()
     return mutate(state, _object(request.object, Pod, request))
 
 
 def on_validate(state: State, request: Request[Any], now: float) -> Verdict:
     if request.operation not in ("CREATE", "UPDATE"):
-        return Verdict()
+        return Admit()
     group, kind = request.kind.group, request.kind.kind
     if kind == "Pod" and not group:
         pod = _object(request.object, Pod, request)
@@ -140,7 +140,7 @@ def on_validate(state: State, request: Request[Any], now: float) -> Verdict:
     if system := _QUEUES.get((group, kind)):
         queue = _object(request.object, QueueObject, request)
         return validate_queue(state, system, queue, _old(QueueObject, request))
-    return Verdict()
+    return Admit()
 
 
 def respond(request: Request[Any], verdict: Verdict) -> bytes:
@@ -149,7 +149,7 @@ def respond(request: Request[Any], verdict: Verdict) -> bytes:
     if verdict.refusal and verdict.outcome == "reject":
         response["status"] = {"code": 403, "message": words.say(verdict.refusal)}
     elif verdict.refusal:
-        warnings = [words.say(verdict.refusal), *warnings]
+        warnings = (words.say(verdict.refusal), *warnings)
     if warnings:
         response["warnings"] = warnings[:MAX_WARNINGS]
     if verdict.patch:

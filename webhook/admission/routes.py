@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ from webhook import logs
 from webhook.admission import review
 from webhook.admission.counts import Counts
 from webhook.admission.review import Malformed, Request
-from webhook.clock import Clock
+from webhook.clock import Clock, timestamp
 from webhook.policy.admit.verdict import Verdict
 from webhook.policy.messages import words
 from webhook.policy.state import State
@@ -53,17 +52,15 @@ class Admission:
         self, route: str, decide: Decide
     ) -> Callable[[web.Request], Awaitable[web.Response]]:
         state, counts = self._state, self._counts
+        seconds = counts.seconds.labels(route)
+        counts.decisions.labels(route, "admit", "")  # So that the series starts at 0.
 
         async def handle(http: web.Request) -> web.Response:
             if self._client_certs and not http.get_extra_info("peercert"):
                 return self._bad(403, "a client certificate from the configured CA is required")
-            content = http.content
-            if content.is_eof():  # All of it came with the headers, as a pod's review does.
-                body = content.read_nowait()
-            elif (http.content_length or 0) <= MAX_BODY:
-                body = await http.read()
-            else:
+            if (http.content_length or 0) > MAX_BODY:
                 return self._bad(413, f"the review is larger than {MAX_BODY // 2**20} MiB")
+            body = await http.read()
             if not self._synced():
                 return web.Response(status=503, text="gpugate has not read the cluster yet\n")
             started = self._clock.monotonic()
@@ -76,17 +73,18 @@ class Admission:
             except Exception:
                 # Any status but 200 leaves it to the failure policy, which spares non-GPU pods.
                 log.exception("cannot decide a review")
-                counts.internal_errors += 1
+                counts.internal_errors.inc()
                 return web.Response(status=422, text="gpugate cannot decide this; see its log\n")
             reason = verdict.refusal.code if verdict.refusal else ""
-            counts.decided(route, verdict.outcome, reason, self._clock.monotonic() - started)
-            logs.record(_log_line(route, request, verdict))
+            counts.decisions.labels(route, verdict.outcome, reason).inc()
+            seconds.observe(self._clock.monotonic() - started)
+            logs.record(_log_line(route, request, verdict, self._clock.now()))
             return web.Response(body=answer, content_type="application/json")
 
         return handle
 
     def _bad(self, status: int, cause: str) -> web.Response:
-        self._counts.bad_requests += 1
+        self._counts.bad_requests.inc()
         return web.Response(status=status, text=f"{cause}\n")
 
 
@@ -108,14 +106,14 @@ class _Line(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     detail: str = ""
     patched: bool = False
     dry_run: bool = False
-    warnings: list[str] = []
+    warnings: tuple[str, ...] = ()
 
 
-def _log_line(route: str, request: Request[Any], verdict: Verdict) -> bytes:
+def _log_line(route: str, request: Request[Any], verdict: Verdict, now: float) -> bytes:
     refusal = verdict.refusal
     return _encode(
         _Line(
-            _timestamp(int(time.time())),
+            timestamp(now),
             "info",
             "decision",
             route,
@@ -133,8 +131,3 @@ def _log_line(route: str, request: Request[Any], verdict: Verdict) -> bytes:
             verdict.warnings[: review.MAX_WARNINGS],
         )
     )
-
-
-@lru_cache(maxsize=1)
-def _timestamp(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from common.logs import LogOnce
 from webhook.cache import sources
 from webhook.cache.informers import Informers
 from webhook.cache.store import Store
@@ -30,16 +31,16 @@ class Clusters:
     def __init__(self, api: Api, state: State, clock: Clock, watch_seconds: float) -> None:
         self.state = state
         self.clock = clock
-        self.namespace = state.ledger.own_namespace
+        self.namespace = state.own_namespace
         # Set whenever something has changed that could let a pod go.
         self.changed = asyncio.Event()
         self.home = Informers(
             api, Store(state, clock, None, self.changed.set), self.namespace, watch_seconds
         )
         self.members: dict[Member, Informers] = {}
-        # Which cluster each entry of the configuration leads to, and the mirror of each cluster.
+        # Which cluster each entry of the configuration leads to, and each cluster's informers.
         self._identities: dict[Member, str] = {}
-        self._mirrored: dict[str, Informers] = {}
+        self._followed: dict[str, Informers] = {}
         self._seconds = watch_seconds
         self._reconfigured = asyncio.Event()
 
@@ -49,8 +50,8 @@ class Clusters:
 
     @property
     def complete(self) -> bool:
-        """Whether every configured cluster has a mirror."""
-        return all(self._identities.get(m) in self._mirrored for m in self.state.config.clusters)
+        """Whether every configured cluster is being watched."""
+        return all(self._identities.get(m) in self._followed for m in self.state.config.clusters)
 
     def configure(self, config: Config) -> None:
         self.home.store.configure(config)
@@ -77,32 +78,31 @@ class Clusters:
                 await self._reconfigured.wait()
 
     async def _follow(self, member: Member) -> None:
-        """A cluster is mirrored once: of two watches, the later would undo what the other shows."""
+        """A cluster is watched once: of two watches, the later would undo what the other shows."""
         async with await _persist(member, lambda: Api.connect(member.kubeconfig, None)) as api:
-            self._mirrored[await _persist(member, lambda: _identify(self.home.api))] = self.home
+            self._followed[await _persist(member, lambda: _identify(self.home.api))] = self.home
             identity = self._identities[member] = await _persist(member, lambda: _identify(api))
             try:
-                if twin := self._mirrored.get(identity):
+                if twin := self._followed.get(identity):
                     other = twin.store.cluster.name or "this one"
                     log.warning("cluster %s is the same as %s; it counts once", member.name, other)
-                while identity in self._mirrored:
+                while identity in self._followed:
                     await asyncio.sleep(RETRY_SECONDS)
-                await self._mirror(member, identity, api)
+                await self._run_member(member, identity, api)
             finally:
                 self._identities.pop(member, None)
                 if member not in self.state.config.clusters:
                     await asyncio.sleep(LINGER_SECONDS)
 
-    async def _mirror(self, member: Member, identity: str, api: Api) -> None:
+    async def _run_member(self, member: Member, identity: str, api: Api) -> None:
         store = Store(self.state, self.clock, ClusterState(member.name), self.changed.set)
         informers = Informers(api, store, self.namespace, self._seconds)
-        self.members[member] = self._mirrored[identity] = informers
+        self.members[member] = self._followed[identity] = informers
         try:
             await informers.run()
         finally:
-            del self.members[member], self._mirrored[identity]
-            store.epoch = -1
-            store.drop_unlisted_pods()
+            del self.members[member], self._followed[identity]
+            store.drop_cluster()
 
 
 async def _identify(api: Api) -> str:
@@ -114,12 +114,11 @@ async def _identify(api: Api) -> str:
 
 
 async def _persist(member: Member, attempt: Callable[[], Awaitable[T]]) -> T:
-    reported = ""
+    problem = LogOnce(log.error)
     while True:
         try:
             return await attempt()
         except (InputError, ApiError) as error:
-            if str(error) != reported:
-                text = "cluster %s: its usage is unknown, so no pod under a cap is released: %s"
-                log.error(text, member.name, reported := str(error))
+            unknown = "its usage is unknown, so no pod under a cap is released"
+            problem.log(f"cluster {member.name}: {unknown}: {error}")
             await asyncio.sleep(RETRY_SECONDS)

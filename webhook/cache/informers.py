@@ -1,7 +1,6 @@
 """One live cluster, followed into a store; or listed once, for a command."""
 
 import asyncio
-import logging
 from typing import Any
 
 from webhook.cache import node_cache, queue_cache, sources
@@ -12,10 +11,8 @@ from webhook.kube.listing import list_pages
 from webhook.kube.watch import Watch
 from webhook.policy.model.objects import Metadata, Pod
 
-log = logging.getLogger(__name__)
 
-
-class _Objects:
+class ObjectSink:
     """Remembers each object's name, to tell which of them a new list lacks."""
 
     def __init__(self, store: Store, source: Source) -> None:
@@ -43,33 +40,39 @@ class _Objects:
             self._store.delete(self._source, Metadata(name, namespace=namespace))
 
 
-class _Pods:
-    """The ledger knows the pods already, so each list only marks them with its number."""
+class PodSink:
+    """The state knows the pods already, so their uids are noted only while a list runs."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._unlisted: set[str] = set()
 
     def begin(self) -> None:
-        self._store.epoch += 1
+        self._unlisted = {pod.uid for pod in self._store.state.pods.of_cluster(self._store.cluster)}
 
     def put(self, pod: Pod) -> None:
+        self._unlisted.discard(pod.metadata.uid)
         self._store.take(sources.PODS, pod)
 
     def delete(self, pod: Pod) -> None:
         self._store.delete(sources.PODS, pod.metadata)
 
     def end(self) -> None:
-        self._store.drop_unlisted_pods()
+        unlisted, self._unlisted = self._unlisted, set()
+        for uid in unlisted:
+            self._store.delete(sources.PODS, Metadata(uid=uid))
 
 
 def _stages(store: Store, namespace: str) -> list[tuple[Source, ...]]:
-    """Remembered nodes are held against those that exist, and pods are priced against both."""
+    """Remembered nodes are held against those that exist, and pods are charged against both."""
     first = sources.OF_MEMBERS if store.cluster.name else sources.BEFORE_PODS
     own = () if store.cluster.name else (sources.own_config_maps(namespace),)
     return [first, own, (sources.PODS,)]
 
 
 class Informers:
+    """The watches of one cluster. They start in stages, pods last."""
+
     def __init__(self, api: Api, store: Store, namespace: str, seconds: float) -> None:
         self.api = api
         self.store = store
@@ -79,7 +82,7 @@ class Informers:
                 api,
                 source.path,
                 source.type,
-                _Pods(store) if source is sources.PODS else _Objects(store, source),
+                PodSink(store) if source is sources.PODS else ObjectSink(store, source),
                 store.clock,
                 params=source.params,
                 optional=source.optional,
@@ -117,7 +120,7 @@ class Informers:
 
 async def read_own_config_maps(api: Api, store: Store) -> bool:
     """By name, for a caller who may not list them. False if that is refused too."""
-    source = sources.own_config_maps(store.state.ledger.own_namespace)
+    source = sources.own_config_maps(store.state.own_namespace)
     for name in node_cache.CONFIG_MAP, queue_cache.CONFIG_MAP:
         named = {"fieldSelector": f"metadata.name={name}"}
         try:

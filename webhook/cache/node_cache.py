@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from webhook.policy.cluster import ClusterState
 from webhook.policy.model import config, keys
+from webhook.policy.model.cache import shared
 from webhook.policy.model.config import Config
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import ApiObject, Metadata, Node, NodeSpec, NodeStatus
-from webhook.policy.model.value import cached
 from webhook.policy.nodes import cards, flavors
 from webhook.policy.nodes.index import NodeInfo
-from webhook.policy.quota.ledger import Ledger
+from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +44,9 @@ class StoredNodes(ApiObject, frozen=True):
 
 
 class NodeCache:
-    def __init__(self, cluster: ClusterState, ledger: Ledger) -> None:
+    def __init__(self, state: State, cluster: ClusterState) -> None:
         self._cluster = cluster
-        self._ledger = ledger
+        self._state = state
         # A node's likeness is the same for all of its pool.
         self._likeness: dict[str, int] = {}
         self._alike: dict[int, tuple[Node, set[str]]] = {}
@@ -71,7 +71,7 @@ class NodeCache:
         old = cluster.charged_as.get(name)
         if old != info.flavor and (old is None or _telling(info.flavor) or not _telling(old)):
             cluster.charged_as[info.name] = info.flavor
-            self._ledger.reprice(self._ledger.on_node(cluster, name))
+            self._state.recharge(self._state.pods.on_node(cluster, name))
 
     def remove(self, name: str, now: float) -> None:
         cluster = self._cluster
@@ -101,7 +101,7 @@ class NodeCache:
         return likeness, outline
 
     def _remember(self, likeness: int, sketch: NodeTemplate, now: float) -> None:
-        if sketch.seen > now - config.seconds(self._ledger.config.remember_nodes_for):
+        if sketch.seen > now - config.seconds(self._state.config.remember_nodes_for):
             self._gone[likeness] = sketch
             self._cluster.nodes.put(_named(sketch.node, f"gone/{likeness}"), present=False)
 
@@ -109,13 +109,13 @@ class NodeCache:
         return self._cluster.nodes.by_name[name].flavor
 
     def _stale_before(self, now: float) -> float | None:
-        age = self._ledger.config.max_label_age
+        age = self._state.config.max_label_age
         return None if age is None else now - config.seconds(age)
 
     def tick(self, now: float) -> None:
         """Let labels grow stale, and forget kinds that have been gone for long."""
         cluster, nodes = self._cluster, self._cluster.nodes
-        horizon = now - config.seconds(self._ledger.config.remember_nodes_for)
+        horizon = now - config.seconds(self._state.config.remember_nodes_for)
         gone = ((each, self._flavor(f"gone/{each}"), s.seen) for each, s in self._gone.items())
         for rank, likeness in enumerate(_by_worth(gone)):
             if self._gone[likeness].seen <= horizon or rank >= MAX_REMEMBERED:
@@ -123,7 +123,7 @@ class NodeCache:
                 nodes.remove(f"gone/{likeness}")
         if len(cluster.charged_as) > len(self._likeness):
             for name in cluster.charged_as.keys() - nodes.by_name.keys():
-                if not self._ledger.on_node(cluster, name):
+                if not self._state.pods.on_node(cluster, name):
                     del cluster.charged_as[name]
         before = self._stale_before(now)
         if before is None and not any(flavor.stale for flavor in nodes.flavors):
@@ -132,7 +132,7 @@ class NodeCache:
             stamp, flavor = node.labelled_at, node.flavor
             stale = bool(before and stamp is not None and stamp < before and flavor.offers)
             if stale != flavor.stale:
-                nodes.restate(node, replace(flavor, stale=stale))
+                nodes.set_flavor(node, replace(flavor, stale=stale))
 
     def set_pools(self, settings: Config) -> None:
         nodes = self._cluster.nodes
@@ -207,19 +207,14 @@ def _outline(node: Node, info: NodeInfo) -> Node:
     """Thousands may be kept, so it shares what it can with the machine and with its like."""
     meta, status = node.metadata, node.status
     capacity, allocatable = (
-        _shared(tuple(d.items())) for d in (status.capacity, status.allocatable)
+        dict(shared(tuple(d.items()))) for d in (status.capacity, status.allocatable)
     )
-    annotations = _shared(cards.notes(meta.annotations))
+    annotations = dict(shared(cards.notes(meta.annotations)))
     return Node(
         Metadata(info.name, labels=info.labels, annotations=annotations),
         NodeSpec(node.spec.taints),
         NodeStatus(capacity, allocatable),
     )
-
-
-@cached(256)
-def _shared(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    return dict(items)
 
 
 def _named(node: Node, name: str) -> Node:

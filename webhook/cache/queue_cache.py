@@ -47,12 +47,12 @@ class QueueCache:
             self._set(QueueId(system, name), None)
 
     def _set(self, name: QueueId, new: Queue | None) -> None:
-        by_id, ledger = self._state.queues.by_id, self._state.ledger
+        by_id, accounts = self._state.queues.by_id, self._state.accounts.values()
         if new is None:
             by_id.pop(name, None)
         else:
             by_id[name] = new
-        ledger.reroute(account for account in ledger.accounts.values() if _concerns(account, name))
+        self._state.resolve_again(account for account in accounts if _concerns(account, name))
 
     def published(self) -> str:
         """The queues, as a member cluster's webhook reads them."""
@@ -79,14 +79,15 @@ class QueueCache:
                 return
         queues = (settings.read(system, source) for system, source in sources)
         self._state.queues.by_id = {each.id: each for each in queues}
-        self._state.ledger.reroute()
+        self._state.resolve_again(self._state.accounts.values())
 
 
 def _concerns(account: QueueAccount, name: QueueId) -> bool:
+    """Whether a change to this queue could change the account's path."""
     path, ref = account.path, account.ref
     if path.refusal or (ref.pod_group and name.system == "Volcano"):
         return True
     return any(
         name.name in (each.id.name, each.parent, each.own_parent, each.default_queue)
-        for each in path.accounts
+        for each in path.queues
     )

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,22 +10,19 @@ from webhook.cache import node_cache, queue_cache, sources
 from webhook.cache.node_cache import NodeCache
 from webhook.cache.queue_cache import QueueCache
 from webhook.cache.sources import ClusterPolicy, ConfigMap, PodGroupObject, ResourceQuota, Source
-from webhook.clock import Clock
+from webhook.clock import Clock, timestamp
 from webhook.policy.cluster import ClusterState
 from webhook.policy.model import quantity
+from webhook.policy.model.cache import caches
 from webhook.policy.model.caps import Cap, PodGroup, QueueId, Resource, System
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Metadata
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import SIZED, Invalid
-from webhook.policy.model.value import caches
-from webhook.policy.quota.podinfo import Phase
 from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
 
-# About 35 MiB.
-MAX_GROWTH_BLOCKS = 500_000
 
 SYSTEMS: dict[Source, System] = {
     sources.NAMESPACES: "Namespace",
@@ -48,12 +44,9 @@ class Store:
         self.state = state
         self.clock = clock
         self.cluster = cluster or state.cluster
-        self.node_cache = NodeCache(self.cluster, state.ledger)
+        self.node_cache = NodeCache(state, self.cluster)
         self.queue_cache = QueueCache(state)
         self.on_change = on_change
-        self.epoch = 0
-        self._fewest_blocks = sys.getallocatedblocks()
-        self._reads = caches.reads
         self._autoscalers: set[tuple[str, str]] = set()
         self._policies: dict[str, tuple[bool, bool]] = {}
         if not self.cluster.name:
@@ -61,7 +54,7 @@ class Store:
 
     def put(self, source: Source, obj: Any) -> None:
         if source is sources.PODS:
-            self.state.ledger.observe(self.cluster, obj, self.clock.monotonic(), self.epoch)
+            self.state.observe(self.cluster, obj, self.clock.monotonic())
         else:
             self._change(source, obj.metadata, obj)
         self.on_change()
@@ -73,52 +66,36 @@ class Store:
         except (Invalid, BadValue) as error:
             meta = obj.metadata
             log.warning("skipping %s %s/%s: %s", source.kind, meta.namespace, meta.name, error)
-            if source is not sources.PODS:
+            if source is not sources.PODS:  # A pod keeps its last charge.
                 self.delete(source, meta)
-            elif entry := self.state.ledger.entries.get(meta.uid):
-                entry.epoch = self.epoch  # It keeps its last charge.
 
     def delete(self, source: Source, meta: Metadata) -> None:
         if source is sources.PODS:
-            self.state.ledger.forget(meta.uid)
+            self.state.forget(meta.uid)
         else:
             self._change(source, meta, None)
         self.on_change()
 
-    def drop_unlisted_pods(self) -> None:
-        """Forget the pods that the list of this epoch did not show."""
-        ledger, cluster, epoch = self.state.ledger, self.cluster, self.epoch
-        for entry in [entry for entry in ledger.entries.values() if entry.epoch != epoch]:
-            if entry.account.cluster is cluster and entry.state is not Phase.RESERVED:
-                ledger.forget(entry.uid)
+    def drop_cluster(self) -> None:
+        """Stop counting the pods of a member cluster."""
+        self.state.forget_cluster(self.cluster)
         self.on_change()
 
     def configure(self, config: Config) -> None:
-        self.state.ledger.config = config
+        self.state.config = config
         self.node_cache.set_pools(config)
-        self.state.ledger.reroute()
+        self.state.resolve_again(self.state.accounts.values())
         self.tick()
 
     def tick(self) -> None:
         """Apply what the passing of time changes. Call it about once a second."""
-        now, ledger = self.clock.now(), self.state.ledger
+        now, state = self.clock.now(), self.state
         self.node_cache.tick(now)
-        ledger.refresh(self.cluster)
-        ledger.expire(self.clock.monotonic())
-        ledger.sweep(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now)))
-        self._trim_caches()
+        state.refresh(self.cluster)
+        state.expire_reservations(self.clock.monotonic())
+        state.sweep(timestamp(now))
+        caches.trim()
         self.on_change()
-
-    def _trim_caches(self) -> None:
-        """A small pod can leave large answers behind, so go by what is really allocated."""
-        if self._reads == caches.reads:
-            return
-        self._reads, blocks = caches.reads, sys.getallocatedblocks()
-        if blocks > self._fewest_blocks + MAX_GROWTH_BLOCKS:
-            caches.clear()
-            self._fewest_blocks = sys.getallocatedblocks()
-        else:
-            self._fewest_blocks = min(self._fewest_blocks, blocks)
 
     def _change(self, source: Source, meta: Metadata, obj: Any) -> None:
         """`obj` is None if the object is gone."""
@@ -150,11 +127,11 @@ class Store:
             self._own_config_map(name, obj)
 
     def _pod_group(self, meta: Metadata, obj: PodGroupObject | None) -> None:
-        key, ledger = (meta.namespace, meta.name), self.state.ledger
+        key, state = (meta.namespace, meta.name), self.state
         group = PodGroup(obj.spec.queue or "default", obj.spec.min_member) if obj else None
         if self.cluster.pod_groups.get(key) != group:
             _set(self.cluster.pod_groups, key, group)
-            ledger.reroute(b for b in ledger.accounts.values() if b.ref.pod_group == meta.name)
+            state.resolve_again(a for a in state.accounts.values() if a.ref.pod_group == meta.name)
 
     def _quota(self, meta: Metadata, obj: ResourceQuota | None) -> None:
         quota = QueueId("ResourceQuota", meta.name)

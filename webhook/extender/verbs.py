@@ -130,8 +130,8 @@ class Call:
         return rooms
 
     def _unseen(self, node: Node) -> NodeUsage:
-        bound = self._state.ledger.on_node(self._state.cluster, node.metadata.name)
-        return facts.empty(NodeIndex().put(node)).plus(entry.request for entry in bound)
+        bound = self._state.pods.on_node(self._state.cluster, node.metadata.name)
+        return facts.empty(NodeIndex().put(node)).plus(pod.request for pod in bound)
 
 
 def _only_best(scores: Mapping[str, float]) -> str:

@@ -1,5 +1,6 @@
 """What kube-scheduler and Volcano send. Both are Go programs, to which a key's case is nothing."""
 
+from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from msgspec import Meta, Raw, Struct
@@ -7,6 +8,7 @@ from msgspec import Meta, Raw, Struct
 from webhook.extender.placement.facts import Amounts
 from webhook.kube.wire import Decoder
 from webhook.policy.model import keys
+from webhook.policy.model.cache import caches
 from webhook.policy.model.objects import (
     ApiObject,
     Container,
@@ -16,7 +18,6 @@ from webhook.policy.model.objects import (
     PodSpec,
     Resources,
 )
-from webhook.policy.model.value import Memo, caches
 
 T = TypeVar("T")
 _Amount = Annotated[float, Meta(ge=-1e30, le=1e30)]
@@ -26,15 +27,16 @@ class Malformed(Exception):
     """The body is not what the verb takes; the message says how."""
 
 
-_decoders: Memo[Any, Decoder[Any]] = Memo(Decoder)
+@cache
+def _decoder(wanted: Any) -> Decoder[Any]:
+    return Decoder(wanted)
 
 
-def _decode(data: bytes | Raw, wanted: type[T], what: str) -> T:
+def _decode(data: bytes | Raw, wanted: Any, what: str) -> Any:
     try:
-        found: T = _decoders[wanted].decode(data)
+        return _decoder(wanted).decode(data)
     except (ValueError, RecursionError) as error:
         raise Malformed(f"{what}: {error}") from None
-    return found
 
 
 class Fields:
@@ -50,7 +52,8 @@ class Fields:
             return None
         if wanted in (Pod, _GroupSpec, _Resource):
             caches.weigh(len(raw))
-        return _decode(raw, wanted, key)
+        found: T = _decode(raw, wanted, key)
+        return found
 
     def need(self, key: str, wanted: type[T]) -> T:
         if (found := self.get(key, wanted)) is None:

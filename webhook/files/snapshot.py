@@ -60,19 +60,16 @@ def typed(source: Source, document: Document) -> Any:
 
 
 def load(store: Store, objects: Iterable[tuple[Source, Document]]) -> None:
-    ledger = store.state.ledger
     # Two exports can hold two pods of one name, and the later replaces the earlier.
     uids = {
-        (entry.namespace, entry.name): uid
-        for uid, entry in ledger.entries.items()
-        if entry.account.cluster is store.cluster
+        (pod.namespace, pod.name): pod.uid for pod in store.state.pods.of_cluster(store.cluster)
     }
     for source, document in objects:
         obj = typed(source, document)
         meta = obj.metadata
         if source is sources.PODS and meta.name:
             if (earlier := uids.get((meta.namespace, meta.name), meta.uid)) != meta.uid:
-                ledger.forget(earlier)
+                store.state.forget(earlier)
             uids[meta.namespace, meta.name] = meta.uid
         try:
             if source is sources.NODES:

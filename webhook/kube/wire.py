@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from webhook.policy.model.value import caches
+from webhook.policy.model.cache import caches
 
 log = logging.getLogger(__name__)
 

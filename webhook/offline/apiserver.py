@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jsonpatch
 import msgspec
 
 from webhook.policy.convert.patch import Patch
@@ -40,18 +41,7 @@ def merge_runtime_class(pod: Json, found: RuntimeClass) -> None:
 
 
 def apply(pod: Json, patch: Patch) -> None:
-    """Apply one of our own patches."""
-    for step in msgspec.json.decode(msgspec.json.encode(patch)):
-        *path, last = (p.replace("~1", "/").replace("~0", "~") for p in step["path"].split("/")[1:])
-        parent: Any = pod
-        for part in path:
-            parent = parent[int(part) if isinstance(parent, list) else part]
-        if step["op"] == "remove":
-            del parent[last]
-        elif last == "-" and isinstance(parent, list):
-            parent.append(step["value"])
-        else:
-            parent[int(last) if isinstance(parent, list) else last] = step["value"]
+    jsonpatch.apply_patch(pod, msgspec.json.decode(msgspec.json.encode(patch)), in_place=True)
 
 
 def check_devices(pod: Pod) -> None:

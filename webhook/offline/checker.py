@@ -13,14 +13,15 @@ from webhook.errors import InputError
 from webhook.files.documents import Document, decode, normalised
 from webhook.offline import apiserver
 from webhook.offline.apiserver import Json
-from webhook.policy import query
 from webhook.policy.admit import workloads
-from webhook.policy.admit.mutate import mutate, untouchable
+from webhook.policy.admit.evaluate import untouchable
+from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.validate import validate
-from webhook.policy.admit.verdict import Verdict
+from webhook.policy.admit.verdict import Admit, Reject, Verdict, Wait
 from webhook.policy.admit.workloads import Workload
-from webhook.policy.convert.patch import PodPatch
-from webhook.policy.cycle.cycle import Cycle
+from webhook.policy.convert.patch import Patch, PodPatch
+from webhook.policy.cycle.cycle import Cycles
+from webhook.policy.cycle.reasons import reason_to_wait
 from webhook.policy.messages import words
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Pod
@@ -63,8 +64,10 @@ class Checker:
         self._state = state
         self._namespace = namespace
         self._numbers = count()
-        self._existing = {(e.namespace, e.name): e.uid for e in state.ledger.entries.values()}
-        Cycle(state.ledger, None).run()
+        self._existing = {(pod.namespace, pod.name): pod.uid for pod in state.pods.by_uid.values()}
+        self._cycles = Cycles(state)
+        self._cycles.waitlist.follow()
+        self._run_cycle()
 
     def check(self, document: Document) -> Result:
         kind = document.body["kind"]
@@ -94,34 +97,33 @@ class Checker:
             result.message += f": its {' and '.join(result.changed)} would change"
         if result.verdict == "admit" and not result.changed:
             with suppress(Invalid):
-                self._state.ledger.observe(self._state.cluster, real, 0)
+                self._state.observe(self._state.cluster, real, 0)
         return result
 
     def pod(self, body: Json, uid: str | None = None) -> Result:
-        ledger, meta = self._state.ledger, body["metadata"]
+        """Take a pod through both webhooks, store it, and run the releaser."""
+        meta = body["metadata"]
         body.pop("status", None)
         for key in _SERVER_FIELDS:
             meta.pop(key, None)
         # A pod that exists already is replaced, and not counted twice.
-        ledger.forget(self._existing.pop((meta["namespace"], meta.get("name")), ""))
-        mutated = self._mutate(body)
-        verdict, pod = mutated, self._stored(body, uid)
-        if mutated.outcome != "reject":
-            verdict = validate(self._state, pod, 0, reserve=False)
-            verdict.warnings = mutated.warnings + verdict.warnings
-            self._as_the_api_server(pod, verdict)
-        message = None
-        if verdict.outcome != "reject":
-            message = self._release(body, pod, verdict)
+        self._state.forget(self._existing.pop((meta["namespace"], meta.get("name")), ""))
+        mutated = verdict = self._mutate(body)
+        pod, message = self._stored(body, uid), None
+        if not isinstance(verdict, Reject):
+            verdict = validate(self._state, pod, 0, reserve=False).warned(*mutated.warnings)
+            verdict = _as_the_api_server(pod, verdict)
+        if not isinstance(verdict, Reject) and (info := self._store(pod)):
+            verdict = self._after_release(info, verdict)
+            if info.phase is Phase.LIFTING:
+                _lift(body, pod, info)
+            elif info.phase is Phase.HELD:
+                others = ", ".join(map(quote, podfacts.held_by_others(pod)))
+                message = (
+                    f"admitted; it joins the line of its queue once the gate {others} is lifted"
+                )
         result = _result("Pod", meta, verdict, body, message)
-        ours = ("/spec/schedulingGates", "/metadata/annotations/gpugate.io~1charged-to")
-        fields = {
-            step["path"].split("/")[2]
-            for step in mutated.patch
-            if not step["path"].startswith(ours)
-            and step.get("value") != {keys.CHARGED_TO: verdict.queue}
-        }
-        result.changed = tuple(sorted(fields))
+        result.changed = _changed_fields(mutated.patch, verdict.queue)
         return result
 
     def _mutate(self, body: Json) -> Verdict:
@@ -132,9 +134,8 @@ class Checker:
             apiserver.apply(body, verdict.patch)
             self._runtime_class(body)
         except Invalid as error:
-            return Verdict("reject", InvalidRequest(str(error)))
-        verdict.warnings += warnings
-        return verdict
+            return Reject(InvalidRequest(str(error)))
+        return replace(verdict, warnings=(*verdict.warnings, *warnings))
 
     def _runtime_class(self, body: Json) -> list[str]:
         name = body["spec"].get("runtimeClassName")
@@ -144,42 +145,36 @@ class Checker:
             return [f"no RuntimeClass {quote(name)} is known; the API server refuses it if so."]
         return []
 
-    def _as_the_api_server(self, pod: Pod, verdict: Verdict) -> None:
-        try:
-            if verdict.outcome != "reject":
-                apiserver.check_devices(pod)
-        except Invalid as error:
-            verdict.refuse(InvalidRequest(str(error)), enforced=True)
-
     def _stored(self, body: Json, uid: str | None) -> Pod:
         """Each pod is younger than all before it."""
         pod, number = msgspec.convert(body, Pod), next(self._numbers)
         meta = replace(pod.metadata, uid=uid or f"new-{number}", creation_timestamp=f"9{number:09}")
         return replace(pod, metadata=meta)
 
-    def _release(self, body: Json, pod: Pod, verdict: Verdict) -> str | None:
-        """Charge the pod, and lift its gate if the releaser would."""
-        ledger = self._state.ledger
+    def _store(self, pod: Pod) -> PodInfo | None:
+        """Show the pod to the state, as the watch would. Gives its record, if it has our gate."""
         try:
-            entry = ledger.observe(self._state.cluster, pod, 0)
+            self._state.observe(self._state.cluster, pod, 0)
         except Invalid:
             return None  # Only warned of, and the API server will refuse it.
-        if entry is None or not podfacts.gated(pod):
+        if not podfacts.gated(pod):
             return None
-        if entry.state is Phase.HELD:
-            others = ", ".join(map(quote, podfacts.held_by_others(pod)))
-            verdict.outcome, verdict.refusal = "admit", None
-            return f"admitted; it joins the line of its queue once the gate {others} is lifted"
-        latest = Cycle(ledger, None).run()
-        if entry.state is Phase.LIFTING:
-            verdict.outcome, verdict.refusal = "admit", None
-            _lift(body, pod, entry)
-        else:
-            hold = query.hold(latest, entry)
-            lasting = hold is None or hold.infeasible
-            verdict.outcome = "wait"
-            verdict.refusal = (verdict.refusal or hold) if lasting else hold
-        return None
+        self._run_cycle()
+        return self._state.pods.by_uid[pod.metadata.uid]
+
+    def _run_cycle(self) -> None:
+        for pod in self._cycles.run().lifts:
+            self._state.start_lift(pod)
+
+    def _after_release(self, pod: PodInfo, webhooks: Verdict) -> Verdict:
+        """The webhook can only foresee a wait. Whether there is one, the releaser decides."""
+        if pod.phase in (Phase.LIFTING, Phase.HELD):
+            return Admit(warnings=webhooks.warnings, queue=webhooks.queue)
+        why = reason_to_wait(self._cycles, pod, self._state.ledger)
+        # The webhook has admitted the pod, so its reason is truer than one that says INFEASIBLE.
+        if why is None or why.infeasible:
+            why = webhooks.refusal or why
+        return Wait(why, webhooks.warnings, queue=webhooks.queue)
 
     def _workload(self, kind: str, body: Json, workload: Workload) -> Result:
         verdict = workloads.validate_workload(self._state, kind, workload)
@@ -189,14 +184,30 @@ class Checker:
         own = {"namespace": meta["namespace"], "ownerReferences": [owner]}
         template["metadata"] = template.get("metadata", {}) | own
         pod = {"apiVersion": "v1", "kind": "Pod", **template}
-        if verdict.outcome != "reject":
-            mutated = self._mutate(pod)
-            if mutated.refusal:
-                verdict.refuse(mutated.refusal, enforced=True)
-            self._as_the_api_server(msgspec.convert(pod, Pod), verdict)
+        if not isinstance(verdict, Reject):
+            if refusal := self._mutate(pod).refusal:
+                verdict = Reject(refusal, verdict.warnings)
+            verdict = _as_the_api_server(msgspec.convert(pod, Pod), verdict)
             _ungate(pod)
             del pod["metadata"]["ownerReferences"]
         return _result(kind, meta, verdict, pod, None)
+
+
+def _as_the_api_server(pod: Pod, verdict: Verdict) -> Verdict:
+    """The API server validates a pod too, whatever the webhooks say."""
+    try:
+        if not isinstance(verdict, Reject):
+            apiserver.check_devices(pod)
+    except Invalid as error:
+        return Reject(InvalidRequest(str(error)), verdict.warnings, queue=verdict.queue)
+    return verdict
+
+
+def _changed_fields(patch: Patch, queue: str) -> tuple[str, ...]:
+    """The fields of the spec or metadata that a patch changes, beyond putting the pod in line."""
+    ours = ("/spec/schedulingGates", "/metadata/annotations/gpugate.io~1charged-to")
+    steps = (step for step in patch if step.get("value") != {keys.CHARGED_TO: queue})
+    return tuple(sorted({s["path"].split("/")[2] for s in steps if not s["path"].startswith(ours)}))
 
 
 def _ungate(body: Json) -> None:
@@ -207,12 +218,11 @@ def _ungate(body: Json) -> None:
         body["spec"]["schedulingGates"] = gates
 
 
-def _lift(body: Json, pod: Pod, entry: PodInfo) -> None:
+def _lift(body: Json, pod: Pod, lifted: PodInfo) -> None:
     _ungate(body)
-    if entry.steered:
-        edit = PodPatch(pod)
-        edit.node_affinity(entry.steered.constraints.terms)
-        apiserver.apply(body, edit.patch)
+    patch = PodPatch(pod)
+    patch.node_affinity(lifted.steering)
+    apiserver.apply(body, patch.operations)
 
 
 def _result(kind: str, meta: Json, verdict: Verdict, pod: Json, message: str | None) -> Result:

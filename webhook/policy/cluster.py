@@ -1,4 +1,4 @@
-"""One cluster's nodes, and the other facts of it that decisions read."""
+"""One cluster's nodes, and the other objects of it that decisions read."""
 
 from dataclasses import dataclass, field
 
@@ -14,10 +14,10 @@ from webhook.policy.request.scheduling import PodRequest
 
 @dataclass(eq=False)
 class ClusterState:
-    # Empty for the cluster that we run in.
+    # Empty for the cluster that we run in; a member has its name from the configuration.
     name: str = ""
     nodes: NodeIndex = field(default_factory=NodeIndex)
-    # Node -> the last kind that told what its devices are; bound pods are charged by it.
+    # Node -> the last flavor that told what its devices are. Bound pods are charged by it.
     charged_as: dict[str, Flavor] = field(default_factory=dict)
     runtime_classes: dict[str, RuntimeClass] = field(default_factory=dict)
     priority_classes: dict[str, PriorityClass] = field(default_factory=dict)
@@ -25,24 +25,33 @@ class ClusterState:
     # Namespace -> the hard limits of its ResourceQuotas.
     quotas: dict[str, tuple[Cap, ...]] = field(default_factory=dict)
     autoscaler: bool = False
+    # What the GPU Operator's ClusterPolicy has turned on.
     cdi: bool = False
     nri: bool = False
     # Nodes that report that they are ready for NvFractions.
     fraction_nodes: set[str] = field(default_factory=set)
 
     def tolerates_unfit(self, config: Config) -> bool:
-        """Whether a pod that fits no known node is let through, with a warning."""
+        """Whether any pod that fits no known node is let through, with a warning."""
         if self.name:  # A member's own webhook judges fit, with node pools that we do not see.
             return True
         if config.infeasible == "auto":
             return self.autoscaler and not config.node_pools
         return config.infeasible == "warn"
 
-    def reach(self, request: PodRequest, config: Config) -> Feasible:
-        """No landings means that the pod can never fit."""
-        found = feasibility.reach(self.nodes, request)
-        if not found.assignments and (
-            self.tolerates_unfit(config) or feasibility.may_appear(self.nodes, request)
-        ):
-            return feasibility.unforeseen(request)
-        return found
+    def may_yet_fit(self, request: PodRequest, config: Config) -> bool:
+        """Whether a node might appear for a pod that fits no known one."""
+        return self.tolerates_unfit(config) or feasibility.too_little_known(self.nodes, request)
+
+    def feasible(self, request: PodRequest, config: Config) -> Feasible:
+        """Where an unbound pod could land: on known nodes, or else on one that might appear."""
+        known = feasibility.on_known_nodes(self.nodes, request)
+        if not known.assignments and self.may_yet_fit(request, config):
+            return feasibility.on_future_nodes(request)
+        return known
+
+    def runtime_class_for_shares(self, config: Config) -> str | None:
+        """The RuntimeClass that a fractional pod gets if it names none."""
+        if config.runtime_class_name == "auto":
+            return "nvidia" if "nvidia" in self.runtime_classes and not self.nri else None
+        return config.runtime_class_name or None

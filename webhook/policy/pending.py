@@ -1,53 +1,106 @@
-"""The pods that wait at our gate.
+"""The line: the pods that wait at our gate, and the order in which they go.
 
-Pods share a lane, oldest first, if none of them can go while its head cannot. A round looks only at
-the heads, so releasing costs the same however many wait.
+Pods are grouped into equivalence classes. No pod of a class can go while an older one cannot, so a
+release cycle looks only at the front of each, however many wait behind it.
 """
 
+from collections.abc import Callable, Hashable, Iterator
 from operator import attrgetter
+from typing import NamedTuple
 
 from sortedcontainers import SortedKeyList
 
-from webhook.policy.quota.charge import Row
-from webhook.policy.quota.podinfo import Gang, PodInfo, QueueAccount
-
-# For a pod under a cap: the needs of each landing, and the caps that it can be steered clear of.
-EquivalenceClass = tuple[QueueAccount, tuple[Row, ...], frozenset[int]] | tuple[QueueAccount] | Gang
-
-
-class Line:
-    def __init__(self) -> None:
-        self.lanes: dict[EquivalenceClass, SortedKeyList[PodInfo, tuple[str, str, str]]] = {}
-        # Every waiting pod. One that is stuck has no lane.
-        self.waiting: dict[PodInfo, EquivalenceClass | None] = {}
-
-    def add(self, entry: PodInfo) -> None:
-        lane: EquivalenceClass | None = None
-        if not entry.stuck:
-            lane = _lane(entry)
-            if lane not in self.lanes:
-                self.lanes[lane] = SortedKeyList(key=attrgetter("order"))
-            self.lanes[lane].add(entry)
-        self.waiting[entry] = lane
-
-    def discard(self, entry: PodInfo) -> None:
-        if lane := self.waiting.pop(entry, None):
-            self.lanes[lane].remove(entry)
-            if not self.lanes[lane]:
-                del self.lanes[lane]
+from webhook.policy.gangs import Gang, Gangs
+from webhook.policy.model.caps import PRIORITIES, Cap
+from webhook.policy.model.quantity import Number
+from webhook.policy.quota.podinfo import Phase, PodInfo
 
 
-def _lane(entry: PodInfo) -> EquivalenceClass:
-    account, price = entry.account, entry.price
-    if not entry.capped:
-        return (account,)
-    if entry.gang:
-        return entry.gang
-    # A head that waits for a strict cap blocks all who add to it, so there the amount is no matter:
-    # only whether it is nothing, something, or more than the whole cap.
-    held = [(i, account.path.caps[i]) for i in account.path.holding]
-    needs = [
-        tuple([(row[i] > 0) + (row[i] > cap.limit) if cap.strict else row[i] for i, cap in held])
-        for row in price.rows
-    ]
-    return account, tuple(needs), price.avoidable
+class Rank(NamedTuple):
+    """A place in the line. The lowest goes first, and no two are equal."""
+
+    # The rest of a partly released gang goes before everyone else.
+    not_begun: bool
+    priority: int
+    age: tuple[str, str, str]
+
+
+class EquivalenceClass:
+    """Waiting pods, oldest first: those of one gang, or single pods with the same needs."""
+
+    def __init__(self, key: Hashable, gang: Gang | None) -> None:
+        self.key, self.gang = key, gang
+        self.pods: SortedKeyList[PodInfo, tuple[str, str, str]] = SortedKeyList(
+            key=attrgetter("age")
+        )
+
+    def batch_size(self, start: int = 0) -> int:
+        """How many pods go together from this position on: what a gang still lacks, or one."""
+        return max(1, self.gang.size - self.gang.out) if self.gang and start == 0 else 1
+
+    def batch(self, start: int = 0) -> list[PodInfo]:
+        return list(self.pods.islice(start, start + self.batch_size(start)))
+
+    def rank(self, start: int = 0) -> Rank:
+        """The place of the batch at this position. A gang has that of its youngest member."""
+        gang = self.gang if start == 0 else None
+        begun = bool(gang and gang.released and gang.out < gang.size)
+        last = self.pods[min(start + self.batch_size(start), len(self.pods)) - 1]
+        return Rank(not begun, -PRIORITIES.index(last.account.path.queue.priority), last.age)
+
+    def ranked(self) -> Iterator[tuple[PodInfo, Rank]]:
+        first, together = self.rank(), self.batch_size()
+        for position, pod in enumerate(self.pods):
+            yield pod, first if position < together else self.rank(position)
+
+
+class PendingQueue:
+    def __init__(self, gangs: Gangs) -> None:
+        self.classes: dict[Hashable, EquivalenceClass] = {}
+        # Each is told of a class whose first batch has changed, or that has become empty.
+        self.listeners: list[Callable[[EquivalenceClass], None]] = []
+        self._gangs = gangs
+        self._class_of: dict[str, EquivalenceClass] = {}
+
+    def class_of(self, pod: PodInfo) -> EquivalenceClass | None:
+        return self._class_of.get(pod.uid)
+
+    def update(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        if old and (left := self._class_of.pop(old.uid, None)):
+            at_front = left.pods.index(old) < left.batch_size()
+            left.pods.remove(old)
+            if not left.pods:
+                del self.classes[left.key]
+            if at_front:
+                self._tell(left)
+        if new and new.phase is Phase.WAITING and not new.reserved:
+            gang = self._gangs.of(new) if new.capped else None
+            key = gang or _needs(new)
+            joined = self.classes.get(key) or EquivalenceClass(key, gang)
+            self.classes[key] = self._class_of[new.uid] = joined
+            joined.pods.add(new)
+            if joined.pods.index(new) < joined.batch_size():
+                self._tell(joined)
+
+    def gang_changed(self, gang: Gang) -> None:
+        """Call this when a gang's size, or the number of its members that are out, has changed."""
+        if waiting := self.classes.get(gang):
+            self._tell(waiting)
+
+    def _tell(self, changed: EquivalenceClass) -> None:
+        for listener in self.listeners:
+            listener(changed)
+
+
+def _needs(pod: PodInfo) -> Hashable:
+    """What single pods must have in common to be one class."""
+    if not pod.capped:
+        return pod.account
+    caps, charge = pod.account.path.holding, pod.charge
+    needs = [tuple([_need(cap, each[cap.resource]) for cap in caps]) for each in charge.on.values()]
+    return pod.account, tuple(needs), charge.avoidable
+
+
+def _need(cap: Cap, amount: Number) -> Number:
+    """Under strict_fifo no pod passes an older one, so all amounts within the cap are alike."""
+    return (amount > 0) + (amount > cap.limit) if cap.strict else amount

@@ -1,19 +1,275 @@
-"""All that a decision reads."""
+"""Everything that a decision reads, and the only code that changes what pods are charged.
+
+Work is done here, when the cluster changes, so that a review finds its answers ready. Each change
+to a pod ends in `_swap`, which keeps the ledger, the gangs, the line and the indexes in step.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from webhook.policy.cluster import ClusterState
+from webhook.policy.gangs import Gangs
+from webhook.policy.model.cache import shared
 from webhook.policy.model.config import Config
+from webhook.policy.model.objects import Pod
+from webhook.policy.model.requests import Invalid
+from webhook.policy.nodes import feasibility
+from webhook.policy.nodes.feasibility import Feasible
+from webhook.policy.pending import PendingQueue
+from webhook.policy.pods import PodIndex
+from webhook.policy.quota import tree
 from webhook.policy.quota.ledger import Ledger
-from webhook.policy.quota.tree import Queues
+from webhook.policy.quota.podinfo import QUEUED, Lift, Phase, PodInfo, QueueAccount
+from webhook.policy.quota.tree import QueueRef, Queues
+from webhook.policy.request import podfacts
+from webhook.policy.request.scheduling import PodRequest
 
 OWN_NAMESPACE = "gpugate-system"
+# Nothing tells a webhook that a create failed, so what it admitted counts only this long.
+RESERVATION_SECONDS = 2.0
+# Ends the uid under which the growth of a resized pod is reserved.
+RESIZE = "/resize"
+# Accounts without pods are kept for the next review, unless there are more than this in all.
+MAX_ACCOUNTS = 1024
 
 
 class State:
     def __init__(self, config: Config, namespace: str = OWN_NAMESPACE) -> None:
+        self.config = config
+        self.own_namespace = namespace
+        # The cluster that we run in. A member cluster is reached through its pods' accounts.
         self.cluster = ClusterState()
         self.queues = Queues()
-        self.ledger = Ledger(self.queues, config, namespace)
+        self.accounts: dict[tuple[ClusterState, QueueRef], QueueAccount] = {}
+        self.pods = PodIndex()
+        self.ledger = Ledger()
+        self.gangs = Gangs()
+        self.pending = PendingQueue(self.gangs)
+        self._reservations: deque[PodInfo] = deque()
+        self._refreshed: dict[ClusterState, tuple[int, bool]] = {}
 
-    @property
-    def config(self) -> Config:
-        return self.ledger.config
+    # Namespaces and queues.
+
+    def exempt(self, namespace: str) -> bool:
+        return namespace == self.own_namespace or namespace in self.config.exempt_namespaces
+
+    def enforced(self, namespace: str) -> bool:
+        """False if the namespace's pods are only warned of, or are exempt."""
+        setting = self.queues.namespace(namespace).enforcement or self.config.enforcement
+        return setting == "enforce" and not self.exempt(namespace)
+
+    def account(self, cluster: ClusterState, ref: QueueRef) -> QueueAccount:
+        if (account := self.accounts.get((cluster, ref))) is None:
+            account = self.accounts[cluster, ref] = self._resolve(cluster, ref)
+        return account
+
+    def _resolve(self, cluster: ClusterState, ref: QueueRef) -> QueueAccount:
+        path = self.queues.path(ref, cluster.pod_groups.get((ref.namespace, ref.pod_group or "")))
+        return QueueAccount(cluster, ref, path, self.enforced(ref.namespace))
+
+    def resolve_again(self, accounts: Iterable[QueueAccount]) -> None:
+        """Call this when a queue, a PodGroup or the configuration that they go by has changed."""
+        for old in list(accounts):
+            new = self._resolve(old.cluster, old.ref)
+            if (new.path, new.enforced) == (old.path, old.enforced):
+                continue
+            pods = self.pods.of_account(old)
+            if new.enforced == old.enforced and new.path.counts_like(old.path):
+                # A new limit changes nothing for bound pods, of which there may be thousands.
+                old.path, new = new.path, old
+                pods = [pod for pod in pods if not pod.node]
+            self.accounts[new.cluster, new.ref] = new
+            for pod in pods:
+                self._swap(pod.uid, self.recharged(replace(pod, account=new)))
+
+    # What the watch of pods shows.
+
+    def read(self, cluster: ClusterState, pod: Pod, now: float = 0) -> PodInfo:
+        """A pod's record, not yet in the state. Raises Invalid for what no API server stores."""
+        meta, spec = pod.metadata, pod.spec
+        request = podfacts.request(pod, self.config.mode)
+        ref = tree.queue_ref(meta, spec.scheduler_name, recorded=True, vouched=bool(request.gpus))
+        account, node = self.account(cluster, ref), sys.intern(spec.node_name)
+        phase, version, gang = Phase.RELEASED, "", None
+        if podfacts.gated(pod):
+            held = meta.deletion_timestamp or podfacts.held_by_others(pod)
+            phase, version = Phase.HELD if held else Phase.WAITING, meta.resource_version or "0"
+        with suppress(Invalid):
+            gang = podfacts.gang(meta)
+        feasible = self._feasible(cluster, request, node, keeps_gate=bool(version))
+        return PodInfo(
+            meta.uid,
+            meta.name,
+            account,
+            request,
+            feasible,
+            account.charge(request.requests, feasible),
+            phase,
+            node=node,
+            created=sys.intern(meta.creation_timestamp or ""),
+            deleted=meta.deletion_timestamp,
+            version=version,
+            declared_gang=gang,
+            never_held=podfacts.never_held(meta, request.gpus),
+            seen_at=now,
+        )
+
+    def observe(self, cluster: ClusterState, pod: Pod, now: float) -> None:
+        """Take a pod as the API server has it."""
+        uid = pod.metadata.uid
+        if podfacts.finished(pod):
+            self.forget(uid)
+            return
+        old = self.pods.by_uid.get(uid)
+        # A lift names the version that it applies to, so only another version tells its outcome.
+        if old and old.phase is Phase.LIFTING and old.version == pod.metadata.resource_version:
+            return
+        new = self.read(cluster, pod, now)
+        if old and not old.reserved:
+            lost = old.phase is Phase.LOST and new.deleted
+            new = replace(new, seen_at=old.seen_at, phase=Phase.LOST if lost else new.phase)
+            if not new.version and _counted_by(old) == _counted_by(new):
+                return
+            if new.request.requests != old.request.requests:
+                self.forget(uid + RESIZE)
+        self._swap(uid, new)
+
+    def forget(self, uid: str) -> None:
+        self._swap(uid, None)
+
+    def forget_cluster(self, cluster: ClusterState) -> None:
+        for pod in self.pods.of_cluster(cluster):
+            self.forget(pod.uid)
+        self.accounts = {k: a for k, a in self.accounts.items() if a.cluster is not cluster}
+        self._refreshed.pop(cluster, None)
+
+    # What admission and the releaser have decided, and the watch has not shown yet.
+
+    def reserve(self, pod: PodInfo) -> None:
+        """Count a pod that we have just admitted, until the watch shows it or its time is up."""
+        known = self.pods.by_uid.get(pod.uid)
+        if known is None or known.reserved:
+            self._swap(pod.uid, replace(pod, reserved=True))
+            self._reservations.append(pod)
+
+    def expire_reservations(self, now: float) -> None:
+        while self._reservations and self._reservations[0].seen_at <= now - RESERVATION_SECONDS:
+            reservation = self._reservations.popleft()
+            pod = self.pods.by_uid.get(reservation.uid)
+            if pod and pod.reserved and pod.seen_at == reservation.seen_at:
+                self.forget(pod.uid)
+
+    def lifted(self, pod: PodInfo, steered: PodRequest) -> PodInfo:
+        """A waiting pod's record as it would be if its gate were lifted. Nothing is changed."""
+        return self.recharged(replace(pod, phase=Phase.LIFTING, lift=Lift(steered)))
+
+    def start_lift(self, lifted: PodInfo) -> None:
+        """Charge a pod before its lift is sent. That is what makes caps exact."""
+        self._swap(lifted.uid, lifted)
+
+    def is_lifting(self, lifted: PodInfo) -> bool:
+        """Whether the watch has yet to show the outcome of this very lift."""
+        pod = self.pods.by_uid.get(lifted.uid)
+        return pod is not None and pod.lift is lifted.lift
+
+    def cancel_lift(self, lifted: PodInfo, *, hold: bool = False) -> None:
+        """Put a pod whose lift surely failed back in line, or `hold` it until the next call."""
+        if self.is_lifting(lifted):
+            phase, lift = (Phase.HELD, lifted.lift) if hold else (Phase.WAITING, None)
+            pod = replace(self.pods.by_uid[lifted.uid], phase=phase, lift=lift)
+            self._swap(pod.uid, self.recharged(pod))
+
+    # What nodes and the passing of time change.
+
+    def recharge(self, pods: Iterable[PodInfo]) -> None:
+        """Charge these pods anew, after a change to the nodes that they are on or could get."""
+        for pod in list(pods):
+            if (new := self.recharged(pod)).feasible != pod.feasible:
+                self._swap(pod.uid, new)
+
+    def refresh(self, cluster: ClusterState) -> None:
+        """Charge a cluster's unbound pods anew if its nodes have changed since the last call."""
+        revision = cluster.nodes.revision, cluster.tolerates_unfit(self.config)
+        if self._refreshed.get(cluster) == revision:
+            return
+        self._refreshed[cluster] = revision
+        # Thousands of pods may wait with a few different requests, so one of each is tried first.
+        alike: dict[object, list[PodInfo]] = {}
+        for pod in self.pods.unbound.values():
+            if pod.account.cluster is cluster:
+                key = pod.request, pod.feasible, pod.phase, pod.lift
+                alike.setdefault(key, []).append(pod)
+        for pods in alike.values():
+            if self.recharged(pods[0]).feasible != pods[0].feasible:
+                self.recharge(pods)
+
+    def sweep(self, timestamp: str) -> None:
+        """Stop or resume charging pods that are past their deletion time; drop idle accounts."""
+        for pod in list(self.pods.terminating.values()):
+            node = pod.account.cluster.nodes.by_name.get(pod.node)
+            lost = (pod.deleted or "") < timestamp and not (node and node.ready)
+            if lost != (pod.phase is Phase.LOST):
+                self._swap(pod.uid, replace(pod, phase=Phase.LOST if lost else Phase.RELEASED))
+        if len(self.accounts) > MAX_ACCOUNTS:
+            self.accounts = {key: each for key, each in self.accounts.items() if each.uids}
+
+    def _feasible(
+        self, cluster: ClusterState, request: PodRequest, node: str, *, keeps_gate: bool
+    ) -> Feasible:
+        if node:
+            return shared(feasibility.on_its_node(cluster.charged_as.get(node), request.gpus))
+        found = cluster.feasible(request, self.config)
+        # A pod that the scheduler can have is charged even where we see no node for it.
+        return found if found.assignments or keeps_gate else feasibility.on_future_nodes(request)
+
+    def recharged(self, pod: PodInfo) -> PodInfo:
+        """A pod's record with its assignments and charge computed anew. Nothing is changed."""
+        lifting = pod.phase is Phase.LIFTING
+        request = pod.lift.steered if pod.lift and lifting else pod.request
+        keeps_gate = bool(pod.version) and not lifting
+        feasible = self._feasible(pod.account.cluster, request, pod.node, keeps_gate=keeps_gate)
+        return replace(
+            pod, feasible=feasible, charge=pod.account.charge(request.requests, feasible)
+        )
+
+    # The one way in which a pod's record changes.
+
+    def _swap(self, uid: str, new: PodInfo | None) -> None:
+        old = self.pods.by_uid.get(uid)
+        if new and new.phase in QUEUED:
+            new = replace(new, phase=Phase.INADMISSIBLE if _inadmissible(new) else Phase.WAITING)
+        gangs = filter(None, (self.gangs.of(old), self.gangs.of(new)))
+        before = {gang: (gang.complete, gang.size, gang.out) for gang in gangs}
+        self.gangs.update(old, new)
+        gang = self.gangs.of(new)
+        if new and gang and uid in gang.queued and not gang.complete:
+            new = replace(new, phase=Phase.GANG_INCOMPLETE)
+        self.pods.update(old, new)
+        self.ledger.update(old, new)
+        self.pending.update(old, new)
+        for gang, (complete, size, out) in before.items():
+            if gang.complete != complete:  # Its members join the line together, or leave it.
+                for member in list(gang.queued):
+                    self._swap(member, self.pods.by_uid[member])
+            elif (gang.size, gang.out) != (size, out):
+                self.pending.gang_changed(gang)
+
+
+def _counted_by(pod: PodInfo) -> tuple[object, ...]:
+    """All that the totals depend on, for a pod without our gate. Most updates change none of it."""
+    where = pod.account, pod.node, pod.deleted
+    return *where, pod.request, pod.phase, pod.never_held, pod.declared_gang
+
+
+def _inadmissible(pod: PodInfo) -> bool:
+    """Whether a gated pod's queue is misconfigured, or no node or no empty cap could take it."""
+    path = pod.account.path
+    if not pod.account.enforced or pod.never_held:
+        return False
+    if path.fault(accelerators=bool(pod.request.gpus), capped=pod.under_cap):
+        return True
+    return not pod.charge.on or (pod.under_cap and not pod.charge.fits_empty(path.caps))

@@ -4,14 +4,15 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 
 from webhook.cache.clusters import Clusters
 from webhook.kube.api import Api, ApiError
-from webhook.policy import query
-from webhook.policy.cycle.cycle import Cycle
+from webhook.policy.cycle.cycle import Cycles
+from webhook.policy.cycle.reasons import reason_to_wait
 from webhook.policy.messages import words
-from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.quota.podinfo import Phase, PodInfo
+from webhook.clock import timestamp
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +21,12 @@ PER_SECOND = 20
 LOOKS_PER_SECOND = 500
 
 
-async def emit(api: Api, entry: PodInfo, reason: str, message: str, *, warning: bool) -> None:
-    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    pod = {"name": entry.name, "namespace": entry.namespace, "uid": entry.uid}
+async def emit(api: Api, pod: PodInfo, reason: str, message: str, *, warning: bool) -> None:
+    now = timestamp(time.time())
+    about = {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid}
     event = {
-        "metadata": {"generateName": f"{entry.name[:50].rstrip('.-')}-"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **pod},
+        "metadata": {"generateName": f"{pod.name[:50].rstrip('.-')}-"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **about},
         "type": "Warning" if warning else "Normal",
         "reason": reason,
         "message": message[:1024],
@@ -35,40 +36,39 @@ async def emit(api: Api, entry: PodInfo, reason: str, message: str, *, warning: 
         "count": 1,
     }
     try:
-        await api.request("POST", f"/api/v1/namespaces/{entry.namespace}/events", body=event)
+        await api.request("POST", f"/api/v1/namespaces/{pod.namespace}/events", body=event)
     except ApiError as error:
-        log.debug("cannot write an Event on %s: %s", entry, error)
+        log.debug("cannot write an Event on %s: %s", pod, error)
 
 
-async def announce(clusters: Clusters, latest: Callable[[], Cycle | None]) -> None:
-    """One Event for each pod and each reason that it waits for."""
+async def announce(clusters: Clusters, cycles: Cycles) -> None:
+    """Go round the waiting pods, and write one Event for each reason that a pod waits for."""
+    state = clusters.state
     told: dict[str, tuple[str, bool]] = {}
-    unseen: deque[PodInfo] = deque()
-    line = clusters.state.ledger.line
+    unseen: deque[str] = deque()
     while True:
         await asyncio.sleep(1)
-        if (last := latest()) is None:
-            continue
         if not unseen:
-            unseen.extend(line.waiting)
-            told = {uid: s for uid, s in told.items() if uid in clusters.state.ledger.entries}
-        apis = {m.store.cluster: m.api for m in clusters.all_informers if not m.problem()}
+            unseen.extend(state.pods.queued)
+            told = {uid: said for uid, said in told.items() if uid in state.pods.by_uid}
+        apis = {
+            each.store.cluster: each.api for each in clusters.all_informers if not each.problem()
+        }
         sending: list[Awaitable[None]] = []
         for _ in range(min(len(unseen), LOOKS_PER_SECOND)):
             if len(sending) >= PER_SECOND:
                 break
-            entry = unseen.popleft()
-            if entry not in line.waiting or entry.account.cluster not in apis:
+            pod = state.pods.queued.get(unseen.popleft())
+            if pod is None or pod.account.cluster not in apis:
                 continue
-            lane = line.waiting[entry]
-            found = last.holds.get(lane) if lane else None
-            state = found.code if found else "", lane is None
-            if told.get(entry.uid) != state and (hold := query.hold(last, entry)):
-                told[entry.uid] = state
-                reason = hold.code.title().replace("_", "")
-                text = words.say(hold)
-                warning = hold.infeasible or lane is None
+            stuck = pod.phase is Phase.INADMISSIBLE
+            if stuck and told.get(pod.uid, ("", False))[1]:
+                continue  # Finding the cause takes long, and it has been told.
+            why = reason_to_wait(cycles, pod, state.ledger)
+            if why and told.get(pod.uid) != (why.code, stuck):
+                told[pod.uid] = why.code, stuck
+                api, reason = apis[pod.account.cluster], why.code.title().replace("_", "")
                 sending.append(
-                    emit(apis[entry.account.cluster], entry, reason, text, warning=warning)
+                    emit(api, pod, reason, words.say(why), warning=why.infeasible or stuck)
                 )
         await asyncio.gather(*sending)

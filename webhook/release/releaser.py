@@ -10,10 +10,11 @@ import logging
 from collections import Counter
 from contextlib import suppress
 
+from common.logs import LogOnce
 from webhook.cache.clusters import Clusters
 from webhook.cache.informers import Informers
 from webhook.kube.api import ApiError
-from webhook.policy.cycle.cycle import SETTLE_SECONDS, Cycle
+from webhook.policy.cycle.cycle import SETTLE_SECONDS, Cycles, Outages
 from webhook.release import events, lifts
 from webhook.release.lease import Election
 from webhook.release.publisher import Publisher
@@ -25,11 +26,9 @@ log = logging.getLogger(__name__)
 class Releaser:
     def __init__(self, clusters: Clusters, election: Election) -> None:
         self.outcomes: Counter[str] = Counter()
-        self._clusters = clusters
-        self._ledger = clusters.state.ledger
-        self._directory = clusters.home.store.queue_cache
+        self._clusters, self._state, self._clock = clusters, clusters.state, clusters.clock
+        self._queue_cache = clusters.home.store.queue_cache
         self._election = election
-        self._latest: Cycle | None = None
         # A stamp that a pod already has would change nothing, so each fence has its own.
         self._fences = itertools.count()
 
@@ -38,6 +37,7 @@ class Releaser:
         await self._election.run(self._lead)
 
     async def _lead(self, term: str) -> None:
+        """Release for as long as we hold the Lease, except while a home cluster does it for us."""
         publisher = Publisher(self._clusters)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(publisher.run())
@@ -49,77 +49,76 @@ class Releaser:
                 log.info("a home cluster lifts the gates here from now on")
 
     async def _until(self, *, homed: bool) -> None:
-        while self._directory.homed != homed:
+        while self._queue_cache.homed != homed:
             await asyncio.sleep(0.1)
 
     async def _release(self, term: str, publisher: Publisher) -> None:
-        clusters = self._clusters
+        clusters, cycles = self._clusters, Cycles(self._state)
         fences: dict[Informers, asyncio.Task[None]] = {}
-        self._latest = None
-        async with asyncio.TaskGroup() as tasks:
-            sender = Sender(clusters, self._may_lift, tasks, self.outcomes)
-            tasks.create_task(events.announce(clusters, lambda: self._latest))
-            while True:
-                clusters.changed.clear()
-                started, all_informers = self._clusters.clock.monotonic(), clusters.all_informers
-                for gone in fences.keys() - set(all_informers):
-                    fences.pop(gone).cancel()
-                for informers in set(all_informers) - fences.keys():
-                    fences[informers] = tasks.create_task(
-                        self._fence(informers, term, publisher, sender)
-                    )
-                fenced = [
-                    m for m in all_informers if fences[m].done() and not fences[m].exception()
-                ]
-                again_at = self._round(all_informers, fenced, sender)
-                # Let events gather, and leave most of the loop's time to reviews.
-                await asyncio.sleep(
-                    min(0.002 + 4 * (self._clusters.clock.monotonic() - started), 0.5)
-                )
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        again_at and again_at - self._clusters.clock.monotonic()
-                    ):
-                        await clusters.changed.wait()
+        cycles.waitlist.follow()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                sender = Sender(clusters, self._may_lift, tasks, self.outcomes)
+                tasks.create_task(events.announce(clusters, cycles))
+                while True:
+                    clusters.changed.clear()
+                    started, watched = self._clock.monotonic(), clusters.all_informers
+                    for gone in fences.keys() - set(watched):
+                        fences.pop(gone).cancel()
+                    for new in [each for each in watched if each not in fences]:
+                        fences[new] = tasks.create_task(self._fence(new, term, publisher, sender))
+                    fenced = [each for each, f in fences.items() if f.done() and not f.exception()]
+                    again_at = self._cycle(cycles, fenced, sender)
+                    await self._rest(self._clock.monotonic() - started, again_at)
+        finally:
+            cycles.waitlist.unfollow()
+
+    async def _rest(self, worked: float, again_at: float | None) -> None:
+        """Let changes gather, leave most of the loop's time to reviews, then wait for a cause."""
+        await asyncio.sleep(min(0.002 + 4 * worked, 0.5))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(again_at and again_at - self._clock.monotonic()):
+                await self._clusters.changed.wait()
 
     def _may_lift(self) -> bool:
-        return self._election.held and not self._directory.homed
+        return self._election.held and not self._queue_cache.homed
 
     async def _fence(
         self, informers: Informers, term: str, publisher: Publisher, sender: Sender
     ) -> None:
+        """Void every lift of an earlier leader in one cluster, and then read what came of them."""
         await informers.synced.wait()
         if informers is not self._clusters.home:
             while not await publisher.tell(informers):
                 await asyncio.sleep(1)
             await asyncio.sleep(SETTLE_SECONDS)  # For its own releaser to stand down.
-        stamp, reported = f"{term}.{next(self._fences)}", ""
+        stamp, problem = f"{term}.{next(self._fences)}", LogOnce(log.warning)
         while True:
             try:
                 unfenced = await lifts.fence(informers.api, stamp)
                 break
             except ApiError as error:
-                if str(error) != reported:
-                    log.warning("no gate is lifted until this works: %s", reported := str(error))
+                problem.log(f"no gate is lifted until this works: {error}")
                 await asyncio.sleep(1)
         await informers.relist_pods()
         sender.take_over(informers, stamp, unfenced)
         log.info("releasing", extra={"term": term, "cluster": informers.store.cluster.name})
         self._clusters.changed.set()
 
-    def _round(
-        self, all_informers: list[Informers], fenced: list[Informers], sender: Sender
-    ) -> float | None:
-        if not self._ledger.line.waiting or sender.room <= 0 or not self._may_lift():
+    def _cycle(self, cycles: Cycles, fenced: list[Informers], sender: Sender) -> float | None:
+        """Run one cycle, and send its lifts. Gives the time at which a delayed pod is due."""
+        if not self._state.pods.queued or sender.room <= 0 or not self._may_lift():
             return None
-        apis = {informers.store.cluster: informers.api for informers in all_informers}
+        watched = self._clusters.all_informers
+        apis = {each.store.cluster: each.api for each in watched}
         for cluster in apis:
-            self._ledger.refresh(cluster)
-        out = {m.store.cluster for m in all_informers if m not in fenced or m.problem()}
-        known = self._clusters.complete and len(fenced) == len(all_informers)
-        self._latest = latest = Cycle(
-            self._ledger, self._clusters.clock.monotonic(), out, known
-        ).run(sender.room)
-        for entry in latest.lifts:
-            sender.send(apis[entry.account.cluster], entry)
-        return latest.again_at
+            self._state.refresh(cluster)
+        unreachable = {
+            each.store.cluster for each in watched if each not in fenced or each.problem()
+        }
+        all_known = self._clusters.complete and len(fenced) == len(watched)
+        cycles.set_outages(Outages(unreachable, usage_unknown=not all_known))
+        for pod in cycles.run(self._clock.monotonic(), most=sender.room).lifts:
+            self._state.start_lift(pod)
+            sender.send(apis[pod.account.cluster], pod)
+        return cycles.waitlist.next_delay_ends

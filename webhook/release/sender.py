@@ -1,4 +1,4 @@
-"""Sends the lifts that rounds have planned, and sees each through to a known outcome.
+"""Sends the lifts that cycles have planned, and sees each through to a known outcome.
 
 A pod stays charged until the watch shows it changed, or until its lift has surely failed.
 """
@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 
+from common.logs import LogOnce
 from webhook.cache.clusters import Clusters
 from webhook.cache.informers import Informers
 from webhook.kube.api import Api, ApiError
@@ -32,29 +33,29 @@ class Sender:
         tasks: asyncio.TaskGroup,
         outcomes: Counter[str],
     ) -> None:
-        self._ledger, self._changed = clusters.state.ledger, clusters.changed
+        self._state, self._changed = clusters.state, clusters.changed
         self._held, self._tasks, self._outcomes = held, tasks, outcomes
         self._in_flight: set[PodInfo] = set()
 
     @property
     def room(self) -> int:
+        """How many more lifts may be sent now."""
         return MAX_IN_FLIGHT - len(self._in_flight)
 
-    def send(self, api: Api, entry: PodInfo) -> None:
-        self._in_flight.add(entry)
-        self._tasks.create_task(self._lift(api, entry))
+    def send(self, api: Api, pod: PodInfo) -> None:
+        self._in_flight.add(pod)
+        self._tasks.create_task(self._lift(api, pod))
 
     def take_over(self, informers: Informers, term: str, unfenced: Mapping[str, str]) -> None:
         """A pod that the fence missed may yet be lifted by an earlier leader, so it is charged."""
-        ledger, doubtful = self._ledger, []
-        for entry in [entry for entry in ledger.entries.values() if entry.version]:
-            if entry.account.cluster is not informers.store.cluster:
-                continue
-            if entry.state is Phase.LIFTING:  # Planned in an earlier term of ours.
-                ledger.cancel_lift(entry)
-            if entry.state is Phase.WAITING and unfenced.get(entry.uid) == entry.version:
-                ledger.start_lift(entry, entry.request)
-                doubtful.append(entry)
+        state, cluster = self._state, informers.store.cluster
+        for pod in [pod for pod in state.pods.unbound.values() if pod.account.cluster is cluster]:
+            if pod.phase is Phase.LIFTING:  # Planned in an earlier term of ours.
+                state.cancel_lift(pod)
+        missed = [pod for pod in state.pods.queued.values() if unfenced.get(pod.uid) == pod.version]
+        doubtful = [state.lifted(pod, pod.request) for pod in missed]
+        for pod in doubtful:
+            state.start_lift(pod)
         if doubtful:
             text = "%d gated pods, such as %s, cannot be written; they are charged until they can"
             log.warning(text, len(doubtful), doubtful[0])
@@ -62,38 +63,35 @@ class Sender:
             share = doubtful[start :: lifts.PARALLEL]
             self._tasks.create_task(self._void(informers.api, share, term))
 
-    async def _void(self, api: Api, entries: list[PodInfo], term: str) -> None:
-        while entries:
-            for entry in entries:
-                if self._pending(entry) and self._held():
+    async def _void(self, api: Api, pods: list[PodInfo], term: str) -> None:
+        """Go on trying to fence these pods, until the watch shows that each has changed."""
+        while pods:
+            for pod in pods:
+                if self._state.is_lifting(pod) and self._held():
                     with suppress(ApiError):
-                        if not await lifts.stamp(api, entry.namespace, entry.name, term):
-                            self._ledger.cancel_lift(entry)
+                        if not await lifts.stamp(api, pod.namespace, pod.name, term):
+                            self._state.cancel_lift(pod)
             await asyncio.sleep(1)
-            entries = list(filter(self._pending, entries))
+            pods = list(filter(self._state.is_lifting, pods))
 
-    def _pending(self, entry: PodInfo) -> bool:
-        return self._ledger.entries.get(entry.uid) is entry
-
-    async def _attempts(self, entry: PodInfo) -> AsyncIterator[None]:
+    async def _attempts(self, pod: PodInfo) -> AsyncIterator[None]:
+        """Yield for each try of a lift, ever more slowly, until the watch shows its outcome."""
         pause, longest = RETRY_SECONDS
-        while self._pending(entry):
+        while self._state.is_lifting(pod):
             # The version was read before this check, so a later leader's fence comes after it.
             if self._held():
                 yield
-            self._landed(entry)
+            self._make_room(pod)
             await asyncio.sleep(pause)
             pause = min(2 * pause, longest)
 
-    async def _lift(self, api: Api, entry: PodInfo) -> None:
-        steered = entry.steered.constraints.terms if entry.steered else ()
-        terms = () if steered == entry.request.constraints.terms else steered
-        slow = asyncio.get_running_loop().call_later(SLOW_SECONDS, self._landed, entry)
-        in_doubt, reported = False, ""
+    async def _lift(self, api: Api, pod: PodInfo) -> None:
+        slow = asyncio.get_running_loop().call_later(SLOW_SECONDS, self._make_room, pod)
+        in_doubt, problem = False, LogOnce(log.warning)
         try:
-            async for _ in self._attempts(entry):
+            async for _ in self._attempts(pod):
                 try:
-                    await lifts.lift(api, entry.namespace, entry.name, entry.version, terms)
+                    await lifts.lift(api, pod.namespace, pod.name, pod.version, pod.steering)
                     self._outcomes["lifted"] += 1
                     return
                 except ApiError as error:
@@ -101,26 +99,26 @@ class Sender:
                         self._outcomes["conflict"] += 1
                         return
                     self._outcomes["failed"] += 1
-                    if str(error) != reported:
-                        log.warning("cannot lift the gate of %s: %s", entry, reported := str(error))
+                    problem.log(f"cannot lift the gate of {pod}: {error}")
+                    # With no clear refusal, the lift may have happened, so the pod stays charged.
                     in_doubt = in_doubt or not 400 <= error.status < 500
                     if error.status not in (401, 429) and not in_doubt:
-                        await self._set_aside(api, entry, error)
+                        await self._set_aside(api, pod, error)
                         return
         finally:
             slow.cancel()
-            self._landed(entry)
+            self._make_room(pod)
 
-    def _landed(self, entry: PodInfo) -> None:
-        self._in_flight.discard(entry)
+    def _make_room(self, pod: PodInfo) -> None:
+        self._in_flight.discard(pod)
         self._changed.set()
 
-    async def _set_aside(self, api: Api, entry: PodInfo, error: ApiError) -> None:
+    async def _set_aside(self, api: Api, pod: PodInfo, error: ApiError) -> None:
         """A pod whose lift is refused must hold neither its share of the cap nor the line."""
-        self._ledger.cancel_lift(entry, Phase.HELD)
-        self._landed(entry)
+        self._state.cancel_lift(pod, hold=True)
+        self._make_room(pod)
         try:
-            await events.emit(api, entry, "LiftRefused", str(error), warning=True)
+            await events.emit(api, pod, "LiftRefused", str(error), warning=True)
             await asyncio.sleep(REFUSED_SECONDS)
         finally:
-            self._ledger.cancel_lift(entry)
+            self._state.cancel_lift(pod)

@@ -10,10 +10,11 @@ from gpugate.inspection import reading, screen
 from gpugate.inspection.doctor import certificates, hardware, installation, tenants
 from gpugate.inspection.doctor.findings import Finding, Installation, skipped
 from gpugate.inspection.reading import View
-from gpugate.inspection.screen import Line, Report, count, line
+from gpugate.inspection.screen import Line, count, line
 from gpugate.options import Origin
 from webhook.errors import InputError
 from webhook.kube.api import Api, ApiError
+from webhook.policy.query import Report
 
 Check = Callable[[Installation], AsyncIterator[Finding]]
 

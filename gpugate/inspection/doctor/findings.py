@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpugate.inspection.reading import View
-from gpugate.inspection.screen import Report
 from webhook.kube.api import Api
+from webhook.policy.query import Report
 
 Status = Literal["ok", "warn", "fail", "skipped"]
 APPLY = "Apply the manifests again (kubectl apply -k manifests, or helm upgrade)."

@@ -9,28 +9,31 @@ from gpugate.inspection.doctor.installation import Json
 from gpugate.inspection.screen import count
 from webhook.cache import sources
 from webhook.kube.listing import list_pages
-from webhook.policy.model import keys
+from webhook.policy import query
+from webhook.policy.model import keys, quantity
 from webhook.policy.model.config import KAI_MODES, Mode
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Node
-from webhook.policy.nodes import cards, offers
 from webhook.policy.state import State
 
 _LABELER = "See that gpugate's labeler, or NVIDIA's GFD, runs there and is ready."
-_REGISTERS = {cards.HAMI: ("HAMi", Mode.HAMI), cards.VOLCANO: ("Volcano", Mode.VOLCANO_VGPU)}
+_REGISTERS = {
+    keys.HAMI_REGISTER: ("HAMi", Mode.HAMI),
+    keys.VOLCANO_REGISTER: ("Volcano", Mode.VOLCANO_VGPU),
+}
 
 
 async def labels(installation: Installation) -> AsyncIterator[Finding]:
-    by_name = installation.view.state.cluster.nodes.by_name
+    flavors = query.node_flavors(installation.view.state)
     faults: dict[tuple[str, str], list[str]] = defaultdict(list)
     seen = 0
     async for page in list_pages(installation.api, sources.NODES.path, Node):
         for node in page:
-            info = by_name.get(node.metadata.name)
-            if info and info.flavor.offers:
+            flavor = flavors.get(node.metadata.name)
+            if flavor and flavor.offers:
                 seen += 1
-                for fault in label_faults(node, info.flavor):
-                    faults[fault].append(info.name)
+                for fault in label_faults(node, flavor):
+                    faults[fault].append(node.metadata.name)
     for (problem, remedy), names in faults.items():
         yield warn(f"{problem} on {some(names)}", remedy)
     if not seen:
@@ -46,14 +49,14 @@ def label_faults(node: Node, flavor: Flavor) -> Iterator[tuple[str, str]]:
     partitioned = any(offer.profile for offer in flavor.offers)
     if flavor.stale:
         yield "the labels are older than maxLabelAge", f"{_LABELER} It needs --timestamp relabel."
-    if offers.number(written.get(keys.LOST)):
+    if quantity.label_number(written.get(keys.LOST)):
         yield "a GPU does not answer", "Run nvidia-smi there, and look for Xid errors in dmesg."
     for offer in flavor.offers:
         if offer.vendor != "nvidia" or offer.register or offer.resource == keys.VGPU:
             continue
         prefix = offer.prefix
-        devices = offers.number(written.get(f"{prefix}.count"))
-        replicas = offers.number(written.get(f"{prefix}.replicas")) or 1
+        devices = quantity.label_number(written.get(f"{prefix}.count"))
+        replicas = quantity.label_number(written.get(f"{prefix}.replicas")) or 1
         # gpu.count takes in cards that are partitioned, and leaves out those that are lost.
         uncounted = keys.LOST in written or (partitioned and not offer.profile)
         if capacity.get(offer.resource, "0") == "0":
@@ -83,7 +86,7 @@ async def mode(installation: Installation) -> AsyncIterator[Finding]:
 def judge_mode(state: State, kai: bool, volcano: bool) -> Finding:
     chosen = state.config.mode
     name = f"mode is {chosen.value}"
-    offered = [offer for flavor in state.cluster.nodes.flavors for offer in flavor.offers]
+    offered = [offer for flavor in query.flavors(state) for offer in flavor.offers]
     registers = {offer.register for offer in offered}
     if chosen in KAI_MODES and not kai:
         return fail(f"{name}, but KAI is not installed", "Install KAI, or use mode: DevicePlugin.")
@@ -96,9 +99,7 @@ def judge_mode(state: State, kai: bool, volcano: bool) -> Finding:
     for key, (system, its_mode) in _REGISTERS.items():
         if chosen is its_mode and key not in registers:
             # With no GPU node, a pool may only be scaled to zero.
-            present = any(
-                m.present and m.flavor.offers for m in state.cluster.nodes.by_name.values()
-            )
+            present = any(flavor.offers for flavor in query.node_flavors(state).values())
             return (fail if present else warn)(
                 f"{name}, but no node has the annotation {key}",
                 f"Install {system}'s device plugin, or use mode: DevicePlugin.",
@@ -118,10 +119,8 @@ async def runtime(installation: Installation) -> AsyncIterator[Finding]:
 
 
 def judge_runtime(state: State) -> Finding:
-    cluster, name = state.cluster, state.config.runtime_class_name
+    cluster, name = state.cluster, state.cluster.runtime_class_for_shares(state.config)
     seen = f"CDI is {'on' if cluster.cdi else 'off'} and NRI is {'on' if cluster.nri else 'off'}"
-    if name == "auto":
-        name = "nvidia" if "nvidia" in cluster.runtime_classes and not cluster.nri else None
     if name and name not in cluster.runtime_classes:
         return fail(
             f"{seen}; runtimeClassName is {name}, but there is no such RuntimeClass",

@@ -19,7 +19,7 @@ from gpugate.inspection.doctor.findings import (
 from webhook.errors import InputError
 from webhook.kube.api import ApiError
 from webhook.policy.model import keys
-from webhook.policy.quota.settings import PRIORITIES
+from webhook.policy.model.caps import PRIORITIES
 
 Json = dict[str, Any]
 

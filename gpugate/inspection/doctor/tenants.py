@@ -1,6 +1,5 @@
 """Faults among queues, quotas and pods, which the installation itself does not show."""
 
-from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, some, warn
@@ -8,11 +7,11 @@ from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Reported
 from gpugate.inspection.screen import count
 from webhook.cache import sources
 from webhook.kube.listing import list_pages
+from webhook.policy import query
 from webhook.policy.messages import words
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.caps import Cap, Resource
 from webhook.policy.model.objects import ApiObject, Metadata
-from webhook.policy.quota.tree import QueueRef
 
 
 class QuotaStatus(ApiObject, frozen=True):
@@ -26,31 +25,23 @@ class Quota(ApiObject, frozen=True):
 
 
 async def queues(installation: Installation) -> AsyncIterator[Finding]:
-    known = installation.view.state.queues
-    faults = [
-        fault
-        for queue in known.by_id.values()
-        for fault in (*queue.faults, *known.lineage(queue)[1])
-        if fault.queue == queue.id
-    ]
+    state = installation.view.state
+    faults = query.faults(state)
     for fault in faults:
         remedy = "Correct it. Until then the pods that it concerns are refused."
         yield fail(f"on {words.queue(fault.queue)}, {fault}", remedy)
     if not faults:
-        capped = sum(bool(queue.caps) for queue in known.by_id.values())
-        yield ok(f"{count(capped, 'queue')} with caps, and no malformed setting")
+        yield ok(
+            f"{count(query.capped_queues(state), 'queue')} with caps, and no malformed setting"
+        )
 
 
 async def quotas(installation: Installation) -> AsyncIterator[Finding]:
-    state, clean = installation.view.state, True
-    in_use: dict[str, list[Cap]] = defaultdict(list)
-    for account in state.ledger.accounts.values():
-        in_use[account.ref.namespace] += account.path.caps
+    caps, clean = query.caps_by_namespace(installation.view.state), True
     async for page in list_pages(installation.api, sources.QUOTAS.path, Quota):
         for quota in page:
             namespace = quota.metadata.namespace
-            caps = [*state.queues.path(QueueRef(namespace), None).caps, *in_use[namespace]]
-            if found := in_the_way(quota, [cap for cap in caps if cap.waits]):
+            if found := in_the_way(quota, [cap for cap in caps.get(namespace, ()) if cap.waits]):
                 clean = False
                 yield warn(
                     f"ResourceQuota {namespace}/{quota.metadata.name} limits {some(found)} where "

@@ -3,7 +3,7 @@
 import pytest
 
 from gpugate.inspection import screen
-from gpugate.inspection.queues_text import shown_as
+from gpugate.inspection.queues import shown_as
 from tests.e2e import build, crds
 from tests.gpugate.inspection.snapshots import ask, files, gated, member, queue, run, running
 

@@ -15,8 +15,8 @@ from webhook.cache import sources
 from webhook.cache.store import Store
 from webhook.clock import Clock
 from webhook.kube import wire
+from webhook.policy.model.cache import caches
 from webhook.policy.model.config import Config
-from webhook.policy.model.value import caches
 from webhook.policy.state import State
 
 # Left alone, each case below would keep far more.

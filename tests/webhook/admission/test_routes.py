@@ -8,6 +8,7 @@ import msgspec
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
+from prometheus_client import CollectorRegistry
 
 from tests.e2e import build
 from tests.e2e.nonsense import review
@@ -28,7 +29,8 @@ async def rig(monkeypatch):
     Store(state, Clock()).put(
         sources.NODES, msgspec.convert(build.node("t4", "t4"), sources.NODES.type)
     )
-    made = SimpleNamespace(synced=True, counts=Counts())
+    made = SimpleNamespace(synced=True, registry=CollectorRegistry())
+    made.counts = Counts(made.registry)
     app = web.Application(client_max_size=MAX_BODY)
     app.add_routes(
         Admission(state, Clock(), made.counts, lambda: made.synced, client_certs=False).routes()
@@ -99,7 +101,7 @@ async def test_limits(rig, body, status, said):
     got, text = await rig.post(body())
     assert (got, said in text) == (status, True), text
     assert len(text) < 1000
-    assert rig.counts.bad_requests == (status != 200)
+    assert rig.registry.get_sample_value("gpugate_bad_requests_total") == (status != 200)
 
 
 @pytest.mark.parametrize("path", ["/mutate", "/validate"])

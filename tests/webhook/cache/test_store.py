@@ -8,6 +8,7 @@ from webhook.clock import Clock
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Metadata
 from webhook.policy.state import State
+from webhook.cache.informers import PodSink
 
 
 @pytest.fixture
@@ -57,13 +58,19 @@ def test_a_quota_replaces_its_earlier_self(store, spec, want):
 
 
 def test_a_new_list_drops_missing_pods_but_not_one_that_has_become_unreadable(store):
+    def listed(name, **more):
+        body = build.pod("team", name, gpus=1, **more)
+        body["metadata"]["uid"] = name
+        return msgspec.convert(body, sources.PODS.type)
+
+    sink = PodSink(store)
     for name in "listed", "missing", "unreadable":
-        take(store, sources.PODS, build.pod("team", name, gpus=1))
-    store.epoch += 1
-    take(store, sources.PODS, build.pod("team", "listed", gpus=1))
-    take(store, sources.PODS, build.pod("team", "unreadable", gpus=1, limits={"cpu": "1e100"}))
-    store.drop_unlisted_pods()
-    assert sorted(store.state.ledger.entries) == ["listed", "unreadable"]
+        sink.put(listed(name))
+    sink.begin()
+    sink.put(listed("listed"))
+    sink.put(listed("unreadable", limits={"cpu": "1e100"}))
+    sink.end()
+    assert sorted(store.state.pods.by_uid) == ["listed", "unreadable"]
 
 
 def test_an_autoscaler_is_seen_until_its_last_sign_goes(store):

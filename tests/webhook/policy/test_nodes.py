@@ -25,6 +25,7 @@ from tests.webhook.policy.build import (
     whole,
 )
 from tests.webhook.policy.rig import Case, Cluster, admit, full, table, too_large, unfit
+from webhook.policy.nodes.index import until_a_flavor_changes
 
 INSTANCE = "node.kubernetes.io/instance-type"
 KARPENTER = "karpenter.k8s.aws/instance-gpu-"
@@ -311,11 +312,13 @@ def test_a_node_that_only_its_name_tells_apart_is_shunned_as_soon_as_it_joins():
     assert cluster.lands(cluster.create(b.fraction("0.25")).pod) == {"sliced"}
 
 
-def test_answers_about_kinds_last_until_a_kind_comes_or_goes():
+def test_answers_about_flavors_last_until_a_flavor_comes_or_goes():
     asked = []
 
-    def count(fleet, _):
-        asked.append(len(fleet.flavors))
+    @until_a_flavor_changes
+    def count(nodes):
+        asked.append(len(nodes.flavors))
+        return asked
 
     first, second, other = b.whole("t4", 1, "first"), b.whole("t4", 1, "second"), b.whole("l4")
     cluster = Cluster(first, rememberNodesFor="0")
@@ -327,5 +330,5 @@ def test_answers_about_kinds_last_until_a_kind_comes_or_goes():
         (cluster.delete, second),
     ):
         change(changed)
-        cluster.state.cluster.nodes.flavor_memo(count)[None]
+        count(cluster.state.cluster.nodes)
     assert asked == [1, 2, 1]

@@ -6,6 +6,8 @@ from webhook.policy.model.objects import Metadata, Pod, PodSpec
 from webhook.policy.model.requests import GpuRequest
 from webhook.policy.nodes.assignments import Assignment, assign
 from webhook.policy.quota.charge import amount_of
+from webhook.policy.quota.ledger import Snapshot
+from webhook.policy.quota.podinfo import CHARGED
 from webhook.policy.quota.tree import QueueRef
 from webhook.policy.request import podfacts
 from webhook.policy.state import State
@@ -16,27 +18,25 @@ def obstacle(state: State, job: Metadata, queue: str, least: PodSpec) -> str | N
 
     The answer saves pods that would only wait or be refused; the gates still keep the caps.
     """
-    ledger, cluster = state.ledger, state.cluster
-    enforcement = state.queues.namespace(job.namespace).enforcement or state.config.enforcement
-    if enforcement != "enforce" or ledger.exempt(job.namespace) or _started(state, job):
+    if not state.enforced(job.namespace) or _started(state, job):
         return None
     ref = QueueRef(job.namespace, None, job.name, keys.VOLCANO_SCHEDULER)
     path = state.queues.path(ref, PodGroup(queue or "default", 0))
     if path.refusal:
         return f"queue {queue} cannot take it: {path.refusal.code}"
     request = podfacts.request(Pod(spec=least), state.config.mode)
-    caps = (*path.caps, *cluster.quotas.get(job.namespace, ()))
+    caps = (*path.caps, *state.cluster.quotas.get(job.namespace, ()))
     assignments = _anywhere(state, request.gpus)
-    for index, cap in enumerate(caps):
+    for cap in caps:
         need = min(
             amount_of(cap.resource, request.requests, assignment) for assignment in assignments
         )
         # Volcano queues for its own limits, and may preempt to make room under them.
-        held = ledger.tally(cap).charged if index in path.holding else 0
-        if need and held + need > cap.limit:
+        usage = state.ledger if cap in path.holding else Snapshot()
+        if usage.short_of([cap], {cap.resource: need}):
             return (
                 f"it needs {cap.show(need)} of {cap.name} {cap.show(cap.limit)} "
-                f"of {cap.queue}, where {cap.show(held)} is in use"
+                f"of {cap.queue}, where {cap.show(usage.used(cap))} is in use"
             )
     return None
 
@@ -44,16 +44,16 @@ def obstacle(state: State, job: Metadata, queue: str, least: PodSpec) -> str | N
 def _started(state: State, job: Metadata) -> bool:
     """Pods that exist before their PodGroup is enqueued may be charged already."""
     return any(
-        entry.column == "charged"
-        for (cluster, ref), account in state.ledger.accounts.items()
+        pod.phase in CHARGED
+        for (cluster, ref), account in state.accounts.items()
         if ref.pod_group == job.name and ref.namespace == job.namespace
-        for entry in account.entries
+        for pod in state.pods.of_account(account)
         if cluster is state.cluster
     )
 
 
 def _anywhere(state: State, gpus: GpuRequest) -> list[Assignment]:
-    """A job spans nodes, so each kind with its resources counts, however few it has of them."""
+    """A job spans nodes, so each flavor with its resources counts, however few it has of them."""
     units = gpus.units()
     flavors = [k for k in state.cluster.nodes.flavors if all(k.offer(name) for name, _ in units)]
     return [assign(flavor, gpus) for flavor in flavors] or [assign(None, GpuRequest())]

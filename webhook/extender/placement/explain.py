@@ -30,7 +30,7 @@ def explain(
         if not node.present:
             continue
         others = (
-            e.request for e in state.ledger.on_node(state.cluster, name) if e.uid != request.uid
+            e.request for e in state.pods.on_node(state.cluster, name) if e.uid != request.uid
         )
         room = facts.empty(node).plus(others)
         objection = scorer.objection(name, room)
@@ -61,7 +61,7 @@ def _unfit(
     labels = node.labels | {NAME_FIELD: node.name}
     if not any(all(holds(r, labels.get(r.key)) for r in way) for way in constraints.alternatives()):
         return "it does not match the pod's node selector or affinity"
-    if taint := constraints.blocker(node.flavor.taints):
+    if taint := constraints.untolerated(node.flavor.taints):
         return f"the pod does not tolerate its taint {quote(taint.key)}"
     if not node.ready:
         return "it is not ready"

@@ -7,10 +7,11 @@ import msgspec
 
 from webhook.extender.placement.settings import LEAST, MOST, Strategy
 from webhook.policy.model import keys
+from webhook.policy.model.cache import cached
 from webhook.policy.model.flavor import Flavor, Offer
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.requests import SIZED, UNLIMITED, GpuRequest, Requests
-from webhook.policy.model.value import Value, cached
+from webhook.policy.model.value import Value
 from webhook.policy.nodes.assignments import assign
 from webhook.policy.nodes.index import NodeInfo
 from webhook.policy.quota.settings import Groups
@@ -71,7 +72,7 @@ class NodeUsage:
 
 def request(state: State, pod: Pod) -> Request:
     """Raises Invalid."""
-    entry = state.ledger.draft(state.cluster, pod, 0)
+    info = state.read(state.cluster, pod)
     limits = [c.resources.limits for c in pod.spec.containers if c.resources]
     cpu, memory = (
         sum(resources.milli(name, each[name]) for each in limits if name in each)
@@ -79,10 +80,10 @@ def request(state: State, pod: Pod) -> Request:
     )
     return Request(
         pod.metadata.uid,
-        entry.request,
-        Footprint(entry.request.requests.size[:2], (cpu, memory)),
-        entry.account.path.groups,
-        entry.account.enforced,
+        info.request,
+        Footprint(info.request.requests.size[:2], (cpu, memory)),
+        info.account.path.groups,
+        info.account.enforced,
         own_strategies(pod.metadata.annotations),
     )
 
@@ -103,7 +104,7 @@ def own_strategies(annotations: dict[str, str]) -> tuple[Strategy, ...] | None:
     )
 
 
-@cached(4096)
+@cached
 def taken(flavor: Flavor, gpus: GpuRequest, requests: Requests) -> Amounts:
     """What a pod holds on a node. A share counts as that much of `nvidia.com/gpu`."""
     # HAMi's memory and cores are part of the share, and no node advertises them.
@@ -126,12 +127,5 @@ def with_cards(flavor: Flavor, allocatable: Amounts) -> Amounts:
 
 
 def empty(node: NodeInfo) -> NodeUsage:
-    return NodeUsage(node.flavor, _allocatable(node.flavor, node.size, node.others), {})
-
-
-@cached(1024)
-def _allocatable(
-    flavor: Flavor, size: tuple[int, int, int], others: tuple[tuple[str, int], ...]
-) -> Amounts:
-    known = {name: n for name, n in zip(SIZED, size, strict=True) if n != UNLIMITED}
-    return with_cards(flavor, known | dict(others))
+    sized = {name: n for name, n in zip(SIZED, node.size, strict=True) if n != UNLIMITED}
+    return NodeUsage(node.flavor, with_cards(node.flavor, sized | dict(node.others)), {})

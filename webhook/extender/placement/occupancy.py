@@ -32,7 +32,7 @@ class _Assumed(NamedTuple):
 class _Counted(NamedTuple):
     node: NodeInfo
     described: tuple[object, object]
-    entries: tuple[PodInfo, ...]
+    pods: tuple[PodInfo, ...]
     room: NodeUsage
 
 
@@ -45,18 +45,18 @@ class Occupancy:
 
     def assume(self, request: Request, node: str, now: float) -> None:
         if request.uid and len(self._assumed) < MOST_ASSUMED:
-            known = request.uid in self._state.ledger.entries
+            known = request.uid in self._state.pods.by_uid
             self._assumed[request.uid] = _Assumed(request, node, now, known)
 
     def settle(self, now: float, retried: str = "") -> None:
         """Drop what the watch has shown, what has lapsed, and the pod that is being tried again."""
-        entries, by_name = self._state.ledger.entries, self._state.cluster.nodes.by_name
+        pods, by_name = self._state.pods.by_uid, self._state.cluster.nodes.by_name
         self._assumed.pop(retried, None)
         for uid, assumed in list(self._assumed.items()):
-            entry = entries.get(uid)
-            if entry and entry.node:
-                self._bound.append(assumed._replace(node=entry.node))
-            elif (entry or not assumed.known) and now - assumed.at < ASSUMED_SECONDS:
+            pod = pods.get(uid)
+            if pod and pod.node:
+                self._bound.append(assumed._replace(node=pod.node))
+            elif (pod or not assumed.known) and now - assumed.at < ASSUMED_SECONDS:
                 continue
             del self._assumed[uid]
         while self._bound and now - self._bound[0].at >= UNMEASURED_SECONDS:
@@ -66,7 +66,7 @@ class Occupancy:
 
     def rooms(self, names: Iterable[str]) -> dict[str, NodeUsage]:
         """Those of the nodes that we know. A node's pods are added up only when they change."""
-        cluster, on_node = self._state.cluster, self._state.ledger.on_node
+        cluster, on_node = self._state.cluster, self._state.pods.on_node
         by_name, rooms = cluster.nodes.by_name, {}
         for name in names:
             node = by_name.get(name)
@@ -75,7 +75,7 @@ class Occupancy:
             now = node, (node.flavor, node.others), tuple(on_node(cluster, name))
             counted = self._counted.get(name)
             if counted is None or counted[:3] != now:
-                room = facts.empty(node).plus(entry.request for entry in now[2])
+                room = facts.empty(node).plus(pod.request for pod in now[2])
                 counted = self._counted[name] = _Counted(*now, room)
             rooms[name] = counted.room
         for assumed in self._assumed.values():
@@ -85,8 +85,8 @@ class Occupancy:
 
     def unmeasured(self) -> dict[str, list[Footprint]]:
         """The pods that we placed lately, by node."""
-        entries = self._state.ledger.entries
-        alive = [each for each in self._bound if each.request.uid in entries]
+        pods = self._state.pods.by_uid
+        alive = [each for each in self._bound if each.request.uid in pods]
         found: dict[str, list[Footprint]] = {}
         for each in (*alive, *self._assumed.values()):
             found.setdefault(each.node, []).append(each.request.footprint)

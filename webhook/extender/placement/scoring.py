@@ -1,6 +1,7 @@
 """All configured plugins applied to one pod: which nodes are out, and how the rest rank."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from webhook.extender.placement import facts, formulas
@@ -8,7 +9,6 @@ from webhook.extender.placement.facts import Amounts, Footprint, Load, NodeUsage
 from webhook.extender.placement.formulas import Row
 from webhook.extender.placement.settings import FIT, Placement
 from webhook.policy.model.flavor import Flavor
-from webhook.policy.model.value import Memo
 
 TOP = 10
 # The gap below the top lets the best node win against the scheduler's own small preferences.
@@ -30,7 +30,7 @@ class Scorer:
         self.settings, self.request = settings, request
         self._loads, self._oldest = loads, now - formulas.STALE_SECONDS
         self._draws = formulas.gpu_draws(request.request.gpus) if settings.device_share else []
-        self._by_flavor = Memo(self._prepare)
+        self._by_flavor = cache(self._prepare)  # Thousands of nodes have a few flavors.
 
     def _prepare(self, flavor: Flavor) -> tuple[Amounts, list[Row]]:
         request, own, fit = self.request.request, self.request.strategies, self.settings.fit
@@ -38,7 +38,7 @@ class Scorer:
         return asked, formulas.rows(fit.strategies if own is None else own, asked) if fit else []
 
     def asked(self, flavor: Flavor) -> Amounts:
-        return self._by_flavor[flavor][0]
+        return self._by_flavor(flavor)[0]
 
     def load(self, name: str) -> Load | None:
         load = self._loads.get(name)
@@ -73,17 +73,17 @@ class Scorer:
         terms: dict[str, dict[str, float]] = {}
         if fit := settings.fit:
             terms[FIT] = {
-                name: formulas.strategy_fit(fit.weight, prepared[room.flavor][1], room)
+                name: formulas.strategy_fit(fit.weight, prepared(room.flavor)[1], room)
                 for name, room in each
             }
         if scarce := settings.scarce:
             terms["sra"] = {
-                name: formulas.scarce(scarce, prepared[room.flavor][0], room) for name, room in each
+                name: formulas.scarce(scarce, prepared(room.flavor)[0], room) for name, room in each
             }
         if share := settings.device_share:
             draws = self._draws if self._shares(rooms.values()) else []
             terms["deviceshare"] = {
-                name: formulas.device_share(share, draws, prepared[room.flavor][0], room)
+                name: formulas.device_share(share, draws, prepared(room.flavor)[0], room)
                 for name, room in each
             }
         if usage := settings.usage:
@@ -121,7 +121,7 @@ class Scorer:
             return True
         flavors = {room.flavor for room in rooms.values()} if fit and fit.weight else ()
         return any(
-            strategy.most for flavor in flavors for *_, strategy in self._by_flavor[flavor][1]
+            strategy.most for flavor in flavors for *_, strategy in self._by_flavor(flavor)[1]
         )
 
 

@@ -1,1 +1,1 @@
-"""The answer to each kind of admission review."""
+"""The answer to each kind of admission review. Start at `evaluate`, then read `validate.decide`."""

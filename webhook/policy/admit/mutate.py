@@ -1,30 +1,28 @@
-"""Turn a new pod into what the cluster can schedule. The judging is left to `validate`."""
+"""Turn a new pod into what the cluster can schedule. Judging it is left to `validate`.
+
+Each step adds to one JSON patch, and returns its warnings.
+"""
 
 from contextlib import suppress
 
-from msgspec.structs import replace
-
-from webhook.policy.admit import plan
-from webhook.policy.admit.plan import Conversion, Plan
-from webhook.policy.admit.verdict import Verdict
-from webhook.policy.convert import modes, pinning
+from webhook.policy.admit import checks
+from webhook.policy.admit.evaluate import Evaluation, evaluate, untouchable
+from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced
+from webhook.policy.convert import affinity
 from webhook.policy.convert.annotation import ConvertedAnnotation
-from webhook.policy.convert.choice import WHOLE_ONLY, ConversionRequest, DeviceRequest
+from webhook.policy.convert.candidates import WHOLE_ONLY
+from webhook.policy.convert.modes import TARGETS
 from webhook.policy.convert.patch import PodPatch
 from webhook.policy.messages import wording, words
 from webhook.policy.model import keys
-from webhook.policy.model.caps import QueueId
-from webhook.policy.model.config import Mode
+from webhook.policy.model.caps import PRIORITIES, QueueId
 from webhook.policy.model.objects import Named, Pod, Preference, PriorityClass, Taint, Toleration
-from webhook.policy.model.refusals import InvalidRequest, Refusal
-from webhook.policy.model.requests import GpuRequest, Invalid
-from webhook.policy.model.value import cached, quote
-from webhook.policy.nodes import feasibility
+from webhook.policy.model.refusals import InvalidRequest, Refusal, SharingDisabled
+from webhook.policy.model.requests import Invalid
+from webhook.policy.model.value import quote
 from webhook.policy.nodes.assignments import Fit
-from webhook.policy.quota.settings import PRIORITIES
-from webhook.policy.quota.tree import QueueRef
 from webhook.policy.request import podfacts, resources
-from webhook.policy.request.scheduling import join, tolerates
+from webhook.policy.request.scheduling import holds, tolerates
 from webhook.policy.state import State
 
 _GPU_TAINT = Taint(keys.GPU, "present", "NoSchedule")
@@ -34,225 +32,199 @@ _SHIPPED_CLASSES = {
 }
 
 
-def untouchable(state: State, pod: Pod) -> bool:
-    meta = pod.metadata
-    informers = keys.MIRROR in meta.annotations and bool(pod.spec.node_name)
-    return informers or state.ledger.exempt(meta.namespace)
-
-
 def mutate(state: State, pod: Pod) -> Verdict:
-    verdict = Verdict()
     if untouchable(state, pod):
-        return verdict
+        return Admit()
     try:
-        planned = plan.make(state, pod)
+        new = evaluate(state, pod)
     except Invalid as error:
-        return _leave(state, pod, verdict, InvalidRequest(str(error)))
-    account, chosen = planned.account, planned.choice
-    verdict.queue = account.queue_name
-    refusal = planned.refusal(state.config.mode)
-    if refusal and (account.enforced or refusal.code == "sharing_disabled"):
-        return _leave(state, pod, verdict, refusal)
-    if chosen and not chosen.candidate:
-        if (
-            account.enforced
-            and not account.cluster.reach(planned.request, state.config).assignments
-        ):
-            return _leave(state, pod, verdict, planned.unfit())
-        verdict.warnings.append(unfit_warning(state, planned))
-
-    edit = PodPatch(pod)
-    preferred: tuple[Preference, ...] = ()
-    terms = planned.own.terms
-    if planned.groups and account.enforced:
-        terms = planned.own.narrowed([planned.groups]).terms
-        preferred += pinning.group_preferences(account.path.groups) if account.path.groups else ()
-    if chosen:
-        terms = join(terms, chosen.terms)
-        preferred += chosen.preferred
-    if planned.accelerated:
-        _convert(state, planned, edit, verdict.warnings)
-    if preferred or terms is not planned.own.terms:
-        edit.node_affinity(terms, preferred)
-    _enqueue(state, planned, edit, verdict.warnings)
-    verdict.patch = edit.patch
-    return verdict
+        return _leave_unchanged(state, pod, InvalidRequest(str(error)))
+    queue = str(new.info.account.path.queue.id)
+    if refusal := _not_worth_converting(state, new):
+        return _leave_unchanged(state, pod, refusal, queue)
+    patch, warnings = PodPatch(pod), _choice_warnings(state, new)
+    if new.asked.gpus:
+        warnings += _write_gpus(state, new, patch)
+    _write_affinity(new, patch)
+    _write_queue(new, patch)
+    warnings += _write_priority_class(state, new, patch)
+    return Admit(warnings=tuple(warnings), patch=patch.operations, queue=queue)
 
 
-def _leave(state: State, pod: Pod, verdict: Verdict, refusal: Refusal) -> Verdict:
-    """A later webhook may yet mend the pod. But a decimal one would never reach `validate`."""
+def _not_worth_converting(state: State, new: Evaluation) -> Refusal | None:
+    """In warn mode a pod that would be refused is still created, so it is still converted."""
+    refusal = checks.unacceptable(state, new)
+    if not new.info.account.enforced:
+        return refusal if isinstance(refusal, SharingDisabled) else None
+    choice = new.conversion.choice
+    if not refusal and choice and not choice.candidate and checks.unschedulable(state, new):
+        return new.no_node_fits()
+    return refusal
+
+
+def _leave_unchanged(state: State, pod: Pod, refusal: Refusal, queue: str = "") -> Verdict:
+    """Leave refusing to /validate, since a later webhook may yet mend the pod.
+
+    The exception is a decimal `nvidia.com/gpu`: the API server rejects that before /validate runs.
+    """
     with suppress(Invalid):
-        for container in resources.split(pod)[0]:
-            if any(resources.milli(name, text) % 1000 for name, text in container.gpu):
-                account = state.ledger.account(state.cluster, QueueRef(pod.metadata.namespace))
-                return verdict.refuse(refusal, enforced=account.enforced)
-    return verdict
+        written = (item for container in resources.split(pod)[0] for item in container.gpu)
+        if any(resources.milli(name, text) % 1000 for name, text in written):
+            return as_enforced(Reject(refusal, queue=queue), state.enforced(pod.metadata.namespace))
+    return Admit(queue=queue)
 
 
-def unfit_warning(state: State, planned: Plan) -> str:
-    """Why a pod that fits no known node is admitted all the same."""
-    cluster, request = state.cluster, planned.request
-    if (name := cluster.nodes.unseen_name(request.constraints)) is not None:
-        return f"no node is named {quote(name)} yet; the pod stays Pending until one is."
-    if feasibility.may_appear(cluster.nodes, request):
-        what = "GPU node" if request.gpus else "node"
-        return f"the cluster has no {what} yet; the pod stays Pending until one that fits joins."
-    if cluster.tolerates_unfit(state.config):
-        return f"Pending until a node that fits joins: {words.say(planned.unfit())}"
-    return f"would be refused: {words.say(planned.unfit())}"
+def _write_gpus(state: State, new: Evaluation, patch: PodPatch) -> list[str]:
+    conversion, earlier, warnings = new.conversion, new.conversion.earlier, []
+    if conversion.default_types:
+        patch.annotate(keys.GPU_TYPE, ",".join(map(str, conversion.default_types)))
+    if new.asked.gpus.shares:
+        warnings += _write_shares(state, new, patch)
+        _write_tolerations(new, patch)
+    if conversion.runtime_class:
+        patch.set("/spec/runtimeClassName", conversion.runtime_class)
+    if conversion.runtime_class or (earlier and earlier.runtime_class):
+        warnings += _hide_gpus(new, patch)
+    if earlier is None or conversion.wanted.converted:  # Not so when we are called again.
+        if conversion.choice or patch.operations:
+            patch.annotate(keys.CONVERTED, str(_annotation(new)))
+        warnings += _mode_warnings(state, new) if new.asked.gpus.shares else []
+    return warnings
 
 
-def _convert(state: State, planned: Plan, edit: PodPatch, warnings: list[str]) -> None:
-    mode, wanted, chosen = state.config.mode, planned.wanted, planned.choice
-    shares, spec = planned.asked.shares, planned.pod.spec
-    if planned.default_types:
-        edit.annotate(keys.GPU_TYPE, ",".join(map(str, planned.default_types)))
-    if chosen and wanted.converted:
-        modes.write_device_requests(edit, mode, wanted.converted, chosen.device_requests)
-    elif shares:
-        modes.write_shares(edit, mode, planned.containers, shares, wanted.kept.shares)
-    if shares:
-        named = spec.scheduler_name or keys.DEFAULT_SCHEDULER
-        if (planned.scheduler or named) != named:
-            edit.set("/spec/schedulerName", planned.scheduler)
-            if named != keys.DEFAULT_SCHEDULER:
+def _write_shares(state: State, new: Evaluation, patch: PodPatch) -> list[str]:
+    mode, wanted, choice = state.config.mode, new.conversion.wanted, new.conversion.choice
+    if choice and wanted.converted:
+        TARGETS[mode].write_devices(patch, wanted.converted, choice.given)
+    else:
+        for asked, scheduled in zip(new.asked.gpus.shares, wanted.kept.shares, strict=True):
+            TARGETS[mode].write_share(patch, asked, scheduled)
+    named = new.pod.spec.scheduler_name or keys.DEFAULT_SCHEDULER
+    if new.scheduler in ("", named):
+        return []
+    patch.set("/spec/schedulerName", new.scheduler)
+    if named == keys.DEFAULT_SCHEDULER:
+        return []
+    return [
+        f"schedulerName {quote(named)} becomes {new.scheduler}, "
+        f"which serves shares of GPUs in mode {mode.value}."
+    ]
+
+
+def _write_tolerations(new: Evaluation, patch: PodPatch) -> None:
+    """The API server adds these only for resources that the pod had before we converted it."""
+    have, choice = new.pod.spec.tolerations, new.conversion.choice
+    added: list[Toleration] = []
+    for taint in (_GPU_TAINT, *(choice.taints if choice else ())):
+        if not any(tolerates(toleration, taint) for toleration in (*have, *added)):
+            added.append(Toleration(taint.key, "Exists", effect=taint.effect))
+            patch.append("/spec/tolerations", have, added[-1])
+
+
+def _hide_gpus(new: Evaluation, patch: PodPatch) -> list[str]:
+    """Under NVIDIA's runtime, an image's own NVIDIA_VISIBLE_DEVICES=all would show every GPU."""
+    with_gpus, warnings = new.asked.gpus.containers(), []
+    for container in new.containers:
+        if container not in with_gpus:
+            if podfacts.shows_gpus(patch.container(container)[1]):
                 warnings.append(
-                    f"schedulerName {quote(named)} becomes {planned.scheduler}, "
-                    f"which serves shares of GPUs in mode {mode.value}."
+                    f"container {quote(container.name)} asks for no GPU, so its "
+                    f"{keys.VISIBLE_DEVICES} becomes void."
                 )
-        _tolerate(planned, edit)
-    if planned.runtime_class:
-        edit.set("/spec/runtimeClassName", planned.runtime_class)
-    known = planned.record
-    if planned.runtime_class or (known and known.runtime_class):
-        _hide_gpus(planned, edit, warnings)
-    fresh = known is None or bool(wanted.converted)
-    if fresh and (chosen or edit.patch):
-        edit.annotate(keys.CONVERTED, _record(planned))
-    if fresh and shares:
-        warnings += modes.losses(planned.pod, mode, shares, wanted)
-        if mode is Mode.NV_FRACTIONS and not wanted.converted and not state.cluster.fraction_nodes:
-            warnings.append(
-                "no node reports the condition gpu-fractioning.nvidia.com/Ready yet; "
-                "KAI will not schedule this fraction until one does."
-            )
-    if chosen and chosen.candidate:
-        warnings += _choice_warnings(state, planned, chosen)
+            patch.env(container, keys.VISIBLE_DEVICES, "void")
+    return warnings
 
 
-def _choice_warnings(state: State, planned: Plan, chosen: Conversion) -> list[str]:
-    assert chosen.candidate
-    found = []
-    for share, device_request in zip(planned.wanted.converted, chosen.device_requests, strict=True):
-        if not device_request.shared and not share.whole:
+def _annotation(new: Evaluation) -> ConvertedAnnotation:
+    conversion, choice = new.conversion, new.conversion.choice
+    given = ", ".join(f"{each.resource}={each.count}" for each in choice.given) if choice else ""
+    return ConvertedAnnotation(
+        v=1,
+        asked=wording.brief(new.asked.gpus),
+        given=given or wording.brief(conversion.wanted.kept),
+        runtime_class=conversion.runtime_class,
+        fits=choice is None or choice.candidate is not None,
+        rounded_up=conversion.rounded_up,
+        default_type=bool(conversion.default_types),
+    )
+
+
+def _write_affinity(new: Evaluation, patch: PodPatch) -> None:
+    conversion, account = new.conversion, new.info.account
+    constraints = new.asked.constraints
+    preferred: tuple[Preference, ...] = ()
+    if conversion.groups and account.enforced:
+        constraints = constraints.narrowed([conversion.groups])
+        preferred += affinity.group_preferences(account.path.groups) if account.path.groups else ()
+    if conversion.choice:
+        constraints = constraints.narrowed(conversion.choice.required)
+        preferred += conversion.choice.preferred
+    patch.node_affinity(constraints.terms, preferred)
+
+
+def _write_queue(new: Evaluation, patch: PodPatch) -> None:
+    """Add our gate if a cap could hold the pod, and record its queue so that it cannot change."""
+    info, spec, path = new.info, new.pod.spec, new.info.account.path
+    may_be_held = info.account.enforced and not info.never_held and not spec.node_name
+    # A PodGroup that we have not seen yet may put the pod in a queue with a cap.
+    gate = may_be_held and (info.under_cap or path.pod_group_unseen)
+    if gate and not podfacts.gated(new.pod):
+        patch.append("/spec/schedulingGates", spec.scheduling_gates, Named(keys.GATE))
+    # Volcano gives its pods a PodGroup later, which must not move them to another queue.
+    could_move = path.queue.id != QueueId("Namespace", info.namespace) or info.account.ref.scheduler
+    fixed = (gate or could_move) and not path.pod_group_unseen and not path.refusal
+    patch.annotate(keys.CHARGED_TO, str(path.queue.id) if fixed else None)
+
+
+def _write_priority_class(state: State, new: Evaluation, patch: PodPatch) -> list[str]:
+    ours = new.asked.gpus and new.scheduler in ("", keys.DEFAULT_SCHEDULER)
+    if not (state.config.priority_classes and ours) or new.pod.spec.priority_class_name:
+        return []
+    name = f"gpugate-{new.info.account.path.queue.priority}"
+    # A cluster always has some classes; a snapshot may leave them all out.
+    found = (state.cluster.priority_classes or _SHIPPED_CLASSES).get(name)
+    if found is None:
+        return [f"priorityClasses is on, but the PriorityClass {name} does not exist."]
+    patch.set("/spec/priorityClassName", name)
+    patch.set("/spec/priority", found.value)
+    patch.set("/spec/preemptionPolicy", found.preemption_policy)
+    return []
+
+
+def _mode_warnings(state: State, new: Evaluation) -> list[str]:
+    target, as_devices = TARGETS[state.config.mode], bool(new.conversion.wanted.converted)
+    warnings = list(target.losses(new.pod, new.asked.gpus.shares, as_devices=as_devices))
+    if target.takes_nvfractions and not as_devices and not state.cluster.fraction_nodes:
+        warnings.append(
+            "no node reports the condition gpu-fractioning.nvidia.com/Ready yet; "
+            "KAI will not schedule this fraction until one does."
+        )
+    return warnings
+
+
+def _choice_warnings(state: State, new: Evaluation) -> list[str]:
+    """Where the pod gets more than it asked for, or may not get a node."""
+    wanted, choice, warnings = new.conversion.wanted, new.conversion.choice, []
+    if choice is None or choice.candidate is None:
+        return [checks.unfit_warning(state, new)] if choice else []
+    for share, device in zip(wanted.converted, choice.given, strict=True):
+        if not device.shared and not share.whole:
             why = "no shared GPU that the pod may use is large enough"
-            if planned.wanted.multi_replica == WHOLE_ONLY:
+            if wanted.multi_replica == WHOLE_ONLY:
                 why = "KAI shares a GPU only with a pod's one GPU container"
             elif share.devices > 1:
                 why = "the device plugin cannot give a share of each of several GPUs"
-            found.append(
-                f"container {quote(share.container.name)} asks for {share} but gets, and is "
-                f"charged, {wording.plural(device_request.count, 'whole GPU')}: {why}."
-            )
-    if chosen.candidate.fit > Fit.SURE:
-        found.append(words.fit(chosen.candidate.flavor, chosen.gpus))
-    if chosen.needs_label and not state.cluster.reach(planned.request, state.config).present:
-        found.append(
-            "only node pools that are scaled to zero fit, and the pod needs the label "
-            f"{chosen.needs_label}. An autoscaler adds a node only if its template has that label."
-        )
-    return found
-
-
-def _tolerate(planned: Plan, edit: PodPatch) -> None:
-    have = planned.pod.spec.tolerations
-    more = planned.choice.taints if planned.choice else ()
-    added: list[Toleration] = []
-    for taint in (_GPU_TAINT, *more):
-        if not any(tolerates(toleration, taint) for toleration in (*have, *added)):
-            added.append(Toleration(taint.key, "Exists", effect=taint.effect))
-            edit.append("/spec/tolerations", have, added[-1])
-
-
-def _hide_gpus(planned: Plan, edit: PodPatch, warnings: list[str]) -> None:
-    """Under NVIDIA's runtime, an image's own NVIDIA_VISIBLE_DEVICES=all would show every GPU."""
-    asked = planned.asked
-    if len(planned.containers) == 1:
-        return
-    served = {share.container for share in asked.shares} | {
-        container for container, _ in asked.plain
-    }
-    for container in planned.containers:
-        if container in served:
-            continue
-        if podfacts.shows_gpus(edit.container(container)[1]):
             warnings.append(
-                f"container {quote(container.name)} asks for no GPU, so its "
-                f"{keys.VISIBLE_DEVICES} becomes void."
+                f"container {quote(share.container.name)} asks for {share} but gets, and is "
+                f"charged, {wording.plural(device.count, 'whole GPU')}: {why}."
             )
-        edit.env(container, keys.VISIBLE_DEVICES, "void")
-
-
-def _record(planned: Plan) -> str:
-    chosen = planned.choice
-    facts = ConvertedAnnotation(
-        1,
-        runtime_class=planned.runtime_class,
-        fits=chosen is None or chosen.candidate is not None,
-        rounded_up=planned.rounded_up,
-        default_type=bool(planned.default_types),
-    )
-    return _describe(facts, planned.asked, planned.wanted, chosen.device_requests if chosen else ())
-
-
-@cached(2048)
-def _describe(
-    facts: ConvertedAnnotation,
-    asked: GpuRequest,
-    wanted: ConversionRequest,
-    device_requests: tuple[DeviceRequest, ...],
-) -> str:
-    given = ", ".join(
-        f"{device_request.resource}={device_request.count}" for device_request in device_requests
-    )
-    return str(
-        replace(facts, asked=wording.brief(asked), given=given or wording.brief(wanted.kept))
-    )
-
-
-def _enqueue(state: State, planned: Plan, edit: PodPatch, warnings: list[str]) -> None:
-    account, pod, request = planned.account, planned.pod, planned.request
-    path, spec = account.path, pod.spec
-    holdable = account.enforced and not planned.free and not spec.node_name
-    gate = False
-    if holdable and (path.holding or path.incomplete):
-        found = account.cluster.reach(request, state.config)
-        price = account.price(
-            request.requests, found if found.assignments else feasibility.unforeseen(request)
-        )
-        gate = price.capped or path.incomplete
-    if gate and not podfacts.gated(pod):
-        edit.append("/spec/schedulingGates", spec.scheduling_gates, Named(keys.GATE))
-
-    # Volcano gives its pods a PodGroup later, which must not move them to another queue.
-    elsewhere = (
-        path.queue.id != QueueId("Namespace", pod.metadata.namespace) or account.ref.scheduler
-    )
-    fixed = (gate or elsewhere) and not path.incomplete and not path.refusal
-    edit.annotate(keys.CHARGED_TO, account.queue_name if fixed else None)
-
-    by_default = planned.scheduler in ("", keys.DEFAULT_SCHEDULER)
-    if (
-        state.config.priority_classes
-        and planned.accelerated
-        and by_default
-        and not spec.priority_class_name
-    ):
-        name = f"gpugate-{path.queue.priority}"
-        # A cluster always has some classes; a snapshot may leave them all out.
-        if found_class := (state.cluster.priority_classes or _SHIPPED_CLASSES).get(name):
-            edit.set("/spec/priorityClassName", name)
-            edit.set("/spec/priority", found_class.value)
-            edit.set("/spec/preemptionPolicy", found_class.preemption_policy)
-        else:
-            warnings.append(f"priorityClasses is on, but the PriorityClass {name} does not exist.")
+    if choice.candidate.fit > Fit.SURE:
+        warnings.append(words.might_fit(choice.candidate.flavor, new.info.request.gpus))
+    if not new.info.feasible.present:
+        needed = (r.key for t in choice.required for r in t.match_expressions if not holds(r, None))
+        if label := min((key for key in needed if key.startswith("nvidia.com/")), default=None):
+            warnings.append(
+                f"only node pools that are scaled to zero fit, and the pod needs the label "
+                f"{label}. An autoscaler adds a node only if its template has that label."
+            )
+    return warnings

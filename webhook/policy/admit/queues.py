@@ -1,7 +1,7 @@
 """A queue's settings are checked as they are written, so that a slip never becomes "no cap"."""
 
-from webhook.policy.admit.verdict import Verdict
-from webhook.policy.model.caps import OfType, System
+from webhook.policy.admit.verdict import Admit, Reject, Verdict
+from webhook.policy.model.caps import Fault, OfType, System
 from webhook.policy.model.refusals import QueueMisconfigured
 from webhook.policy.quota import settings
 from webhook.policy.quota.settings import Queue, QueueObject
@@ -26,21 +26,24 @@ def _unknown_types(state: State, after: Queue, before: Queue | None) -> list[str
 def validate_queue(
     state: State, system: System, new: QueueObject, old: QueueObject | None
 ) -> Verdict:
-    verdict = Verdict(warnings=lint.queue_warnings(new.metadata.annotations))
-    after = settings.read(system, new)
-    before = settings.read(system, old) if old else None
+    after, before = settings.read(system, new), settings.read(system, old) if old else None
+    warnings = lint.queue_warnings(new.metadata.annotations)
     # A fault that is there already must not block the update that mends another.
-    for fault in after.faults:
-        if before is None or fault not in before.faults:
-            return verdict.refuse(QueueMisconfigured(fault), enforced=True)
-    verdict.warnings += _unknown_types(state, after, before)
+    faults = [fault for fault in after.faults if before is None or fault not in before.faults]
+    links = _bad_links(state, after, before)
+    faults += [fault for fault in links if fault.problem.startswith(CYCLE)]
+    if faults:
+        return Reject(QueueMisconfigured(faults[0]), tuple(warnings))
+    warnings += _unknown_types(state, after, before)
+    # A missing parent may be the next object that is applied.
+    warnings += [f"{fault}; until that changes, the queue's pods are refused." for fault in links]
+    return Admit(warnings=tuple(warnings))
+
+
+def _bad_links(state: State, after: Queue, before: Queue | None) -> list[Fault]:
+    """What would be wrong with the queue's ancestors, if its parent is new."""
     if before and (before.parent, before.own_parent) == (after.parent, after.own_parent):
-        return verdict
+        return []
     queues = Queues()
     queues.by_id = state.queues.by_id | {after.id: after}
-    for fault in queues.lineage(after)[1]:
-        if fault.problem.startswith(CYCLE):
-            return verdict.refuse(QueueMisconfigured(fault), enforced=True)
-        # The parent may be the next object that is applied.
-        verdict.warnings.append(f"{fault}; until that changes, the queue's pods are refused.")
-    return verdict
+    return queues.lineage(after)[1]

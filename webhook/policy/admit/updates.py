@@ -1,18 +1,17 @@
 """Updates of a pod. None is ever mutated; one that would step around the caps is refused."""
 
-from webhook.policy.admit.mutate import untouchable
-from webhook.policy.admit.verdict import Verdict
+from msgspec.structs import replace
+
+from webhook.policy.admit.evaluate import untouchable
+from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Metadata, Pod
-from webhook.policy.model.refusals import Bypass, InvalidRequest
-from webhook.policy.model.requests import Invalid, Requests
-from webhook.policy.quota.ledger import RESIZE
-from webhook.policy.quota.podinfo import Phase, PodInfo
-from webhook.policy.quota.tree import QueueRef
+from webhook.policy.model.refusals import Bypass, InvalidRequest, Refusal
+from webhook.policy.model.requests import GpuRequest, Invalid, Requests
 from webhook.policy.request import podfacts, reading, resources
 from webhook.policy.request.scheduling import PodRequest
 from webhook.policy.request.styles import nvfractions
-from webhook.policy.state import State
+from webhook.policy.state import RESIZE, State
 
 # KAI's binder writes the memory that a fraction came to on the pod.
 _KAI_ACCOUNTS = "system:serviceaccount:kai-scheduler:"
@@ -21,19 +20,20 @@ _KAI_ACCOUNTS = "system:serviceaccount:kai-scheduler:"
 def validate_update(
     state: State, old: Pod, new: Pod, now: float, *, user: str = "", reserve: bool = True
 ) -> Verdict:
-    verdict = Verdict()
     if untouchable(state, old) or podfacts.finished(old):
-        return verdict
-    enforced = state.ledger.account(state.cluster, QueueRef(old.metadata.namespace)).enforced
+        return Admit()
+    refusal: Refusal | None
     try:
         if key := _moved(old.metadata, new.metadata):
-            return verdict.refuse(Bypass("queue", key), enforced=enforced)
-        if not user.startswith(_KAI_ACCOUNTS) and (key := _changed(state, old, new)):
-            return verdict.refuse(Bypass("demand", key), enforced=enforced)
-        refusal = _resize(state, old, new, now, reserve=reserve)
+            refusal = Bypass("queue", key)
+        elif not user.startswith(_KAI_ACCOUNTS) and (key := _changed(state, old, new)):
+            refusal = Bypass("demand", key)
+        else:
+            refusal = _resize(state, old, new, now, reserve=reserve)
     except Invalid as error:
-        return verdict.refuse(InvalidRequest(str(error)), enforced=enforced)
-    return verdict.refuse(refusal, enforced=enforced) if refusal else verdict
+        refusal = InvalidRequest(str(error))
+    verdict = Reject(refusal) if refusal else Admit()
+    return as_enforced(verdict, state.enforced(old.metadata.namespace))
 
 
 def _moved(old: Metadata, new: Metadata) -> str | None:
@@ -86,30 +86,27 @@ def _charged(state: State, pod: Pod) -> object:
 
 
 def _resize(state: State, old: Pod, new: Pod, now: float, *, reserve: bool) -> Bypass | None:
-    ledger = state.ledger
-    before, after = ledger.draft(state.cluster, old, now), ledger.draft(state.cluster, new, now)
+    """Refuse growth that a cap has no room for, and otherwise reserve it."""
+    before, after = state.read(state.cluster, old), state.read(state.cluster, new, now)
     grown = tuple(
         (name, extra)
         for name, amount in after.request.requests.amounts
         if (extra := amount - before.request.requests.get(name)) > 0
     )
-    if not grown or after.free:
+    if not grown or after.never_held:
         return None
-    ledger.expire(now)
-    account = after.account
-    was, will = (
-        account.price(each.request.requests, ledger.reach(each)).most for each in (before, after)
-    )
-    for i in account.path.holding:
-        cap, used, more = account.path.caps[i], account.tallies[i].charged, will[i] - was[i]
-        # A pod that still has our gate is not charged; the releaser weighs its new size.
-        if more > 0 and (will[i] if after.version else used + more) > cap.limit:
-            return Bypass("resize", cap=cap, used=used, needed=more)
+    state.expire_reservations(now)
+    was = after.account.charge(before.request.requests, before.feasible).most
+    for cap in after.account.path.holding:
+        total = after.charge.most[cap.resource]
+        more = total - was[cap.resource]
+        # A pod that still has our gate is not charged yet; the releaser weighs its new size.
+        if more > 0 and (
+            total > cap.limit if after.version else more > state.ledger.available(cap)
+        ):
+            return Bypass("resize", cap=cap, used=state.ledger.used(cap), needed=more)
     if reserve and not after.version:
-        request = PodRequest(reading.NOTHING, Requests(grown), after.request.constraints)
-        growth = PodInfo(
-            after.uid + RESIZE, after.name, account, request, Phase.RESERVED, after.node
-        )
-        growth.seen_at, growth.free = now, True
-        ledger.reserve(growth)
+        growth = PodRequest(GpuRequest(), Requests(grown), after.request.constraints)
+        extra_pod = replace(after, uid=after.uid + RESIZE, request=growth, declared_gang=None)
+        state.reserve(state.recharged(replace(extra_pod, never_held=True, deleted=None)))
     return None

@@ -1,14 +1,19 @@
 """Workloads are judged by their pod template, so that `kubectl apply` itself shows a refusal."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
-from webhook.policy.admit.judge import Evaluation, judge, node_name_bypass, visible_devices
+from webhook.policy.admit import checks
+from webhook.policy.admit.evaluate import Evaluation, evaluate
 from webhook.policy.admit.mutate import mutate
-from webhook.policy.admit.verdict import Verdict
+from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced
 from webhook.policy.messages import words
 from webhook.policy.model.objects import ApiObject, Metadata, Owner, Pod, PodSpec
 from webhook.policy.model.refusals import InvalidRequest
+from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
+from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request import lint
 from webhook.policy.request.styles import decimal
 from webhook.policy.state import State
@@ -59,42 +64,41 @@ class Workload(ApiObject, frozen=True):
 def validate_workload(
     state: State, kind: str, workload: Workload, old: Workload | None = None
 ) -> Verdict:
-    """Never mutated, and never refused for a full queue."""
-    verdict = Verdict()
+    """A workload is never mutated, and never refused for a full queue."""
     meta, template = workload.metadata, workload.inner.template
     unchanged = old is not None and old.inner.template == template
-    if (
-        template is None
-        or unchanged
-        or meta.deletion_timestamp
-        or state.ledger.exempt(meta.namespace)
-    ):
-        return verdict
-    pod = _pod(state, kind, meta, template)
-    verdict.warnings += lint.workload_warnings(kind, meta, template.metadata)
-    judged = judge(state, pod, verdict)
-    if judged is None:
-        return verdict
-    planned = judged.plan
-    for share in planned.asked.shares:
+    if template is None or unchanged or meta.deletion_timestamp or state.exempt(meta.namespace):
+        return Admit()
+    misplaced = lint.workload_warnings(kind, meta, template.metadata)
+    enforced = state.enforced(meta.namespace)
+    try:
+        new = evaluate(state, _pod(state, kind, meta, template))
+    except Invalid as error:
+        return as_enforced(Reject(InvalidRequest(str(error))), enforced).warned(*misplaced)
+    queue, never = str(new.info.account.path.queue.id), checks.never_runs(state, new)
+    warnings = (*misplaced, *checks.warnings(state, new, could_run=not never))
+    if not never and (problem := _decimal_share(new)):
+        return Reject(problem, warnings, queue=queue)  # The API server would, in warn mode too.
+    if refusal := never or checks.names_its_node(new) or checks.sees_gpus(state, new):
+        return as_enforced(Reject(refusal, warnings, queue=queue), enforced)
+    warnings += (*mutate(state, new.pod).warnings, *_scale_warnings(kind, workload.inner, new.info))
+    if new.asked.gpus.shares and _KUEUE_QUEUE in meta.labels | template.metadata.labels:
+        warnings += (
+            "Kueue charges this template as it is written, so it does not see the share of a GPU "
+            "that its pods are given. Cap it with gpugate.io/max-gpus.",
+        )
+    return Admit(queue=queue).warned(*warnings)
+
+
+def _decimal_share(new: Evaluation) -> InvalidRequest | None:
+    for share in new.asked.gpus.shares:
         if share.style == decimal.STYLE:
-            problem = (
+            return InvalidRequest(
                 f"container {quote(share.container.name)} asks for {share} as a decimal, which "
                 "the API server refuses in a template. Write the annotation gpu-fraction on the "
                 "template."
             )
-            return verdict.refuse(InvalidRequest(problem), enforced=True)
-    if refusal := node_name_bypass(judged) or visible_devices(state, planned, verdict):
-        return verdict.refuse(refusal, enforced=planned.account.enforced)
-    verdict.warnings += mutate(state, pod).warnings
-    verdict.warnings += _scale_warnings(kind, workload.inner, judged)
-    if planned.asked.shares and _KUEUE_QUEUE in meta.labels | template.metadata.labels:
-        verdict.warnings.append(
-            "Kueue charges this template as it is written, so it does not see the share of a GPU "
-            "that its pods are given. Cap it with gpugate.io/max-gpus."
-        )
-    verdict.warnings = list(dict.fromkeys(verdict.warnings))
-    return verdict
+    return None
 
 
 def _pod(state: State, kind: str, outer: Metadata, template: Template) -> Pod:
@@ -116,31 +120,30 @@ def _pod(state: State, kind: str, outer: Metadata, template: Template) -> Pod:
     return Pod(meta, spec)
 
 
-def _scale_warnings(kind: str, spec: WorkloadSpec, judged: Evaluation) -> list[str]:
-    path, least = judged.plan.account.path, judged.price.least
+def _scale_warnings(kind: str, spec: WorkloadSpec, pod: PodInfo) -> Iterator[str]:
+    """Where the tightest cap cannot hold all of the workload's pods, or stalls its rollouts."""
+    least = pod.charge.least
     counts = [n for n in (spec.replicas, spec.parallelism) if n is not None] or [1]
     pods = min(counts + ([spec.completions] if spec.completions else []))
-    limits = [(path.caps[i].limit // least[i], i) for i in path.holding if least[i]]
-    if not limits or not judged.capped:
-        return []
-    room, i = min(limits)
-    cap = path.caps[i]
+    rooms = {c: c.limit // least[c.resource] for c in pod.account.path.holding if least[c.resource]}
+    if not rooms or not pod.under_cap:
+        return
+    cap, room = min(rooms.items(), key=lambda each: each[1])
     named = f"{cap.name} {cap.show(cap.limit)} of {words.queue(cap.queue)}"
-    found = []
     if pods > room:
-        found.append(
-            f"{pods} pods of this size need {cap.show(pods * least[i])}, more than {named}: "
-            f"only {room} can run at a time."
+        yield (
+            f"{pods} pods of this size need {cap.show(pods * least[cap.resource])}, more than "
+            f"{named}: only {room} can run at a time."
         )
     if kind == "Deployment" and pods and room <= pods - _unavailable(spec.strategy, pods):
-        found.append(
+        yield (
             f"a rolling update will stall: {named} leaves no room for one more pod, and the "
             "strategy lets no old pod go first. Raise maxUnavailable, or use Recreate."
         )
-    return found
 
 
 def _unavailable(strategy: Strategy, pods: int) -> int:
+    """How many old pods a Deployment stops before a new one must run."""
     allowed = strategy.rolling_update.max_unavailable
     if strategy.type != "RollingUpdate":
         return pods

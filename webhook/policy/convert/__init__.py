@@ -1,1 +1,1 @@
-"""Choose an offer for a share, and write it for the mode in force."""
+"""Choose an offer for a share of a GPU, and write it as the cluster's scheduler takes it."""

@@ -4,7 +4,6 @@ import msgspec
 
 from webhook.policy.model import keys
 from webhook.policy.model.objects import ApiObject, Metadata
-from webhook.policy.model.value import cached
 
 
 class ConvertedAnnotation(ApiObject, frozen=True):
@@ -26,12 +25,7 @@ class ConvertedAnnotation(ApiObject, frozen=True):
 
 def read(meta: Metadata) -> ConvertedAnnotation | None:
     text = meta.annotations.get(keys.CONVERTED)
-    return None if text is None else _decode(text)
-
-
-@cached(2048)
-def _decode(text: str) -> ConvertedAnnotation:
     try:
-        return msgspec.json.decode(text, type=ConvertedAnnotation)
+        return None if text is None else msgspec.json.decode(text, type=ConvertedAnnotation)
     except (ValueError, RecursionError):
         return ConvertedAnnotation(0)

@@ -1,129 +1,105 @@
 """Find the condition that leaves a pod with no node, for the message that says what to change."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from webhook.policy.convert import choice
-from webhook.policy.convert.choice import ConversionRequest
-from webhook.policy.model import keys
-from webhook.policy.model.flavor import Flavor, Offer
+from msgspec.structs import replace
+
+from webhook.policy.convert.candidates import ConversionRequest, candidates, options, plugin_offers
+from webhook.policy.model.config import Config
+from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Term
 from webhook.policy.model.refusals import Cause, NoNodeFits
-from webhook.policy.model.requests import SIZED, GpuRequest, Share, Size
-from webhook.policy.nodes.assignments import Fit, fit_of, share_offer
-from webhook.policy.nodes.index import NodeIndex
-from webhook.policy.request.scheduling import NodeConstraints
+from webhook.policy.model.requests import SIZED, GpuRequest, Share
+from webhook.policy.nodes.assignments import Fit, fit_of, offers_used
+from webhook.policy.nodes.constraints import cuda_fit, mode_fit, type_fit
+from webhook.policy.nodes.index import NodeIndex, until_a_flavor_changes
+from webhook.policy.nodes.matching import select
+from webhook.policy.request.scheduling import PodRequest
+
+
+def diagnose_scheduled(nodes: NodeIndex, request: PodRequest, config: Config) -> NoNodeFits:
+    """For a pod that exists, and so has nothing left to convert."""
+    return diagnose(nodes, ConversionRequest(request.gpus, (), config.multi_replica), request, None)
 
 
 def diagnose(
-    nodes: NodeIndex,
-    wanted: ConversionRequest,
-    size: Size,
-    constraints: NodeConstraints,
-    groups: Term | None,
+    nodes: NodeIndex, wanted: ConversionRequest, request: PodRequest, groups: Term | None
 ) -> NoNodeFits:
-    left, found = nodes.memo(_by_accelerators)[wanted]
-    if found:
-        return found
+    """Apply each condition in turn to the flavors that are left, until none is."""
 
-    refusal = partial(_refusal, nodes, wanted)
-    own = constraints.without(groups) if groups else constraints
-    view = nodes.view(own.narrowed([groups]) if groups else own)
-    matches = [match for match in nodes.view(own).matches.each if match.flavor in left]
+    def refusal(cause: Cause, flavors: Iterable[Flavor], **facts: Any) -> NoNodeFits:
+        gpus = replace(wanted.kept, shares=wanted.kept.shares + wanted.converted)
+        counted = tuple((flavor, nodes.count(flavor)) for flavor in dict.fromkeys(flavors))
+        return NoNodeFits(cause, gpus, counted, multi_replica=wanted.multi_replica, **facts)
+
+    left, cause = _by_accelerators(nodes, wanted)
+    if cause:
+        return refusal(cause, left)
+
+    own = request.constraints.without(groups) if groups else request.constraints
+    matches = {m: sizes for m, sizes in select(nodes, own).sizes.items() if m.flavor in left}
     if not matches:
-        listed = (
-            " ".join((r.key, r.operator, ",".join(r.values))).strip()
-            for alternative in own.alternatives()
-            for r in alternative
-        )
+        rules = (r for alternative in own.alternatives() for r in alternative)
+        listed = (" ".join((r.key, r.operator, ",".join(r.values))).strip() for r in rules)
         return refusal("selector", left, names=tuple(dict.fromkeys(listed))[:4])
+
     if groups:
-        left = [match.flavor for match in matches]
-        matches = [match for match in view.matches.each if match.flavor in left]
+        left, in_groups = [m.flavor for m in matches], select(nodes, own.narrowed([groups]))
+        matches = {m: sizes for m, sizes in in_groups.sizes.items() if m.flavor in left}
         if not matches:
-            rules = groups.match_expressions
-            lenient = len(rules) == 1 and rules[0].operator == "DoesNotExist"
-            return refusal("groups", left, names=None if lenient else rules[0].values)
+            first, *rest = groups.match_expressions
+            ungrouped_only = not rest and first.operator == "DoesNotExist"
+            return refusal("groups", left, names=None if ungrouped_only else first.values)
+
     tolerated = [match for match in matches if match.tolerated]
     if not tolerated:
-        return refusal(
-            "taint",
-            [s.flavor for s in matches],
-            taint=constraints.blocker(matches[0].flavor.taints),
-        )
-    sizes = [each for match in tolerated for each in view.sizes[view.matches.each.index(match)]]
-    for i, name in enumerate(SIZED):
-        most = max(each[i] for each in sizes)
-        if most < size[i]:
-            return refusal("size", [s.flavor for s in tolerated], shortfall=(name, size[i], most))
-        sizes = [each for each in sizes if each[i] >= size[i]]
+        flavors = [match.flavor for match in matches]
+        return refusal("taint", flavors, taint=own.untolerated(flavors[0].taints))
+
+    sizes = [size for match in tolerated for size in matches[match]]
+    for i, (name, asked) in enumerate(zip(SIZED, request.requests.size, strict=True)):
+        if (most := max(size[i] for size in sizes)) < asked:
+            return refusal("size", (m.flavor for m in tolerated), shortfall=(name, asked, most))
+        sizes = [size for size in sizes if size[i] >= asked]
     return refusal("count", left)
 
 
-def _refusal(
-    nodes: NodeIndex, wanted: ConversionRequest, cause: Cause, flavors: list[Flavor], **facts: Any
-) -> NoNodeFits:
-    counted = tuple((flavor, nodes.count(flavor)) for flavor in dict.fromkeys(flavors))
-    return NoNodeFits(cause, _shown(wanted), counted, multi_replica=wanted.multi_replica, **facts)
-
-
-def _shown(wanted: ConversionRequest) -> GpuRequest:
-    kept = wanted.kept
-    return GpuRequest(kept.plain, kept.shares + wanted.converted, kept.constraints)
-
-
+@until_a_flavor_changes
 def _by_accelerators(
     nodes: NodeIndex, wanted: ConversionRequest
-) -> tuple[list[Flavor], NoNodeFits | None]:
-    """The kinds that pass each test in turn, and the refusal if none passes one."""
-    gpus, constraints = _shown(wanted), wanted.kept.constraints
-    if not gpus:
+) -> tuple[list[Flavor], Cause | None]:
+    """The flavors whose accelerators suffice; or else the last ones left, and what they fail."""
+    kept, converted, types = wanted.kept, wanted.converted, wanted.kept.constraints.types
+    if not kept and not converted:
         return list(nodes.flavors), None
-    suiting = {candidate.flavor for candidate in nodes.flavor_memo(choice.candidates)[wanted]}
+    sufficient = {candidate.flavor for candidate in candidates(nodes, wanted)}
 
-    def offered(flavor: Flavor) -> bool:
-        has = all(choice.kept_offers(flavor, wanted.kept)) and (
-            not wanted.converted or bool(nvidia(flavor))
-        )
-        return has or flavor in suiting
+    def has_resources(flavor: Flavor) -> bool:
+        has = all(offers_used(flavor, kept)) and (not converted or bool(plugin_offers(flavor)))
+        return has or flavor in sufficient
 
-    def nvidia(flavor: Flavor) -> list[Offer]:
-        return [o for o in flavor.offers if o.vendor == "nvidia" and o.resource != keys.VGPU]
+    def has_type(flavor: Flavor) -> bool:
+        used = (type_fit(flavor, o, types, plain=True) for o in offers_used(flavor, kept) if o)
+        usable = (type_fit(flavor, o, types, plain=False) for o in plugin_offers(flavor))
+        return Fit.NEVER not in used and (not converted or any(fit < Fit.NEVER for fit in usable))
 
-    def typed(flavor: Flavor) -> bool:
-        def suits(offer: Offer | None, *, plain: bool) -> bool:
-            types = constraints.types
-            return not offer or choice.type_fit(flavor, offer, types, plain=plain) < Fit.NEVER
-
-        return all(
-            suits(offer, plain=True) for offer in choice.kept_offers(flavor, wanted.kept)
-        ) and (not wanted.converted or any(suits(offer, plain=False) for offer in nvidia(flavor)))
-
-    def large(flavor: Flavor) -> bool:
-        def alone(share: Share) -> bool:
-            one = Share(share.container, share.style, share.fraction, share.memory)
-            return (
-                bool(share_offer(flavor, one))
-                and fit_of(flavor, GpuRequest((), (one,))) < Fit.NEVER
-            )
-
-        return all(map(alone, wanted.kept.shares)) and all(
-            choice.options(flavor, share, wanted) for share in wanted.converted
-        )
+    def holds_each_share(flavor: Flavor) -> bool:
+        singly = (Share(s.container, s.style, s.fraction, s.memory) for s in kept.shares)
+        large = all(fit_of(flavor, GpuRequest(shares=(share,))) < Fit.NEVER for share in singly)
+        return large and all(options(flavor, share, wanted) for share in converted)
 
     tests: list[tuple[Cause, Callable[[Flavor], bool]]] = [
-        ("resource", offered),
-        ("type", typed),
-        ("mode", lambda flavor: choice.mode_fit(flavor, constraints) < Fit.NEVER),
-        ("cuda", lambda flavor: choice.cuda_fit(flavor, constraints) < Fit.NEVER),
-        ("share", large),
-        ("count", lambda flavor: flavor in suiting),
+        ("resource", has_resources),
+        ("type", has_type),
+        ("mode", lambda flavor: mode_fit(flavor, kept.constraints) < Fit.NEVER),
+        ("cuda", lambda flavor: cuda_fit(flavor, kept.constraints) < Fit.NEVER),
+        ("share", holds_each_share),
+        ("count", lambda flavor: flavor in sufficient),
     ]
     left = [flavor for flavor in nodes.flavors if flavor.offers]
     for cause, passes in tests:
-        passing = list(filter(passes, left))
-        if not passing:
-            return left, _refusal(nodes, wanted, cause, left)
+        if not (passing := list(filter(passes, left))):
+            return left, cause
         left = passing
     return left, None

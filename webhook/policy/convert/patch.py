@@ -28,16 +28,14 @@ def _escape(key: str) -> str:
 class PodPatch:
     """Values in the patch may be the structs of `objects`; msgspec encodes them."""
 
-    __slots__ = ("_lists", "annotations", "patch", "pod")
-
     def __init__(self, pod: Pod) -> None:
         self.pod = pod
-        self.patch: Patch = []
+        self.operations: Patch = []
         self.annotations = dict(pod.metadata.annotations)
         self._lists: set[str] = set()
 
     def set(self, path: str, value: object) -> None:
-        self.patch.append({"op": "add", "path": path, "value": value})
+        self.operations.append({"op": "add", "path": path, "value": value})
 
     def append(self, path: str, existing: Sequence[object], value: object) -> None:
         if existing or path in self._lists:
@@ -53,7 +51,7 @@ class PodPatch:
         path = f"/metadata/annotations/{_escape(key)}"
         if value is None:
             del self.annotations[key]
-            self.patch.append({"op": "remove", "path": path})
+            self.operations.append({"op": "remove", "path": path})
             return
         if self.annotations:
             self.set(path, value)
@@ -91,7 +89,9 @@ class PodPatch:
             self.append(f"{path}/env", container.env, wanted)
         for i in places:
             if container.env[i] != wanted:
-                self.patch.append({"op": "replace", "path": f"{path}/env/{i}", "value": wanted})
+                self.operations.append(
+                    {"op": "replace", "path": f"{path}/env/{i}", "value": wanted}
+                )
 
     def node_affinity(self, terms: tuple[Term, ...], prefer: Sequence[Preference] = ()) -> None:
         """Set the required terms, and add preferences. Call it once."""

@@ -1,1 +1,1 @@
-"""The ledger, the line of waiting pods, and the rounds that release them."""
+"""The release cycle: which waiting pods may go now, and why the others may not."""

@@ -1,245 +1,221 @@
-"""One round of releasing: which waiting pods may go now, and why the others may not.
+"""One release cycle: go through the line in order, and choose the pods whose gates may be lifted.
 
-A pod that may go is charged here, before anything is sent, and stays charged until the ledger
-sees the outcome. That is what makes caps exact.
+A cycle charges its choices to a snapshot, and changes nothing in the state. The releaser then
+passes each to `State.start_lift`; `gpugate why` only looks at them.
 """
 
-import heapq
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Set
+from typing import NamedTuple
 
+from webhook.policy import gangs
 from webhook.policy.cluster import ClusterState
 from webhook.policy.cycle.steering import steer
+from webhook.policy.cycle.waitlist import Hold, Turn, Waitlist
+from webhook.policy.model.caps import Cap, CapKey
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.refusals import ExceedsCap, GangIncomplete, QueueFull, Refusal
-from webhook.policy.pending import EquivalenceClass
-from webhook.policy.quota.charge import Row
-from webhook.policy.quota.ledger import Ledger
-from webhook.policy.quota.podinfo import CapUsage, Gang, Phase, PodInfo
-from webhook.policy.quota.settings import PRIORITIES
+from webhook.policy.model.refusals import QueueFull
+from webhook.policy.nodes.assignments import Assignment
+from webhook.policy.pending import Rank
+from webhook.policy.quota.charge import Usage
+from webhook.policy.quota.ledger import Snapshot
+from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.state import State
 
 # How long unbound pods get to bind, and so to free the types that they did not land on.
 BIND_SECONDS = 5.0
 # How long to wait for a cap or a PodGroup that the replica which gated a pod may have seen first.
 SETTLE_SECONDS = 2.0
 
-Rank = tuple[bool, int, tuple[str, str, str]]
+
+class Outages(NamedTuple):
+    """What the releaser cannot see or reach at present."""
+
+    unreachable: Set[ClusterState] = frozenset()
+    # While some cluster's usage is unknown, only pods that no cap holds may go.
+    usage_unknown: bool = False
 
 
-@dataclass
-class Cycle:
-    ledger: Ledger
-    # None decides at once, as for files, where nothing will bind or arrive.
-    now: float | None
-    unreachable: Container[ClusterState] = ()
-    # False while some cluster's usage is unknown: then only pods that no cap holds may go.
-    usage_known: bool = True
-    lifts: list[PodInfo] = field(default_factory=list)
-    holds: dict[EquivalenceClass, Refusal] = field(default_factory=dict)
-    # A strict cap, and the pod at the head of its line.
-    blocked: dict[CapUsage, PodInfo] = field(default_factory=dict)
-    # When a pod that waits only for time to pass should be looked at again.
-    again_at: float | None = None
+class Outcome(NamedTuple):
+    # The pods that may go, as they would be once lifted, and the use of caps with them charged.
+    lifts: list[PodInfo]
+    usage: Snapshot
 
-    def run(self, most: int | None = None) -> "Cycle":
-        """Go through the line in order, until `most` pods are lifted. A gang is never split."""
-        heap = [
-            (*found, i, lane)
-            for i, lane in enumerate(list(self.ledger.line.lanes))
-            if (found := self._next(lane))
-        ]
-        heapq.heapify(heap)
-        while heap and (most is None or len(self.lifts) < most):
-            _, unit, i, lane = heapq.heappop(heap)
-            if self._release(lane, unit) and (found := self._next(lane)):
-                heapq.heappush(heap, (*found, i, lane))
-        return self
 
-    def _next(self, lane: EquivalenceClass) -> tuple[Rank, list[PodInfo]] | None:
-        """The pods of a lane that go next, together, and their place in the line."""
-        waiting = self.ledger.line.lanes.get(lane)
-        if not waiting or waiting[0].account.cluster in self.unreachable:
-            return None
-        count, begun = 1, False
-        if isinstance(lane, Gang):
-            # A member that no cap holds goes by itself, unless no node could take it.
-            out = [m for m in lane.members if m.state in _OUT or not (m.capped or m.stuck)]
-            count = max(1, lane.size - len(out))
-            if count > len(waiting):
-                self.holds[lane] = GangIncomplete(lane.name, len(out) + len(waiting), lane.size)
-                return None
-            begun = len(out) < lane.size and any(member.capped for member in out)
-        unit = [waiting[0]] if count == 1 else list(waiting.islice(0, count))
-        return rank(unit[-1], begun=begun), unit
+class _Short(NamedTuple):
+    """A pod that has no room, the caps that it waits for, and what it needs of each cap."""
 
-    def _release(self, lane: EquivalenceClass, unit: list[PodInfo]) -> bool:
-        head = unit[0]
-        if not head.capped or head.account.path.incomplete:
-            if head.account.enforced and self._pause(head.seen_at + SETTLE_SECONDS):
-                return False
-            if not head.capped:
-                self.ledger.start_lift(head, head.request)
-                self.lifts.append(head)
-                return True
-        if not self.usage_known:
-            return False
-        if len(unit) > 1 and (too_large := gang_excess(unit)):
-            self.holds[lane] = too_large
-            return False
-        if len(unit) == 1 and self._hesitate(head):
-            return False
-        short = self._lift(unit, narrowly=False)
-        if short and len(unit) > 1:
+    pod: PodInfo
+    caps: list[Cap]
+    needs: dict[Cap, Number]
+
+
+class Cycles:
+    """Runs one cycle after another. `now` is None for files, where nothing will bind or arrive."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.waitlist = Waitlist(state)
+        self._outages = Outages()
+        # When each cap was last charged for a pod that may land elsewhere.
+        self._uncertain_since: dict[CapKey, float] = {}
+        # When each pod first waited for such pods to bind.
+        self._delayed_since: dict[str, float] = {}
+
+    def set_outages(self, outages: Outages) -> None:
+        if outages != self._outages:
+            self._outages = outages
+            self.waitlist.wake_all()
+
+    def run(self, now: float | None = None, most: int | None = None) -> Outcome:
+        """Stop once `most` pods are chosen, but never in the middle of a gang."""
+        usage = self.state.ledger.snapshot()
+        lifts: list[PodInfo] = []
+        if now is not None:
+            self._advance(now)
+        while (most is None or len(lifts) < most) and (turn := self.waitlist.next_turn(usage)):
+            batch = self._try(turn, usage, now)
+            if isinstance(batch, Hold):
+                self.waitlist.hold(turn.waiting, batch)
+                continue
+            for pod in batch:
+                usage.charge(pod)
+                self._note_uncertain(pod, now)
+            lifts += batch
+            self.waitlist.wake(turn.waiting, turn.start + len(batch))
+        return Outcome(lifts, usage)
+
+    def _try(self, turn: Turn, usage: Snapshot, now: float | None) -> list[PodInfo] | Hold:
+        """The next pods of a class as they would be lifted, or else what holds them."""
+        waiting, start, rank = turn
+        head = waiting.pods[start]
+        if head.account.cluster in self._outages.unreachable:
+            return Hold(rank, head)
+        if waiting.gang and waiting.batch_size(start) > len(waiting.pods):
+            return Hold(rank, head, waiting.gang.incomplete(len(waiting.pods)))
+        if now is not None and now < (settled := _settled_at(head)):
+            return Hold(rank, head, until=settled)
+        if not head.capped:
+            return [self.state.lifted(head, head.request)]
+        if self._outages.usage_unknown:
+            return Hold(rank, head)
+        batch = waiting.batch(start)
+        if len(batch) > 1 and (too_large := gangs.too_large(batch[-1], gangs.least_of(batch[:-1]))):
+            return Hold(rank, head, too_large)
+        if len(batch) == 1 and (delay := self._wait_for_binding(head, rank, usage, now)):
+            return delay
+        fitted = self._fit(batch, rank, usage, one_flavor=False)
+        if isinstance(fitted, _Short) and len(batch) > 1:
             # Members that are each charged for every type can crowd out their own gang.
-            short = self._lift(unit, narrowly=True)
-        if short:
-            self._hold(lane, unit, *short)
-        return not short
+            fitted = self._fit(batch, rank, usage, one_flavor=True)
+        return _hold(batch, rank, fitted, usage) if isinstance(fitted, _Short) else fitted
 
-    def _lift(self, unit: list[PodInfo], *, narrowly: bool) -> tuple[PodInfo, list[int]] | None:
-        """Lift all or none. Gives the pod that did not fit, and the caps that it waits for."""
-        for done, entry in enumerate(unit):
-            price = entry.price
-            full = [self._full(entry, row) for row in price.rows]
-            allowed = [i for i, caps in enumerate(full) if price.avoidable.issuperset(caps)]
-            if narrowly:
-                allowed = allowed[:1]
-            if allowed:
-                reach = self.ledger.reach(entry)
-                steered = steer(
-                    entry.account, entry.request, reach, price, allowed, full[allowed[0]]
-                )
-                self.ledger.start_lift(entry, steered)
-                # The charge is computed anew from the steered pod. It is what must fit.
-                if not (over := self._over(entry)):
-                    continue
-                full = [over]
-            for undone in unit[: done + 1]:
-                self.ledger.cancel_lift(undone)
-            # It does not wait for a cap that it could never fit.
-            caps = entry.account.path.caps
-            within = [
-                each
-                for each, row in zip(full, price.rows, strict=False)
-                if all(row[i] <= caps[i].limit for i in each)
-            ]
-            return entry, list(dict.fromkeys(i for each in within or full for i in each))
-        for entry in unit:
-            self.lifts.append(entry)
-            price = entry.price
-            for tally, most, least in zip(
-                entry.account.tallies, price.most, price.least, strict=True
-            ):
-                if most != least and self.now is not None:
-                    tally.uncertain_at = self.now
-        return None
+    def _fit(
+        self, batch: list[PodInfo], rank: Rank, usage: Snapshot, *, one_flavor: bool
+    ) -> list[PodInfo] | _Short:
+        """Steer each pod to the assignments that have room. All of the batch fit, or none."""
+        trial, lifts = usage.snapshot(), []
+        for pod in batch:
+            caps, charge = pod.account.path.holding, pod.charge
+            full = self._full_caps(pod, rank, usage, trial)
+            allowed = [a for a in full if all(cap.resource in charge.avoidable for cap in full[a])]
+            if not allowed:
+                # It does not wait for a cap on an assignment that it could never fit.
+                viable = [a for a in full if not charge.exceeded(full[a], charge.on[a])] or [*full]
+                short = list(dict.fromkeys(cap for each in viable for cap in full[each]))
+                return _short(pod, short, [charge.on[each] for each in viable], usage, trial)
+            allowed = allowed[:1] if one_flavor else allowed
+            lifted = self.state.lifted(pod, steer(pod, allowed, avoid=full[allowed[0]]))
+            # The charge is computed anew from the steered pod, and that is what must fit.
+            if short := trial.short_of(caps, lifted.charge.most):
+                return _short(pod, short, [lifted.charge.most], usage, trial)
+            trial.charge(lifted)
+            lifts.append(lifted)
+        return lifts
 
-    def _full(self, entry: PodInfo, row: Row) -> list[int]:
-        """The caps that have no room for these amounts, or that an earlier pod waits for."""
-        account = entry.account
-        caps, tallies = account.path.caps, account.tallies
-        return [
-            i
-            for i in account.path.holding
-            if row[i]
-            and (tallies[i] in self.blocked or tallies[i].charged + row[i] > caps[i].limit)
-        ]
+    def _full_caps(
+        self, pod: PodInfo, rank: Rank, usage: Snapshot, trial: Snapshot
+    ) -> dict[Assignment, list[Cap]]:
+        """For each assignment, the caps that have no room for it or that an earlier pod blocks."""
+        caps = pod.account.path.holding
+        blocked = [cap for cap in caps if self.waitlist.blocker(cap, usage, rank)]
+        full = {}
+        for assignment, needs in pod.charge.on.items():
+            closed = {*trial.short_of(caps, needs), *(c for c in blocked if needs[c.resource])}
+            full[assignment] = [cap for cap in caps if cap in closed]
+        return full
 
-    def _over(self, entry: PodInfo) -> list[int]:
-        account, most = entry.account, entry.price.most
-        caps = account.path.caps
-        return [
-            i
-            for i in account.path.holding
-            if most[i] and account.tallies[i].charged > caps[i].limit
-        ]
+    def _wait_for_binding(
+        self, pod: PodInfo, rank: Rank, usage: Snapshot, now: float | None
+    ) -> Hold | None:
+        """Delay up to 5 s while unbound pods may free a full cap: steering is never undone."""
+        if now is None or len(pod.charge.on) < 2 or not self._uncertain_since:
+            return None
+        full = self._full_caps(pod, rank, usage, usage)
+        if all(full.values()):
+            return None  # It has no room anywhere, so it would not be steered now.
 
-    def _hesitate(self, entry: PodInfo) -> bool:
-        """Steering is never undone, so it waits for pods that may yet land elsewhere."""
-        rows, account = entry.price.rows, entry.account
-        if self.now is None or len(rows) < 2:
-            return False
-        caps, tallies = account.path.caps, account.tallies
-        full = [self._full(entry, row) for row in rows]
+        def may_clear_by(cap: Cap, assignment: Assignment) -> float:
+            need = pod.charge.on[assignment][cap.resource]
+            enough = need <= usage.available(cap) + usage.uncertain(cap)
+            if cap.key in self._uncertain_since and enough:
+                blocked = self.waitlist.blocker(cap, usage, rank)
+                return now if blocked else self._uncertain_since[cap.key] + BIND_SECONDS
+            return now
+
         until = max(
-            (
-                min(tallies[i].uncertain_at for i in each) + BIND_SECONDS
-                for row, each in zip(rows, full, strict=True)
-                if each
-                and all(
-                    tallies[i] not in self.blocked
-                    and tallies[i].charged - tallies[i].uncertain + row[i] <= caps[i].limit
-                    for i in each
-                )
-            ),
-            default=self.now,
+            min((may_clear_by(c, a) for c in caps), default=now) for a, caps in full.items()
         )
-        if all(full) or until <= self.now:
-            return False
-        if entry.hesitant_at is None:
-            entry.hesitant_at = self.now
-        if not self._pause(min(until, entry.hesitant_at + BIND_SECONDS)):
-            return False
-        self._block(entry, [i for i in account.path.holding if entry.price.most[i]])
-        return True
+        if until > now:
+            until = min(until, self._delayed_since.setdefault(pod.uid, now) + BIND_SECONDS)
+        if until <= now:
+            return None
+        # Meanwhile it keeps its place in every line, and any change to its caps wakes it.
+        caps = [cap for cap in pod.account.path.holding if pod.charge.most[cap.resource]]
+        blocks = {cap: cap.limit + 1 for cap in caps if cap.strict}
+        return Hold(rank, pod, None, dict.fromkeys(caps, 0), blocks, until)
 
-    def _pause(self, until: float) -> bool:
-        if self.now is None or self.now >= until:
-            return False
-        self.again_at = min(until, self.again_at or until)
-        return True
+    def _note_uncertain(self, pod: PodInfo, now: float | None) -> None:
+        for cap in pod.account.path.caps:
+            if now is not None and pod.charge.varies(cap):
+                self._uncertain_since[cap.key] = now
 
-    def _hold(
-        self, lane: EquivalenceClass, unit: list[PodInfo], entry: PodInfo, waits_for: list[int]
-    ) -> None:
-        account, first = entry.account, waits_for[0]
-        cap, tally = account.path.caps[first], account.tallies[first]
-        needed = sum(_amounts(member, member.price.most).get(tally, 0) for member in unit)
-        ahead = self.blocked.get(tally)
-        gang = lane.name if isinstance(lane, Gang) and len(unit) > 1 else None
-        self.holds[lane] = QueueFull(
-            cap,
-            tally.charged,
-            0,
-            needed,
-            waits=True,
-            behind=str(ahead) if ahead else None,
-            gang=gang,
-        )
-        # A gang that does not fit its caps even when they are empty blocks nobody.
-        if any(account.tallies[i].charged or account.tallies[i] in self.blocked for i in waits_for):
-            self._block(entry, waits_for, head=unit[0])
-
-    def _block(self, entry: PodInfo, caps: list[int], head: PodInfo | None = None) -> None:
-        for i in caps:
-            if entry.account.path.caps[i].strict:
-                self.blocked.setdefault(entry.account.tallies[i], head or entry)
+    def _advance(self, now: float) -> None:
+        """End the delays that are over, and forget what can no longer cause one."""
+        self.waitlist.wake_delayed(now)
+        recent, queued = now - BIND_SECONDS, self.state.pods.queued
+        self._uncertain_since = {k: at for k, at in self._uncertain_since.items() if at > recent}
+        self._delayed_since = {u: at for u, at in self._delayed_since.items() if u in queued}
 
 
-_OUT = (Phase.LIFTING, Phase.RELEASED)
+def _settled_at(pod: PodInfo) -> float:
+    """A gated pod that we see no cap or PodGroup for may be ahead of our watches, for a moment."""
+    unexplained = not pod.capped or pod.account.path.pod_group_unseen
+    return pod.seen_at + SETTLE_SECONDS if unexplained and pod.account.enforced else float("-inf")
 
 
-def rank(entry: PodInfo, *, begun: bool = False) -> Rank:
-    """A partly released gang first, then the queue's priority, then age."""
-    return not begun, -PRIORITIES.index(entry.account.path.queue.priority), entry.order
+def _short(
+    pod: PodInfo, caps: list[Cap], options: list[Usage], usage: Snapshot, trial: Snapshot
+) -> _Short:
+    """The needs include those of the members of its gang that `trial` has charged before it."""
+    needs = {
+        cap: trial.used(cap) - usage.used(cap) + own
+        for cap in pod.account.path.holding
+        if (own := max(each[cap.resource] for each in options))
+    }
+    return _Short(pod, caps, needs)
 
 
-def _amounts(entry: PodInfo, row: Row) -> dict[CapUsage, Number]:
-    return dict(zip(entry.account.tallies, row, strict=True))
-
-
-def gang_excess(members: Sequence[PodInfo], copies: int = 1) -> ExceedsCap | None:
-    """A cap that the members together exceed wherever they land. The last counts `copies` times."""
-    last = members[-1]
-    totals = {tally: n * copies for tally, n in _amounts(last, last.price.least).items()}
-    for member in members[:-1]:
-        for tally, amount in _amounts(member, member.price.least).items():
-            if tally in totals:
-                totals[tally] += amount
-    name = last.membership[0]
-    for i, (cap, tally) in enumerate(
-        zip(last.account.path.caps, last.account.tallies, strict=True)
-    ):
-        if totals[tally] > cap.limit and last.price.least[i] and i not in last.price.avoidable:
-            return ExceedsCap(cap, totals[tally], name)
-    return None
+def _hold(batch: list[PodInfo], rank: Rank, short: _Short, usage: Snapshot) -> Hold:
+    head, cap = batch[0], short.caps[0]
+    needed = sum(pod.amount(cap) for pod in batch)
+    gang = head.gang[0] if head.gang and len(batch) > 1 else None
+    reason = QueueFull(cap, usage.used(cap), 0, needed, waits=True, gang=gang)
+    waits_for = {each: short.pod.charge.smallest(each) for each in short.caps}
+    if gang:
+        # Room in another cap can let earlier members be steered elsewhere, and so make room here.
+        least = gangs.least_of(batch)
+        varying = {c for pod in batch for c in pod.account.path.holding if pod.charge.varies(c)}
+        waits_for = {c: least.get(c.key, 0) for c in (*short.caps, *varying)}
+    # A gang that does not fit even an empty cap stops blocking it once that cap is empty.
+    blocks = {each: min(need, each.limit) for each, need in short.needs.items() if each.strict}
+    return Hold(rank, head, reason, waits_for, blocks)

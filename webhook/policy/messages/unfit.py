@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from webhook.policy.convert.choice import most_replicas, units_of_type
+from webhook.policy.convert.candidates import most_replicas
 from webhook.policy.messages.wording import asks, plural
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.flavor import Offer
@@ -11,6 +11,7 @@ from webhook.policy.model.quantity import Number, ratio
 from webhook.policy.model.refusals import NoNodeFits
 from webhook.policy.model.requests import Share
 from webhook.policy.model.value import quote
+from webhook.policy.nodes.constraints import units_of_type
 
 
 def explain(unfit: NoNodeFits) -> str:

@@ -25,9 +25,7 @@ def brief(gpus: GpuRequest) -> str:
 
 def asks(gpus: GpuRequest) -> str:
     """Such as `container "train" asks for 48Gi of one GPU`."""
-    containers = {share.container for share in gpus.shares} | {
-        container for container, _ in gpus.plain
-    }
+    containers = gpus.containers()
     who = f"container {quote(containers.pop().name)}" if len(containers) == 1 else "the pod"
     what = " and ".join(_amounts(gpus)[:8]) or "no GPU"
     narrowed = ", ".join(_constraints(gpus))

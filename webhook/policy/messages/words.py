@@ -22,11 +22,10 @@ from webhook.policy.model.refusals import (
     SharingDisabled,
 )
 from webhook.policy.model.requests import GpuRequest
-from webhook.policy.model.value import cached, quote
+from webhook.policy.model.value import quote
 from webhook.policy.nodes.assignments import unregistered
 
 
-@cached(1024)
 def say(refusal: Refusal) -> str:
     return f"{'INFEASIBLE ' if refusal.infeasible else ''}{refusal.code}: {detail(refusal)}"
 
@@ -179,7 +178,7 @@ def _bypass(bypass: Bypass) -> str:
     }[bypass.how]
 
 
-def fit(flavor: Flavor | None, gpus: GpuRequest) -> str:
+def might_fit(flavor: Flavor | None, gpus: GpuRequest) -> str:
     """The warning for a pod that only might fit."""
     why = "their labels do not tell all that this request depends on"
     if flavor and flavor.stale:

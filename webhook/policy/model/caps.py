@@ -1,4 +1,4 @@
-"""A cap is a limit on a meter; a meter says how much of it a pod uses on one landing."""
+"""Queues' names and caps, as plain values. A cap is one queue's limit on one resource."""
 
 from typing import Literal
 
@@ -7,7 +7,9 @@ from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.value import Value, quote
 
+# The kind of object that a queue or a cap comes from.
 System = Literal["Namespace", "Volcano", "KAI", "ResourceQuota"]
+PRIORITIES = ("min", "medium", "max")
 
 
 class QueueId(Value, frozen=True):
@@ -36,6 +38,8 @@ class Resource(Value, frozen=True):
 
 
 QuotaResource = Gpus | OfType | Resource
+# Names a cap whatever its limit is, so that its use is kept when the limit changes.
+CapKey = tuple[QueueId, str, QuotaResource]
 
 
 class Cap(Value, frozen=True):
@@ -46,11 +50,12 @@ class Cap(Value, frozen=True):
     limit: Number
     # The scheduler that enforces this cap on its own pods, if one does.
     owner: str = ""
+    # Its queue's settings: `when-full: wait`, and `scheduling: strict_fifo`.
     waits: bool = False
     strict: bool = True
 
     @property
-    def key(self) -> tuple[QueueId, str, QuotaResource]:
+    def key(self) -> CapKey:
         return self.queue, self.source, self.resource
 
     @property
@@ -81,6 +86,8 @@ Scope = Literal["all", "accelerators", "capped"]
 
 
 class Fault(Value, frozen=True):
+    """A queue's setting that cannot be read, or its link to a parent that is wrong."""
+
     queue: QueueId
     key: str
     text: str
@@ -92,5 +99,7 @@ class Fault(Value, frozen=True):
 
 
 class PodGroup(Value, frozen=True):
+    """What we read of one of Volcano's PodGroups."""
+
     queue: str
     min_member: int

@@ -1,7 +1,6 @@
 """Accelerator types: how users name them, and which products a name covers."""
 
 import re
-from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.policy.model.quantity import BadValue
@@ -38,7 +37,7 @@ class GpuType(NamedTuple):
 
     def covers(self, product: str) -> bool:
         """Whether every word of the name is a whole word of the product."""
-        return _product_words(product).issuperset(self.words)
+        return set(_split(product)).issuperset(self.words)
 
     def overlaps(self, other: "GpuType") -> bool:
         """Whether one card can be of both types, as with `A100` and `A100-80GB`."""
@@ -48,11 +47,6 @@ class GpuType(NamedTuple):
 
 def _split(text: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", text.lower())
-
-
-@lru_cache(maxsize=1024)
-def _product_words(product: str) -> frozenset[str]:
-    return frozenset(_split(product))
 
 
 def parse(text: str) -> GpuType:

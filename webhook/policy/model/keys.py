@@ -44,6 +44,8 @@ TIMESTAMP = "nvidia.com/gfd.timestamp"
 CUDA_PREFIXES = ("nvidia.com/cuda.runtime-version", "nvidia.com/cuda.runtime")
 CARDS = "gpugate.io/cards"
 LOST = "gpugate.io/gpu.lost"
+HAMI_REGISTER = "hami.io/node-nvidia-register"
+VOLCANO_REGISTER = "volcano.sh/node-vgpu-register"
 
 GPU = "nvidia.com/gpu"
 MIG = "nvidia.com/mig-"

@@ -2,8 +2,9 @@
 
 import math
 import re
-from functools import lru_cache
 from typing import TYPE_CHECKING
+
+from webhook.policy.model.cache import cached
 
 if TYPE_CHECKING:
     from fractions import Fraction as Fraction
@@ -37,14 +38,11 @@ def ratio(part: Number, total: Number) -> Number:
     return part if total == 1 else exact(Fraction(part, total))
 
 
+@cached
 def parse(text: str, example: str = "2, 0.5 or 8Gi") -> Number:
+    """Raises BadValue, with the right spelling if it can be guessed and else with the example."""
     if len(text) > 4 * MAX_LENGTH or len(text := text.strip(" \t\r\n")) > MAX_LENGTH:
         raise BadValue(f"is longer than {MAX_LENGTH} characters")
-    return _parse(text, example)
-
-
-@lru_cache(maxsize=8192)
-def _parse(text: str, example: str) -> Number:
     match = _GRAMMAR.fullmatch(text)
     if not match:
         better = _respell(text)
@@ -92,6 +90,11 @@ def whole(text: str, least: int = 0) -> int:
     if not isinstance(value, int) or value < least:
         raise BadValue(f"must be a whole number, {least} or more")
     return value
+
+
+def label_number(text: str | None) -> int | None:
+    """A label's whole number. Nonsense is the same as no label."""
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
 def decimal(value: Number, places: int = 9) -> str:

@@ -8,12 +8,14 @@ from typing import TypeVar
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.value import Value, cached
+from webhook.policy.model.value import Value
 
 N = TypeVar("N", int, Number)
 # Resource -> thousandths, sorted by name.
 Amounts = tuple[tuple[str, int], ...]
+# Keys and values as the user wrote them.
 Written = tuple[tuple[str, str], ...]
+# The resources by which a node can be too small for a pod, and their amounts in that order.
 SIZED = ("cpu", "memory", "ephemeral-storage")
 Size = tuple[int, int, int]
 UNLIMITED = 10**30
@@ -41,8 +43,8 @@ class ContainerRequest(Value, frozen=True):
     index: int
     gpu: Written = ()
 
-    def bare(self) -> "ContainerRequest":
-        """Only its place in the start order, so that like pods share cached answers."""
+    def unnamed(self) -> "ContainerRequest":
+        """Only its place in the start order, so that pods which are alike compare as equal."""
         return ContainerRequest("", self.role, self.index)
 
 
@@ -103,6 +105,8 @@ class Share(Value, frozen=True):
 
 
 class GpuConstraints(Value, frozen=True):
+    """What the annotations gpu-type, gpu-mode and min-cuda ask for."""
+
     types: tuple[GpuType, ...] = ()
     mode: str | None = None
     cuda: tuple[int, int] | None = None
@@ -112,8 +116,9 @@ class GpuConstraints(Value, frozen=True):
 
 
 class GpuRequest(Value, frozen=True):
-    """`plain` holds each container's device-plugin resources, apart from those of its share."""
+    """A pod's accelerators. It is false if the pod asks for none."""
 
+    # Each container's device-plugin resources, apart from those that spell its share.
     plain: tuple[tuple[ContainerRequest, Units], ...] = ()
     shares: tuple[Share, ...] = ()
     constraints: GpuConstraints = GpuConstraints()
@@ -126,20 +131,21 @@ class GpuRequest(Value, frozen=True):
         return not all(share.whole for share in self.shares)
 
     def units(self) -> Units:
-        return effective_units(self.plain)
+        """The most of each device-plugin resource that the pod holds at one time."""
+        if len(self.plain) == 1:
+            return self.plain[0][1]
+        each: dict[str, list[tuple[Role, int]]] = {}
+        for container, units in sorted(self.plain, key=lambda item: start_order(item[0])):
+            for name, amount in units:
+                each.setdefault(name, []).append((container.role, amount))
+        return tuple((name, peak(each[name])) for name in sorted(each))
+
+    def containers(self) -> set[ContainerRequest]:
+        return {share.container for share in self.shares} | {each for each, _ in self.plain}
 
     def vendors(self) -> set[str]:
         found = {keys.vendor_of(name) or "" for _, units in self.plain for name, _ in units}
         return found | {"nvidia"} if self.shares else found
-
-
-@cached(1024)
-def effective_units(asked: tuple[tuple[ContainerRequest, Units], ...]) -> Units:
-    each: dict[str, list[tuple[Role, int]]] = {}
-    for container, units in sorted(asked, key=lambda item: start_order(item[0])):
-        for name, amount in units:
-            each.setdefault(name, []).append((container.role, amount))
-    return tuple((name, peak(each[name])) for name in sorted(each))
 
 
 def start_order(container: ContainerRequest) -> tuple[bool, int]:

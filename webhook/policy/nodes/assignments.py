@@ -1,4 +1,4 @@
-"""What a demand gets on a node of a given kind: the basis of every charge."""
+"""What a pod gets on a node of a given flavor. Every charge is computed from that."""
 
 from enum import IntEnum
 
@@ -8,11 +8,13 @@ from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number, ratio
 from webhook.policy.model.requests import GpuRequest, Share, peak
 from webhook.policy.model.value import Value
-from webhook.policy.nodes import cards, offers
+from webhook.policy.nodes import offers
 from webhook.policy.request.styles import hami, volcano
 
 
 class Fit(IntEnum):
+    """How sure it is that a node could take a pod. The `max` of several is the worst."""
+
     SURE = 0
     # A label is missing or stale, or the node's cards differ.
     MAYBE = 1
@@ -58,17 +60,22 @@ class Device(Value, frozen=True):
 
 
 class Assignment(Value, frozen=True):
-    """`kind` is None for a node that does not exist yet, or that we know nothing of."""
+    """The devices that a pod would hold on one flavor."""
 
+    # None for a node that does not exist yet, or that we know nothing of.
     flavor: Flavor | None
     group: str | None
     devices: tuple[Device, ...] = ()
     # Thousandths of each accelerator resource; a share counts as that much `nvidia.com/gpu`.
     resources: tuple[tuple[str, Number], ...] = ()
 
+    @property
+    def untyped(self) -> bool:
+        return all(device.untyped for device in self.devices)
+
 
 def fit_from(answers: list[bool | None], flavor: Flavor) -> Fit:
-    """Fold the answers for a node's models, one of which the pod will get. None is unknown."""
+    """The fit, from a yes, no or None (unknown) for each model of card that the pod could get."""
     if all(answers):
         return Fit.MAYBE if flavor.stale else Fit.SURE
     if any(answer is not False for answer in answers):
@@ -83,15 +90,23 @@ def share_offer(flavor: Flavor, share: Share) -> Offer | None:
     return offer if offer and offer.profile is None else None
 
 
+def offers_used(flavor: Flavor, gpus: GpuRequest) -> list[Offer | None]:
+    """The offer for each resource and share of a request; None where the flavor has none."""
+    plain = [flavor.offer(name) for name, _ in gpus.units()]
+    return plain + [share_offer(flavor, share) for share in gpus.shares]
+
+
 def unregistered(flavor: Flavor, share: Share) -> bool:
     """Whether the node lacks the annotation by which the share's scheduler knows its cards."""
-    register = {hami.STYLE: cards.HAMI, volcano.STYLE: cards.VOLCANO}.get(share.style)
+    register = {hami.STYLE: keys.HAMI_REGISTER, volcano.STYLE: keys.VOLCANO_REGISTER}.get(
+        share.style
+    )
     offer = share_offer(flavor, share)
     return bool(register and offer and offer.register != register)
 
 
 def fit_of(flavor: Flavor, gpus: GpuRequest) -> Fit:
-    """Whether an empty node of this kind has the accelerators. Narrowing is not weighed."""
+    """Whether an empty node of this flavor has the accelerators, of whatever type and mode."""
     fit = Fit.SURE
     for resource, units in gpus.units():
         offer = flavor.offer(resource)
@@ -136,13 +151,14 @@ def _least(gpus: GpuRequest, offer: Offer) -> Number:
 
 
 def _part(share: Share, card_mib: int | None) -> Number:
+    """The part of one card that a share takes."""
     if share.fraction:
         return share.fraction
     return min(1, ratio(share.memory or 0, card_mib)) if card_mib else 1
 
 
 def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = ()) -> Assignment:
-    """The most that the demand costs there. What is not known is priced as a whole GPU."""
+    """The most that a request takes on a flavor. What is not known counts as a whole GPU."""
     types = gpus.constraints.types
     devices = []
     resources: dict[str, Number] = {}
@@ -175,6 +191,7 @@ def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = 
 
 
 def _smallest(offer: Offer | None, share: Share) -> int | None:
+    """The MiB of the smallest card that holds a share, where the share costs most."""
     sizes = [card.memory or 0 for card in offer.cards] if offer else []
     return min((size for size in sizes if size >= (share.memory or 0)), default=None)
 

@@ -10,9 +10,7 @@ import msgspec
 from webhook.policy.model import keys
 from webhook.policy.model.flavor import Card
 
-HAMI = "hami.io/node-nvidia-register"
-VOLCANO = "volcano.sh/node-vgpu-register"
-_KEYS = (HAMI, VOLCANO, keys.CARDS)
+_KEYS = (keys.HAMI_REGISTER, keys.VOLCANO_REGISTER, keys.CARDS)
 
 _Mib = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
@@ -43,7 +41,7 @@ def registered(annotations: Mapping[str, str], key: str) -> tuple[Card, ...]:
     """HAMi's or Volcano's cards, sick ones too. Nonsense counts as no annotation."""
     text = annotations.get(key, "").strip()
     try:
-        if key == VOLCANO:
+        if key == keys.VOLCANO_REGISTER:
             return _records(text, memory=2, model=3)
         if not text.startswith("["):
             return _records(text, memory=2, model=4)

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 
 from webhook.policy.model import keys, quantity
+from webhook.policy.model.cache import cached
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Node, Taint
 from webhook.policy.model.quantity import BadValue
-from webhook.policy.model.requests import SIZED, UNLIMITED, Size, Written
-from webhook.policy.model.value import cached
+from webhook.policy.model.requests import SIZED, UNLIMITED, Amounts, Size, Written
 from webhook.policy.nodes import cards, cloud, offers
-from webhook.policy.request.resources import size_of
 
 # Taints that Kubernetes, an autoscaler or a starting agent sets and later removes.
 _PASSING_PREFIXES = (
@@ -51,13 +50,12 @@ def flavor_of(node: Node, *, stale: bool = False) -> Flavor:
     )
 
 
-@cached(1024)
 def _describes(key: str) -> bool:
     gfd = key.startswith("nvidia.com/") and key != keys.TIMESTAMP
     return gfd or key in (keys.GROUP, keys.LOST) or key in cloud.LABELS
 
 
-@cached(128)
+@cached
 def _flavor(
     written: Written, notes: Written, capacity: Written, taints: tuple[Taint, ...], stale: bool
 ) -> Flavor:
@@ -89,7 +87,9 @@ def _lasts(taint: Taint) -> bool:
 def cuda_prefix(labels: Mapping[str, str]) -> str | None:
     """The family of labels that gives this node's CUDA version."""
     for prefix in keys.CUDA_PREFIXES:
-        major, minor = (offers.number(labels.get(f"{prefix}.{p}")) for p in ("major", "minor"))
+        major, minor = (
+            quantity.label_number(labels.get(f"{prefix}.{p}")) for p in ("major", "minor")
+        )
         if major and minor is not None:
             return prefix
     return None
@@ -103,10 +103,17 @@ def _cuda(labels: Mapping[str, str]) -> tuple[int, int] | None:
 def size(node: Node) -> Size:
     """CPU, memory and storage. What the node does not report cannot rule a pod out."""
     reported = node.status.capacity | node.status.allocatable
-    amounts = {}
-    for name in SIZED:
-        try:
-            amounts[name] = quantity.milli(reported.get(name, "0")) or UNLIMITED
-        except BadValue:
-            continue
-    return size_of(amounts, UNLIMITED)
+    cpu, memory, storage = (_milli(reported.get(name, "0")) or UNLIMITED for name in SIZED)
+    return cpu, memory, storage
+
+
+def other_resources(node: Node) -> Amounts:
+    allocatable = node.status.allocatable.items()
+    return tuple([(name, max(0, _milli(text))) for name, text in allocatable if name not in SIZED])
+
+
+def _milli(text: str) -> int:
+    try:
+        return quantity.milli(text)
+    except BadValue:
+        return 0

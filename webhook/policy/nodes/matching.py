@@ -1,48 +1,84 @@
-"""What a pod's selectors leave of the fleet, with no trace of single nodes."""
+"""Which flavors a pod's selectors, affinity, tolerations and size leave it.
 
-from msgspec import Struct
+The result names no single node, so it stays the same while nodes of known flavors come and go.
+"""
+
+from typing import NamedTuple
 
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.requests import Size
 from webhook.policy.model.value import Value
-from webhook.policy.request.scheduling import NodeConstraints
+from webhook.policy.nodes.index import NodeIndex, until_a_node_changes
+from webhook.policy.request.scheduling import NODE_KEYS, NodeConstraints
 
 
 class FlavorMatch(Value, frozen=True):
-    """The nodes of one kind that a pod's selectors accept."""
+    """The nodes of one flavor that a pod's selectors accept."""
 
     flavor: Flavor
     tolerated: bool
-    # False if they match only on the chance that a missing or stale label is right.
+    # False if they match only on the chance that a missing or stale label turns out right.
     sure: bool
+    # False if none of them exists now.
     present: bool
 
 
 class FlavorMatches(Value, frozen=True):
-    """Where a pod fits. Pods that differ in size, or in the node that they name, share these."""
-
     each: tuple[FlavorMatch, ...]
-    # The selection, for nodes yet to come; None if it names its nodes.
-    outlook: NodeConstraints | None
+    # The constraints to charge the pod by on flavors not seen yet. None if it names its nodes.
+    future: NodeConstraints | None
 
 
-class SelectorMatch(Struct, frozen=True):
-    """The fleet as one selection sees it."""
+class SelectorMatch(NamedTuple):
+    """The flavors that one set of constraints accepts, each with the sizes of its largest nodes."""
 
-    matches: FlavorMatches
-    # For each spot, its nodes' sizes, less those that another covers.
-    sizes: tuple[tuple[Size, ...], ...]
-    # A size that every spot holds.
-    common: Size
+    sizes: dict[FlavorMatch, tuple[Size, ...]]
+    future: NodeConstraints | None
 
-    def holding(self, size: Size) -> FlavorMatches:
-        cpu, memory, storage = size
-        has = self.common
-        if cpu <= has[0] and memory <= has[1] and storage <= has[2]:
-            return self.matches
-        each = [
-            match
-            for match, sizes in zip(self.matches.each, self.sizes, strict=True)
-            if [has for has in sizes if cpu <= has[0] and memory <= has[1] and storage <= has[2]]
-        ]
-        return FlavorMatches(tuple(each), self.matches.outlook)
+
+def matching_flavors(nodes: NodeIndex, constraints: NodeConstraints, size: Size) -> FlavorMatches:
+    """The flavors with a node that the pod accepts, and that is large enough when empty."""
+    selected, (cpu, memory, storage) = select(nodes, constraints), size
+    large_enough = [
+        match
+        for match, sizes in selected.sizes.items()
+        if any(cpu <= has[0] and memory <= has[1] and storage <= has[2] for has in sizes)
+    ]
+    return FlavorMatches(tuple(large_enough), selected.future)
+
+
+@until_a_node_changes
+def select(nodes: NodeIndex, constraints: NodeConstraints) -> SelectorMatch:
+    sure = possible = 0
+    for alternative in constraints.alternatives():
+        now = in_time = nodes.all
+        for requirement in alternative:
+            matching = nodes.matching(requirement)
+            now &= matching
+            in_time &= matching | nodes.might_match(requirement.key)
+        sure |= now
+        possible |= in_time
+    sizes = {}
+    for flavor, members in nodes.flavors.items():
+        if accepted := members.bits & possible:
+            tolerated = constraints.untolerated(flavor.taints) is None
+            for bits, is_sure in (accepted & sure, True), (accepted & ~sure, False):
+                if bits:
+                    match = FlavorMatch(flavor, tolerated, is_sure, bool(bits & ~nodes.absent))
+                    sizes[match] = _largest(nodes, flavor, bits)
+    return SelectorMatch(sizes, None if constraints.pins(NODE_KEYS) else constraints)
+
+
+@until_a_node_changes
+def _largest(nodes: NodeIndex, flavor: Flavor, bits: int) -> tuple[Size, ...]:
+    """The sizes of these nodes, less those that another size covers in every resource."""
+    by_size = nodes.flavors[flavor].by_size
+    if bits.bit_count() <= len(by_size):
+        sizes = [node.size for node in nodes.each(bits)]
+    else:
+        sizes = [size for size, having in by_size.items() if having & bits]
+    largest: list[Size] = []
+    for size in sorted(sizes, reverse=True):
+        if not any(size[1] <= other[1] and size[2] <= other[2] for other in largest):
+            largest.append(size)
+    return tuple(largest)

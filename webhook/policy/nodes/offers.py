@@ -5,19 +5,14 @@ from collections.abc import Mapping
 
 from webhook.policy.model import gputype, keys, quantity
 from webhook.policy.model.flavor import Card, Offer, label_prefix
-from webhook.policy.model.quantity import MIB, BadValue, Fraction, Number
+from webhook.policy.model.quantity import MIB, BadValue, Fraction, Number, label_number
 from webhook.policy.nodes import cards, cloud
 
 _FOUR_SLICES = (gputype.parse("A30"), gputype.parse("RTX-PRO-6000"))
 
 
-def number(text: str | None) -> int | None:
-    """A label's whole number. Nonsense is the same as no label."""
-    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 19 else None
-
-
 def _mib(text: str | None) -> int | None:
-    value = number(text)
+    value = label_number(text)
     # Old releases of GFD wrote bytes.
     return (value // MIB if value >= 2**24 else value) if value else None
 
@@ -40,7 +35,7 @@ def read(
     ]
     slotted = [
         _slots(resource, key, found, labels)
-        for resource, key in ((keys.GPU, cards.HAMI), (keys.VGPU, cards.VOLCANO))
+        for resource, key in ((keys.GPU, keys.HAMI_REGISTER), (keys.VGPU, keys.VOLCANO_REGISTER))
         if (found := cards.registered(annotations, key))
     ]
     advertised: dict[str, int | None] = {name: n for name, n in counted.items() if n}
@@ -57,16 +52,22 @@ def _expected(labels: Mapping[str, str], status: Mapping[str, int]) -> dict[str,
     expected: dict[str, int | None] = {}
     for key, text in labels.items():
         prefix, _, suffix = key.rpartition(".")
-        if suffix != "count" or keys.vendor_of(prefix) != "nvidia" or not (count := number(text)):
+        if (
+            suffix != "count"
+            or keys.vendor_of(prefix) != "nvidia"
+            or not (count := label_number(text))
+        ):
             continue
-        replicas = number(labels.get(f"{prefix}.replicas"))
+        replicas = label_number(labels.get(f"{prefix}.replicas"))
         product = labels.get(f"{prefix}.product")
         if replicas == 0 and any(key.startswith(keys.MIG) for key in labels):
             continue  # Every card is partitioned.
         renamed = (replicas or 1) > 1 and product and not product.endswith("-SHARED")
         expected[f"{prefix}.shared" if renamed else prefix] = count * (replicas or 1)
     if not expected and (status or keys.PRODUCT in labels or cloud.expects_nvidia(labels)):
-        count = next(filter(None, (number(labels.get(key)) for key in cloud.COUNT_LABELS)), None)
+        count = next(
+            filter(None, (label_number(labels.get(key)) for key in cloud.COUNT_LABELS)), None
+        )
         cut = cloud.GKE_SHARING in labels or cloud.GKE_PARTITION in labels
         expected = dict.fromkeys(status or [keys.GPU], None if cut else count)
     return expected
@@ -102,7 +103,7 @@ def _nvidia(
         profile = prefix.removeprefix(keys.MIG)
     elif not gputype.PROFILE.fullmatch(profile):
         profile = labels.get(cloud.GKE_PARTITION, "")
-    count = number(labels.get(f"{prefix}.count")) or None
+    count = label_number(labels.get(f"{prefix}.count")) or None
     memory = _mib(labels.get(f"{prefix}.memory"))
     if not profile:
         memory = memory or next(filter(None, map(_mib, map(labels.get, cloud.MEMORY_LABELS))), None)
@@ -114,7 +115,7 @@ def _nvidia(
         found = cards.listed(annotations, with_mig=labels.get("nvidia.com/mig.strategy") != "mixed")
     if len(found) > 1:
         count = sum(card.count or 0 for card in found)
-    if count and (lost := number(labels.get(keys.LOST))):
+    if count and (lost := label_number(labels.get(keys.LOST))):
         # Status still counts what the labeler could not read, so it says nothing of sharing.
         count = None if profile else count + lost
     if resource == keys.VGPU:
@@ -144,7 +145,8 @@ def _sharing(
     labels: Mapping[str, str], prefix: str, units: int | None, count: int | None
 ) -> tuple[int, str]:
     replicas = max(
-        number(labels.get(f"{prefix}.replicas")) or 1, number(labels.get(cloud.GKE_CLIENTS)) or 1
+        label_number(labels.get(f"{prefix}.replicas")) or 1,
+        label_number(labels.get(cloud.GKE_CLIENTS)) or 1,
     )
     # Status wins. Fewer units than labelled may be a lost card, unless there is one for each.
     some_cut = prefix == keys.GPU and any(key.startswith(keys.MIG) for key in labels)

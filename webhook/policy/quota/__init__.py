@@ -1,1 +1,1 @@
-"""Queues, their caps, and the route from a pod to them."""
+"""Queues and their caps, what a pod is charged, and the ledger of what is in use."""

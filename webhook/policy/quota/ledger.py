@@ -1,320 +1,122 @@
-"""Who holds how much of each cap, as running totals. One event loop owns it."""
+"""How much of each cap is in use, as running totals. One event loop owns the ledger."""
 
-import sys
-from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from operator import add, sub
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple, TypeVar
 
-from msgspec.structs import replace
+from webhook.policy.model.caps import Cap, CapKey, QueueId
+from webhook.policy.model.quantity import Number
+from webhook.policy.quota.charge import Usage
+from webhook.policy.quota.podinfo import CHARGED, Phase, PodInfo
 
-from webhook.policy.cluster import ClusterState
-from webhook.policy.model.caps import Cap
-from webhook.policy.model.config import Config
-from webhook.policy.model.flavor import Flavor
-from webhook.policy.model.objects import Pod
-from webhook.policy.model.requests import GpuRequest, Invalid
-from webhook.policy.model.value import cached
-from webhook.policy.nodes import feasibility
-from webhook.policy.nodes.assignments import assign
-from webhook.policy.nodes.feasibility import Feasible
-from webhook.policy.pending import Line
-from webhook.policy.quota import tree
-from webhook.policy.quota.charge import Charge
-from webhook.policy.quota.podinfo import CapUsage, Gang, Phase, PodInfo, QueueAccount
-from webhook.policy.quota.tree import QueueRef, Queues
-from webhook.policy.request import podfacts
-from webhook.policy.request.scheduling import PodRequest
-
-# Nothing tells a webhook that a create failed, so what it admitted counts only this long.
-RESERVATION_SECONDS = 2.0
-# Ends the uid under which the growth of a resized pod is reserved.
-RESIZE = "/resize"
+K = TypeVar("K", bound=Hashable)
 
 
-class Ledger:
-    def __init__(self, queues: Queues, config: Config, own_namespace: str) -> None:
-        self.queues = queues
-        self.config = config
-        self.own_namespace = own_namespace
-        self.entries: dict[str, PodInfo] = {}
-        self.accounts: dict[tuple[ClusterState, QueueRef], QueueAccount] = {}
-        self.gangs: dict[tuple[str, str, str], Gang] = {}
-        self.line = Line()
-        self._tallies: WeakValueDictionary[object, CapUsage] = WeakValueDictionary()
-        self._reservations: deque[PodInfo] = deque()
-        self._on_node: dict[tuple[ClusterState, str], list[PodInfo]] = {}
-        # Each unbound pod, and the reach that its price is known to be right for.
-        self._unbound: dict[PodInfo, Feasible | None] = {}
-        self._terminating: set[PodInfo] = set()
-        self._revisions: dict[ClusterState, tuple[int, bool]] = {}
+class Charged(NamedTuple):
+    """A pod is now charged. `before` is the same pod if it was charged already, for another sum."""
 
-    # Books and totals.
+    pod: PodInfo
+    before: PodInfo | None
 
-    def exempt(self, namespace: str) -> bool:
-        return namespace == self.own_namespace or namespace in self.config.exempt_namespaces
 
-    def account(self, cluster: ClusterState, ref: QueueRef) -> QueueAccount:
-        account = self.accounts.get((cluster, ref))
-        if account is None:
-            account = self.accounts[cluster, ref] = QueueAccount(cluster, ref)
-            self._follow(account)
-        return account
+class Ended(NamedTuple):
+    """A pod is no longer charged: it has finished or is gone, or its lift was called off."""
 
-    def tally(self, cap: Cap) -> CapUsage:
-        return self._tallies.setdefault(cap.key, CapUsage())
+    pod: PodInfo
 
-    def _follow(self, account: QueueAccount) -> None:
-        """Resolve a book's route, and post its pods again if that changed."""
-        ref = account.ref
-        group = account.cluster.pod_groups.get((ref.namespace, ref.pod_group or ""))
-        path = self.queues.path(ref, group)
-        enforcement = self.queues.namespace(ref.namespace).enforcement or self.config.enforcement
-        enforced = enforcement == "enforce" and not self.exempt(ref.namespace)
-        tallies = tuple(map(self.tally, path.caps))
-        depths = tuple(self._tallies.setdefault(each.id, CapUsage()) for each in path.accounts)
-        moved = list(account.entries)
-        if moved:
-            if (path, enforced) == (account.path, account.enforced):
-                return
-            was = account.tallies, account.depths, account.path.holding, account.path.min_member
-            if (tallies, depths, path.holding, path.min_member) == was:
-                moved = [entry for entry in moved if not entry.node]
-        for entry in moved:
-            self._leave(entry)
-        account.follow(path, tallies, depths, enforced)
-        for entry in moved:
-            self._enter(entry)
 
-    def reroute(self, accounts: Iterable[QueueAccount] | None = None) -> None:
-        """Call this when a queue, a PodGroup or the configuration has changed."""
-        for account in list(self.accounts.values() if accounts is None else accounts):
-            self._follow(account)
+class Snapshot:
+    """The use of every cap, with further pods charged on trial. Dropping it undoes them.
 
-    # Pods.
+    It is a layer over the totals that it was taken from, so it costs nothing to take, and is good
+    until those change.
+    """
 
-    def observe(
-        self, cluster: ClusterState, pod: Pod, now: float, epoch: int = 0
-    ) -> PodInfo | None:
-        """Take a pod as the API server has it."""
-        uid = pod.metadata.uid
-        if podfacts.finished(pod):
-            self.forget(uid)
-            return None
-        old = self.entries.get(uid)
-        # A lift names the version that it applies to. Any other version tells its outcome.
-        if old and old.state is Phase.LIFTING and old.version == pod.metadata.resource_version:
-            old.epoch = epoch
-            return old
-        entry = self.draft(cluster, pod, now)
-        entry.epoch = epoch
-        if old and old.state is not Phase.RESERVED:
-            if old.state is Phase.LOST and entry.deleted:
-                entry.state = Phase.LOST
-            if not entry.version and old.identity == entry.identity:
-                old.epoch = epoch
-                return old
-            entry.seen_at = old.seen_at
-            if entry.request.requests != old.request.requests:
-                self.forget(uid + RESIZE)
-        self._replace(entry)
-        return entry
+    def __init__(self, base: "Snapshot | None" = None) -> None:
+        self._base = base
+        self._charged: dict[CapKey, Number] = {}
+        self._uncertain: dict[CapKey, Number] = {}
 
-    def draft(self, cluster: ClusterState, pod: Pod, now: float) -> PodInfo:
-        """A pod's entry, not yet in the ledger. Raises Invalid for what no API server stores."""
-        meta, spec = pod.metadata, pod.spec
-        request = podfacts.request(pod, self.config.mode)
-        ref = tree.ref(meta, spec.scheduler_name, recorded=True, vouched=bool(request.gpus))
-        entry = PodInfo(meta.uid, meta.name, self.account(cluster, ref), request, Phase.RELEASED)
-        entry.node = sys.intern(spec.node_name)
-        entry.created = sys.intern(meta.creation_timestamp or "")
-        entry.deleted = meta.deletion_timestamp
-        entry.seen_at = now
-        entry.free = not request.gpus and podfacts.controller(meta) == "DaemonSet"
-        with suppress(Invalid):
-            entry.gang_name, entry.gang_size = podfacts.gang(meta)
-        if spec.scheduling_gates and podfacts.gated(pod):
-            entry.version = meta.resource_version or "0"
-            aside = entry.deleted or podfacts.held_by_others(pod)
-            entry.state = Phase.HELD if aside else Phase.WAITING
-        return entry
+    def snapshot(self) -> "Snapshot":
+        return Snapshot(self)
 
-    def reserve(self, entry: PodInfo, price: Charge | None = None) -> None:
-        """Count a pod that we have just admitted, until the watch shows it or it lapses."""
-        known = self.entries.get(entry.uid)
-        if known is None or known.state is Phase.RESERVED:
-            entry.state = Phase.RESERVED
-            self._replace(entry, price)
-            self._reservations.append(entry)
+    def used(self, cap: Cap) -> Number:
+        return self._charged.get(cap.key, 0) + (self._base.used(cap) if self._base else 0)
 
-    def expire(self, now: float) -> bool:
-        """Drop the reservations that have lapsed, and say whether there were any."""
-        pending, lapsed = self._reservations, False
-        while pending and pending[0].seen_at <= now - RESERVATION_SECONDS:
-            entry = pending.popleft()
-            if self.entries.get(entry.uid) is entry:
-                self.forget(entry.uid)
-                lapsed = True
-        return lapsed
+    def uncertain(self, cap: Cap) -> Number:
+        """The part of `used` that is freed if unbound pods land on their cheapest assignment."""
+        return self._uncertain.get(cap.key, 0) + (self._base.uncertain(cap) if self._base else 0)
 
-    def forget(self, uid: str) -> None:
-        if entry := self.entries.pop(uid, None):
-            self._leave(entry)
+    def available(self, cap: Cap) -> Number:
+        """What may still be charged to a cap. Every question of room comes here."""
+        return cap.limit - self.used(cap)
 
-    def _replace(self, entry: PodInfo, price: Charge | None = None) -> None:
-        old = self.entries.get(entry.uid)
-        self.entries[entry.uid] = entry
-        # In this order, so that a gang does not fall apart in between.
-        self._enter(entry, price)
+    def short_of(self, caps: Iterable[Cap], usage: Usage) -> list[Cap]:
+        """The caps that this usage adds to, and that have no room for it."""
+        return [cap for cap in caps if (need := usage[cap.resource]) and need > self.available(cap)]
+
+    def charge(self, pod: PodInfo, sign: int = 1) -> None:
+        most, least = pod.charge.most, pod.charge.least
+        for cap in pod.account.path.caps:
+            add(self._charged, cap.key, sign * most[cap.resource])
+            add(self._uncertain, cap.key, sign * (most[cap.resource] - least[cap.resource]))
+
+
+class Ledger(Snapshot):
+    """The real totals, and what waits for each cap. Only the state changes them, by `update`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.listeners: list[Callable[[Charged | Ended], None]] = []
+        self._waiting: dict[CapKey, Number] = {}
+        self._depths: dict[QueueId, Number] = {}
+
+    def waiting(self, cap: Cap) -> Number:
+        """What the pods in the line would add to a cap."""
+        return self._waiting.get(cap.key, 0)
+
+    def snapshot_with_waiting(self, caps: Iterable[Cap]) -> Snapshot:
+        """A snapshot in which the pods that wait for these caps are charged too."""
+        snapshot = self.snapshot()
+        snapshot._charged.update((cap.key, self.waiting(cap)) for cap in caps)
+        return snapshot
+
+    def depth(self, queue: QueueId) -> Number:
+        """How many pods under a cap the queue holds, running or waiting."""
+        return self._depths.get(queue, 0)
+
+    def update(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        """Take a pod's old record out of the totals, put its new one in, and tell the listeners."""
         if old:
-            self._leave(old)
+            self._post(old, -1)
+        if new:
+            self._post(new, 1)
+        before = old if old and old.phase in CHARGED else None
+        if new and new.phase in CHARGED:
+            if not before or (before.account, before.charge) != (new.account, new.charge):
+                self._tell(Charged(new, before))
+        elif before:
+            self._tell(Ended(before))
 
-    @contextmanager
-    def changing(self, entry: PodInfo) -> Iterator[None]:
-        """Change an entry within this block, and the totals follow."""
-        self._unpost(entry)
-        yield
-        self._post(entry)
+    def _post(self, pod: PodInfo, sign: int) -> None:
+        path = pod.account.path
+        if pod.phase in CHARGED:
+            self.charge(pod, sign)
+        elif pod.phase is Phase.WAITING:
+            for cap in path.caps:
+                add(self._waiting, cap.key, sign * pod.charge.most[cap.resource])
+        if pod.phase not in (Phase.HELD, Phase.LOST) and pod.under_cap:
+            for queue in path.queues:
+                add(self._depths, queue.id, sign)
 
-    def start_lift(self, entry: PodInfo, steered: PodRequest) -> None:
-        with self.changing(entry):
-            entry.state, entry.steered = Phase.LIFTING, steered
+    def _tell(self, event: Charged | Ended) -> None:
+        for listener in self.listeners:
+            listener(event)
 
-    def cancel_lift(self, entry: PodInfo, state: Phase = Phase.WAITING) -> None:
-        if self.entries.get(entry.uid) is entry:
-            with self.changing(entry):
-                entry.state, entry.steered = state, None
 
-    # Changes around the pods.
-
-    def on_node(self, cluster: ClusterState, node: str) -> Iterable[PodInfo]:
-        return self._on_node.get((cluster, node), ())
-
-    def reprice(self, entries: Iterable[PodInfo]) -> None:
-        for entry in list(entries):
-            if entry.account.price(entry.request.requests, self.reach(entry)) != entry.price:
-                with self.changing(entry):
-                    pass
-
-    def refresh(self, cluster: ClusterState) -> None:
-        """Price the unbound pods again if the nodes that they could land on have changed."""
-        revision = cluster.nodes.revision, cluster.tolerates_unfit(self.config)
-        if self._revisions.get(cluster) == revision:
-            return
-        self._revisions[cluster] = revision
-        reaches: dict[tuple[PodRequest, bool], Feasible] = {}
-        moved = []
-        for entry, was in self._unbound.items():
-            if entry.account.cluster is cluster:
-                key = entry.steered or entry.request, entry.keeps_gate
-                if (found := reaches.get(key)) is None:
-                    found = reaches[key] = self.reach(entry)
-                if found is not was:
-                    self._unbound[entry] = found
-                    moved.append(entry)
-        self.reprice(moved)
-
-    def sweep(self, timestamp: str) -> bool:
-        """Stop or resume charging pods that are past their deletion time; drop empty books."""
-        changed = False
-        for entry in list(self._terminating):
-            node = entry.account.cluster.nodes.by_name.get(entry.node)
-            lost = (entry.deleted or "") < timestamp and not (node and node.ready)
-            if lost != (entry.state is Phase.LOST):
-                changed = True
-                with self.changing(entry):
-                    entry.state = Phase.LOST if lost else Phase.RELEASED
-        if len(self.accounts) > 1024:
-            self.accounts = {
-                key: account for key, account in self.accounts.items() if account.entries
-            }
-        return changed
-
-    def reach(self, entry: PodInfo) -> Feasible:
-        cluster, request = entry.account.cluster, entry.steered or entry.request
-        if entry.node:
-            return _bound(cluster.charged_as.get(entry.node), request.gpus)
-        found = cluster.reach(request, self.config)
-        # A pod without our gate, or about to lose it, is charged even where we see no node for it.
-        return found if found.assignments or entry.keeps_gate else feasibility.unforeseen(request)
-
-    # Paired changes to the indexes and the totals.
-
-    def _enter(self, entry: PodInfo, price: Charge | None = None) -> None:
-        account = entry.account
-        account.entries[entry] = None
-        if entry.node:
-            self._on_node.setdefault((account.cluster, entry.node), []).append(entry)
-            if entry.deleted:
-                self._terminating.add(entry)
-        name, size = entry.membership
-        if name and not entry.deleted:
-            key = account.cluster.name, account.ref.namespace, name
-            gang = entry.gang = self.gangs.setdefault(key, Gang(key))
-            gang.members[entry] = size
-            gang.size = max(gang.size, size)
-        self._post(entry, price)
-        if entry.gang:
-            self._settle(entry.gang)
-
-    def _leave(self, entry: PodInfo) -> None:
-        self._unpost(entry)
-        del entry.account.entries[entry]
-        self._unbound.pop(entry, None)
-        self._terminating.discard(entry)
-        if entry.node:
-            neighbours = self._on_node[entry.account.cluster, entry.node]
-            neighbours.remove(entry)
-            if not neighbours:
-                del self._on_node[entry.account.cluster, entry.node]
-        if gang := entry.gang:
-            entry.gang = None
-            del gang.members[entry]
-            gang.size = max(gang.members.values(), default=0)
-            self._settle(gang)
-
-    def _settle(self, gang: Gang) -> None:
-        """A gang's members count as waiting only once enough of them exist."""
-        if not gang.members:
-            del self.gangs[gang.key]
-        elif gang.complete != (len(gang.members) >= gang.size):
-            gang.complete = not gang.complete
-            for member in gang.members:
-                with self.changing(member):
-                    pass
-
-    def _post(self, entry: PodInfo, price: Charge | None = None) -> None:
-        found = None
-        if price is None:
-            found = self.reach(entry)
-            price = entry.account.price(entry.request.requests, found)
-        entry.price = price
-        if not entry.node:
-            self._unbound[entry] = found
-        state = entry.state
-        if state in (Phase.HELD, Phase.LOST):
-            return
-        if state is Phase.LIFTING or not entry.version:
-            entry.column = "charged"
-        elif entry.stuck or (entry.gang and not entry.gang.complete):
-            entry.column = "aside"
+def add(totals: dict[K, Number], key: K, amount: Number) -> None:
+    """Add to a running total. One that comes to 0 is dropped, so deleted queues leave nothing."""
+    if amount:
+        if total := totals.get(key, 0) + amount:
+            totals[key] = total
         else:
-            entry.column = "waiting"
-        entry.count(add)
-        if state is Phase.WAITING:
-            self.line.add(entry)
-
-    def _unpost(self, entry: PodInfo) -> None:
-        if entry.state is Phase.WAITING:
-            self.line.discard(entry)
-        if entry.column:
-            entry.count(sub)
-            entry.column = None
-
-
-@cached(2048)
-def _bound(flavor: Flavor | None, gpus: GpuRequest) -> Feasible:
-    assignment = assign(flavor, gpus)
-    # The watch of pods can be ahead of that of nodes.
-    return Feasible((assignment if flavor else replace(assignment, group=feasibility.ANY_GROUP),))
+            del totals[key]

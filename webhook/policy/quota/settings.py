@@ -10,6 +10,7 @@ import msgspec
 
 from webhook.policy.model import gputype, keys, quantity
 from webhook.policy.model.caps import (
+    PRIORITIES,
     Cap,
     Fault,
     Gpus,
@@ -29,7 +30,6 @@ from webhook.policy.quota import listing
 
 T = TypeVar("T")
 
-PRIORITIES = ("min", "medium", "max")
 DEFAULT_DEPTH = 10000
 
 Limits = list[tuple[QuotaResource, Number]]

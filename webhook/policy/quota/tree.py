@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from webhook.policy.model import keys
-from webhook.policy.model.caps import Cap, Fault, PodGroup, QueueId, System
+from webhook.policy.model.caps import Cap, Fault, PodGroup, QueueId, QuotaResource, System
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.objects import Metadata
 from webhook.policy.model.refusals import QueueClosed, QueueForbidden, QueueNotFound, Refusal
@@ -15,7 +15,7 @@ _SYSTEMS: tuple[System, ...] = ("Volcano", "KAI", "Namespace")
 _OWN_QUEUEING = (keys.VOLCANO_SCHEDULER, keys.KAI_SCHEDULER)
 
 
-class Named(Value, frozen=True):
+class QueueName(Value, frozen=True):
     """A queue as a pod names it. Without a system, each is tried in turn."""
 
     name: str
@@ -24,10 +24,10 @@ class Named(Value, frozen=True):
 
 
 class QueueRef(Value, frozen=True):
-    """All of a pod that its route depends on."""
+    """All of a pod that decides which queues it is charged to."""
 
     namespace: str
-    named: Named | None = None
+    named: QueueName | None = None
     pod_group: str | None = None
     # Only the schedulers that queue for themselves are told apart.
     scheduler: str = ""
@@ -36,47 +36,63 @@ class QueueRef(Value, frozen=True):
 
 
 class QueuePath(Value, frozen=True):
+    """A pod's queue, everything above it, and the settings that the pod inherits from those."""
+
     queue: Queue
     # The queue, the namespace and the ancestors of both, once each.
-    accounts: tuple[Queue, ...]
+    queues: tuple[Queue, ...]
     caps: tuple[Cap, ...]
-    # Indexes of the caps that we hold this pod for; the others are its scheduler's job.
-    holding: tuple[int, ...]
+    # The caps that we hold the pod for. The others are its scheduler's job.
+    holding: tuple[Cap, ...]
+    # Each resource that some cap limits, once.
+    resources: tuple[QuotaResource, ...]
+    # Why the queue that the pod names cannot take it. Its namespace then stands in.
     refusal: Refusal | None
     faults: tuple[Fault, ...]
     default_types: tuple[GpuType, ...]
     groups: Groups | None
     min_member: int = 0
     # The pod names a PodGroup that we have not seen.
-    incomplete: bool = False
+    pod_group_unseen: bool = False
+
+    def counts_like(self, other: "QueuePath") -> bool:
+        """Whether a pod adds to the same totals and the same gang on both, whatever the limits."""
+        mine, theirs = (
+            ([q.id for q in p.queues], [(c.key, c.owner) for c in p.caps], p.min_member)
+            for p in (self, other)
+        )
+        return mine == theirs
 
     def fault(self, *, accelerators: bool, capped: bool) -> Fault | None:
+        """The first fault that could concern a pod, by whether it has GPUs and is under a cap."""
         for fault in self.faults:
             if fault.scope == "all" or (accelerators if fault.scope == "accelerators" else capped):
                 return fault
         return None
 
 
-def ref(meta: Metadata, scheduler: str, *, recorded: bool, vouched: bool = False) -> QueueRef:
+def queue_ref(meta: Metadata, scheduler: str, *, recorded: bool, vouched: bool = False) -> QueueRef:
     """`recorded` says whether to go by the queue that was written on the pod at its creation."""
     labels, annotations = meta.labels, meta.annotations
     named = None
     if recorded and keys.CHARGED_TO in annotations:
         system, _, name = annotations[keys.CHARGED_TO].partition("/")
-        named = next((Named(name, keys.CHARGED_TO, s) for s in _SYSTEMS if s == system), None)
+        named = next((QueueName(name, keys.CHARGED_TO, s) for s in _SYSTEMS if s == system), None)
     vouched = vouched and named is not None
     if named is None:
         if name := labels.get(keys.QUEUE, ""):
-            named = Named(name, keys.QUEUE)
+            named = QueueName(name, keys.QUEUE)
         elif name := labels.get(keys.KAI_QUEUE, ""):
-            named = Named(name, keys.KAI_QUEUE, "KAI")
+            named = QueueName(name, keys.KAI_QUEUE, "KAI")
         elif name := annotations.get(keys.VOLCANO_QUEUE, "").strip():
-            named = Named(name, keys.VOLCANO_QUEUE, "Volcano")
+            named = QueueName(name, keys.VOLCANO_QUEUE, "Volcano")
     scheduler = scheduler if scheduler in _OWN_QUEUEING else ""
     return QueueRef(meta.namespace, named, annotations.get(keys.POD_GROUP), scheduler, vouched)
 
 
 class Queues:
+    """Every queue, and the tree that their parents make."""
+
     def __init__(self) -> None:
         self.by_id: dict[QueueId, Queue] = {}
 
@@ -129,36 +145,37 @@ class Queues:
         # A PodGroup's queue is `default` unless it says otherwise, so that one need not exist.
         stated = pod_group and (pod_group.queue != "default" or self.find("default", "Volcano"))
         if pod_group and stated and (named is None or named.key == keys.VOLCANO_QUEUE):
-            named = Named(pod_group.queue, keys.POD_GROUP, "Volcano")
+            named = QueueName(pod_group.queue, keys.POD_GROUP, "Volcano")
         if named is None and own.default_queue:
-            named = Named(own.default_queue, keys.DEFAULT_QUEUE)
+            named = QueueName(own.default_queue, keys.DEFAULT_QUEUE)
         queue, refusal = self._resolve(named, own, vouched=ref.vouched)
 
         chain, faults = self.lineage(queue)
         home, home_faults = (chain, []) if queue is own else self.lineage(own)
-        accounts = tuple({each.id: each for each in chain + home}.values())
+        queues = tuple({each.id: each for each in chain + home}.values())
         # Node-group limits bind a queue's own pods alone.
         caps = tuple(
             cap
-            for account in accounts
-            for cap in account.caps
-            if cap.group is None or account.id in (queue.id, own.id)
+            for each in queues
+            for cap in each.caps
+            if cap.group is None or each.id in (queue.id, own.id)
         )
         return QueuePath(
             queue,
-            accounts,
+            queues,
             caps,
-            tuple(i for i, cap in enumerate(caps) if not cap.owner or cap.owner != ref.scheduler),
+            tuple(cap for cap in caps if not cap.owner or cap.owner != ref.scheduler),
+            tuple(dict.fromkeys(cap.resource for cap in caps)),
             refusal,
-            (*(fault for each in accounts for fault in each.faults), *faults, *home_faults),
-            next((each.default_types for each in accounts if each.default_types), ()),
+            (*(fault for each in queues for fault in each.faults), *faults, *home_faults),
+            next((each.default_types for each in queues if each.default_types), ()),
             _both(_nearest_groups(chain), _nearest_groups(home)),
             pod_group.min_member if pod_group else 0,
-            incomplete=bool(ref.pod_group) and pod_group is None,
+            pod_group_unseen=bool(ref.pod_group) and pod_group is None,
         )
 
     def _resolve(
-        self, named: Named | None, own: Queue, *, vouched: bool
+        self, named: QueueName | None, own: Queue, *, vouched: bool
     ) -> tuple[Queue, Refusal | None]:
         if named is None:
             return own, None

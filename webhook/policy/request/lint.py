@@ -6,9 +6,10 @@ from difflib import get_close_matches
 from itertools import islice
 
 from webhook.policy.model import keys
+from webhook.policy.model.cache import cached
 from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.requests import ContainerRequest
-from webhook.policy.model.value import cached, quote
+from webhook.policy.model.value import quote
 from webhook.policy.request.styles import hami, kai, nvfractions, volcano
 
 # Looking for the closest key is slow, so only this many of each sort are looked at.
@@ -78,7 +79,7 @@ def _node_label(key: str, where: str) -> str | None:
     )
 
 
-@cached(4096)
+@cached
 def _annotation(key: str) -> str | None:
     if key in _ANNOTATIONS or _is_request(key) or _FOREIGN.fullmatch(key):
         return None
@@ -101,7 +102,7 @@ def _annotation(key: str) -> str | None:
     )
 
 
-@cached(4096)
+@cached
 def _label(key: str) -> str | None:
     if key in _LABELS:
         return None
@@ -116,7 +117,7 @@ def _label(key: str) -> str | None:
     return _node_label(key, "a pod's label")
 
 
-@cached(1024)
+@cached
 def _resource(key: str) -> str | None:
     if key in ("volcano.sh/gpu-number", "volcano.sh/gpu-memory"):
         return f"{key} is neither converted nor counted against GPU caps; {volcano.MEMORY} is."

@@ -1,13 +1,13 @@
 """Small facts of a pod that both admission and the ledger need."""
 
-from webhook.policy.model import keys, quantity
+from webhook.policy.model import keys
+from webhook.policy.model.cache import shared
 from webhook.policy.model.config import Mode
 from webhook.policy.model.objects import Container, Metadata, Named, Pod
-from webhook.policy.model.requests import GpuRequest, Invalid, Requests
-from webhook.policy.model.value import cached
+from webhook.policy.model.requests import GpuRequest, Invalid
 from webhook.policy.request import reading, resources, scheduling
 from webhook.policy.request.scheduling import NodeConstraints, PodRequest
-from webhook.policy.request.values import read_value
+from webhook.policy.request.values import count, read_value
 
 VOLCANO_GATE = "scheduling.volcano.sh/queue-allocation-gate"
 _OUR_GATE = Named(keys.GATE)
@@ -32,6 +32,11 @@ def controller(meta: Metadata) -> str | None:
     return None
 
 
+def never_held(meta: Metadata, gpus: GpuRequest) -> bool:
+    """A DaemonSet's pod without a GPU must run on every node, so it is charged but never held."""
+    return not gpus and controller(meta) == "DaemonSet"
+
+
 def shows_gpus(container: Container) -> bool:
     """Whether its environment tells NVIDIA's runtime to show it GPUs. The last entry wins."""
     for variable in reversed(container.env):
@@ -44,22 +49,17 @@ def finished(pod: Pod) -> bool:
     return pod.status.phase in ("Succeeded", "Failed")
 
 
-def gang(meta: Metadata) -> tuple[str | None, int]:
-    """The gang that our label and annotation declare. Raises Invalid."""
+def gang(meta: Metadata) -> tuple[str, int] | None:
+    """The name and size of the gang that our label and annotation declare. Raises Invalid."""
     name = meta.labels.get(keys.GANG)
     if not name:
-        return None, 0
+        return None
     if keys.GANG_SIZE not in meta.annotations:
         raise Invalid(
             f"the pod has the label {keys.GANG}, but no annotation {keys.GANG_SIZE}. "
             "Add it, with the number of pods that must start together."
         )
-    size = read_value(keys.GANG_SIZE, meta.annotations[keys.GANG_SIZE], _size)
-    return name, size
-
-
-def _size(text: str) -> int:
-    return quantity.whole(text, 1)
+    return name, read_value(keys.GANG_SIZE, meta.annotations[keys.GANG_SIZE], count)
 
 
 def request(pod: Pod, mode: Mode) -> PodRequest:
@@ -68,9 +68,5 @@ def request(pod: Pod, mode: Mode) -> PodRequest:
     written = reading.gpu_annotations(pod.metadata.annotations)
     gpus = reading.scheduled(containers, written, mode, pod.spec.scheduler_name)
     # A bound pod's selectors no longer matter, and most pods are bound.
-    return _shared(gpus, requests, _ANYWHERE if pod.spec.node_name else scheduling.of(pod.spec))
-
-
-@cached(4096)
-def _shared(gpus: GpuRequest, requests: Requests, chosen: NodeConstraints) -> PodRequest:
-    return PodRequest(gpus, requests, scheduling.shared(chosen))
+    constraints = _ANYWHERE if pod.spec.node_name else shared(scheduling.of(pod.spec))
+    return shared(PodRequest(gpus, requests, constraints))

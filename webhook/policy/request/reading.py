@@ -1,4 +1,4 @@
-"""Read every request style into one Demand: what was asked, and what the scheduler acts on."""
+"""Read every request style into one GpuRequest: what was asked, and what the scheduler acts on."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from webhook.policy.model import gputype, keys
+from webhook.policy.model.cache import cached
 from webhook.policy.model.config import KAI_MODES, Mode
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import (
@@ -20,19 +21,18 @@ from webhook.policy.model.requests import (
     Written,
     start_order,
 )
-from webhook.policy.model.value import cached, quote
+from webhook.policy.model.value import quote
 from webhook.policy.request.resources import milli
 from webhook.policy.request.styles import decimal, hami, kai, nvfractions, volcano
 from webhook.policy.request.values import read_value
 
 MAX_KEYS = 256
-NOTHING = GpuRequest()
 CONSTRAINTS = (keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA)
 _READ = frozenset({*kai.KEYS, *CONSTRAINTS})
 
 
 def gpu_annotations(annotations: Mapping[str, str]) -> Written:
-    """The annotations that a Demand depends on. Of our record, only its presence matters."""
+    """The annotations that a GpuRequest depends on. Of `converted`, only its presence matters."""
     found = [
         item
         for item in annotations.items()
@@ -43,7 +43,7 @@ def gpu_annotations(annotations: Mapping[str, str]) -> Written:
     return tuple(found)
 
 
-@cached(2048)
+@cached
 def asked(containers: tuple[ContainerRequest, ...], written: Written) -> GpuRequest:
     """What the user asks for. Raises Invalid."""
     annotations = dict(written)
@@ -69,7 +69,7 @@ def asked(containers: tuple[ContainerRequest, ...], written: Written) -> GpuRequ
     return GpuRequest(plain, merged, constraints)
 
 
-@cached(2048)
+@cached
 def scheduled(
     containers: tuple[ContainerRequest, ...], written: Written, mode: Mode, scheduler: str
 ) -> GpuRequest:

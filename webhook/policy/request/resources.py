@@ -1,42 +1,36 @@
 """A pod's effective request, computed as the scheduler and ResourceQuota compute it."""
 
 import sys
-from collections.abc import Mapping
 
 from webhook.policy.model import keys, quantity
+from webhook.policy.model.cache import cached
 from webhook.policy.model.objects import Container, Pod, PodSpec
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import (
+    SIZED,
     ContainerRequest,
     Invalid,
     Requests,
     Role,
-    Size,
     Written,
     peak,
 )
-from webhook.policy.model.value import cached, quote
+from webhook.policy.model.value import quote
+
+_GPU_PREFIXES = ("nvidia.com/", "volcano.sh/vgpu-")
 
 
 def in_start_order(spec: PodSpec) -> list[tuple[Role, int, Container]]:
-    found = [(Role.MAIN, i, container) for i, container in enumerate(spec.containers)]
-    if spec.init_containers:
-        found[:0] = [
-            (Role.SIDECAR if container.restart_policy == "Always" else Role.INIT, i, container)
-            for i, container in enumerate(spec.init_containers)
-        ]
-    return found
+    """Each container, with its role and its index in its own list of the spec."""
+    first = [
+        (Role.SIDECAR if container.restart_policy == "Always" else Role.INIT, i, container)
+        for i, container in enumerate(spec.init_containers)
+    ]
+    return first + [(Role.MAIN, i, container) for i, container in enumerate(spec.containers)]
 
 
-@cached(1024)
-def _is_gpu_key(resource: str) -> bool:
-    return (
-        resource.startswith(("nvidia.com/", "volcano.sh/vgpu-")) or resource in keys.OTHER_VENDORS
-    )
-
-
-@cached(4096)
 def milli(resource: str, text: str) -> int:
+    """Thousandths of a container's resource. Raises Invalid."""
     try:
         amount = quantity.milli(text)
     except BadValue as error:
@@ -49,30 +43,41 @@ def milli(resource: str, text: str) -> int:
 def split(pod: Pod) -> tuple[tuple[ContainerRequest, ...], Requests]:
     """Part a pod's resources into each container's accelerators, and all the rest."""
     spec = pod.spec
-    places = []
-    asked = []
+    containers, asked = [], []
     for role, index, container in in_start_order(spec):
         resources = container.resources
-        gpu, requests = [], []
-        for item in (resources.limits | resources.requests).items() if resources else ():
-            if "/" in item[0] and _is_gpu_key(item[0]):
-                gpu.append(item)
-                if keys.vendor_of(item[0]):
-                    continue
-            requests.append(item)
-        places.append((container.name, role, index, tuple(gpu)))
-        asked.append((role, tuple(requests)))
+        written = (resources.limits | resources.requests).items() if resources else ()
+        gpu = tuple(
+            [
+                item
+                for item in written
+                if item[0].startswith(_GPU_PREFIXES) or item[0] in keys.OTHER_VENDORS
+            ]
+        )
+        containers.append(ContainerRequest(container.name, role, index, gpu))
+        asked.append((role, tuple([item for item in written if not keys.vendor_of(item[0])])))
     if pod.status.container_statuses:
         asked = _with_resizes(pod, asked)
-    if len(asked) == 1 and not spec.resources and not spec.overhead:
-        return _boxes(*places), _single(asked[0][1])
     pod_level = _pod_level(spec, asked) if spec.resources else ()
-    return _boxes(*places), _host(tuple(asked), pod_level, tuple(spec.overhead.items()))
+    return tuple(containers), _effective(tuple(asked), pod_level, tuple(spec.overhead.items()))
 
 
-@cached(2048)
-def _boxes(*places: tuple[str, Role, int, Written]) -> tuple[ContainerRequest, ...]:
-    return tuple(ContainerRequest(*place) for place in places)
+@cached
+def _effective(
+    asked: tuple[tuple[Role, Written], ...], pod_level: Written, overhead: Written
+) -> Requests:
+    each: dict[str, list[tuple[Role, int]]] = {}
+    for role, written in asked:
+        for name, text in written:
+            each.setdefault(name, []).append((role, milli(name, text)))
+    totals = {name: peak(amounts) for name, amounts in each.items()}
+    for name, text in pod_level:
+        totals[name] = milli(name, text)
+    for name, text in overhead:
+        totals[name] = totals.get(name, 0) + milli(name, text)
+    cpu, memory, storage = (totals.get(name, 0) for name in SIZED)
+    amounts = sorted([(sys.intern(name), amount) for name, amount in totals.items() if amount])
+    return Requests(tuple(amounts), (cpu, memory, storage))
 
 
 def _with_resizes(pod: Pod, asked: list[tuple[Role, Written]]) -> list[tuple[Role, Written]]:
@@ -112,34 +117,3 @@ def _pod_level(spec: PodSpec, asked: list[tuple[Role, Written]]) -> Written:
         for name, text in (limits | spec.resources.requests).items()
         if name in ("cpu", "memory") or name.startswith("hugepages-")
     )
-
-
-@cached(4096)
-def _single(written: Written) -> Requests:
-    return _total({name: milli(name, text) for name, text in written})
-
-
-@cached(4096)
-def _host(
-    asked: tuple[tuple[Role, Written], ...], pod_level: Written, overhead: Written
-) -> Requests:
-    each: dict[str, list[tuple[Role, int]]] = {}
-    for role, written in asked:
-        for name, text in written:
-            each.setdefault(name, []).append((role, milli(name, text)))
-    totals = {name: peak(amounts) for name, amounts in each.items()}
-    for name, text in pod_level:
-        totals[name] = milli(name, text)
-    for name, text in overhead:
-        totals[name] = totals.get(name, 0) + milli(name, text)
-    return _total(totals)
-
-
-def _total(totals: dict[str, int]) -> Requests:
-    amounts = tuple(sorted([(sys.intern(name), n) for name, n in totals.items() if n]))
-    return Requests(amounts, size_of(totals, 0))
-
-
-def size_of(amounts: Mapping[str, int], missing: int) -> Size:
-    get = amounts.get
-    return get("cpu", missing), get("memory", missing), get("ephemeral-storage", missing)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from webhook.policy.model import keys
 from webhook.policy.model.objects import PodSpec, Requirement, Scheduling, Taint, Term, Toleration
 from webhook.policy.model.requests import GpuRequest, Requests
-from webhook.policy.model.value import Value, cached
+from webhook.policy.model.value import Value
 
 NAME_FIELD = "metadata.name"
 EMPTY = Term()
@@ -33,10 +33,10 @@ class NodeConstraints(Value, frozen=True):
             if term != EMPTY:  # To Kubernetes an empty term matches no node.
                 yield [*always, *term.match_expressions, *term.match_fields]
 
-    def pins(self, pinning: frozenset[str]) -> bool:
-        """Whether every alternative lists the values of one of these keys."""
+    def pins(self, labels: frozenset[str]) -> bool:
+        """Whether every alternative lists the values of one of these labels."""
         return all(
-            any(r.operator == "In" and _family(r.key) in pinning for r in alternative)
+            any(r.operator == "In" and _family(r.key) in labels for r in alternative)
             for alternative in self.alternatives()
         )
 
@@ -47,7 +47,17 @@ class NodeConstraints(Value, frozen=True):
             for alternative in self.alternatives()
         )
 
-    def blocker(self, taints: Sequence[Taint]) -> Taint | None:
+    def listed(self, key: str) -> set[str]:
+        """The values of a label that some alternative asks for."""
+        return {value for each in self.alternatives() for value in _values(each, key, "In")}
+
+    def banned(self, key: str) -> set[str]:
+        """The values of a label that every alternative rules out."""
+        bans = [_values(each, key, "NotIn") for each in self.alternatives()]
+        return set.intersection(*bans) if bans else set()
+
+    def untolerated(self, taints: Sequence[Taint]) -> Taint | None:
+        """The first of a node's taints that keeps the pod off it."""
         for taint in taints:
             # A pod that names its node skips the scheduler, so only eviction stops it.
             applies = taint.effect == "NoExecute" or not self.node_name
@@ -56,7 +66,8 @@ class NodeConstraints(Value, frozen=True):
         return None
 
     def narrowed(self, alternatives: Sequence[Term]) -> "NodeConstraints":
-        return replace(self, terms=join(self.terms, alternatives)) if alternatives else self
+        """These constraints, and also one of the alternatives."""
+        return replace(self, terms=_join(self.terms, alternatives)) if alternatives else self
 
     def without(self, added: Term) -> "NodeConstraints":
         """Undo `narrowed` for one term."""
@@ -72,7 +83,7 @@ class NodeConstraints(Value, frozen=True):
         )
         return replace(self, terms=() if Term(_ANY_NODE) in terms else terms)
 
-    def under(self, scheduling: Scheduling) -> "NodeConstraints":
+    def merged(self, scheduling: Scheduling) -> "NodeConstraints":
         """With a RuntimeClass's selector and tolerations merged in."""
         return replace(
             self,
@@ -89,7 +100,12 @@ class PodRequest(Value, frozen=True):
     constraints: NodeConstraints
 
 
+def _values(requirements: list[Requirement], key: str, operator: str) -> set[str]:
+    return {v for r in requirements if r.key == key and r.operator == operator for v in r.values}
+
+
 def _family(key: str) -> str:
+    """A partition's product label names a type, just as the card's does."""
     return keys.PRODUCT if key.startswith(keys.MIG) and key.endswith(".product") else key
 
 
@@ -102,13 +118,8 @@ def of(spec: PodSpec) -> NodeConstraints:
     )
 
 
-@cached(2048)
-def shared(constraints: NodeConstraints) -> NodeConstraints:
-    """One copy of a selection that many pods hold."""
-    return constraints
-
-
 def holds(requirement: Requirement, value: str | None) -> bool:
+    """Whether a node meets a requirement, given its value of that label or None."""
     operator, values = requirement.operator, requirement.values
     if operator in ("In", "NotIn"):
         return (value in values) == (operator == "In")
@@ -131,7 +142,7 @@ def tolerates(toleration: Toleration, taint: Taint) -> bool:
     return toleration.operator == "Exists" or toleration.value == taint.value
 
 
-def join(terms: Sequence[Term], alternatives: Sequence[Term]) -> tuple[Term, ...]:
+def _join(terms: Sequence[Term], alternatives: Sequence[Term]) -> tuple[Term, ...]:
     """Both must hold. Requirements are only ever appended, and none is repeated."""
     if not terms or not alternatives:
         return tuple(terms or alternatives)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from webhook.policy.model import quantity
 from webhook.policy.model.quantity import MIB, BadValue, Number
 from webhook.policy.model.requests import ContainerRequest, Invalid, Share
@@ -82,14 +84,21 @@ def read_counted(
     return Share(container, style, quantity.ratio(part, 100), devices=devices, cores=compute)
 
 
+def in_whole_numbers(share: Share, style: str) -> Share:
+    """HAMi and Volcano take whole MiB and whole percentages, so a share is rounded up."""
+    fraction = share.fraction and quantity.ratio(math.ceil(share.fraction * 100), 100)
+    memory = share.memory and math.ceil(share.memory)
+    return replace(share, style=style, fraction=fraction, memory=memory, rounded=False)
+
+
 def write_counted(share: Share, names: tuple[str, str, str, str]) -> dict[str, str]:
-    """The resources for a share. Both systems take whole numbers, so amounts round up."""
+    """The resources for a share that is in whole numbers."""
     number, memory, percentage, cores = names
     written = {number: str(share.devices)}
     if share.memory:
-        written[memory] = str(math.ceil(share.memory))
+        written[memory] = str(share.memory)
     else:
-        written[percentage] = str(math.ceil((share.fraction or 1) * 100))
+        written[percentage] = str((share.fraction or 1) * 100)
     if share.cores is not None:
         written[cores] = str(share.cores)
     return written

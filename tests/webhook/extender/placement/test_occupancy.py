@@ -22,7 +22,7 @@ def test_counts_follow_pods_and_nodes():
     assert idle(occupancy) == [8, 8]
     put(store, pod(gpus=1, on="a"), pod("other", gpus=2, on="a"))
     assert idle(occupancy) == [5, 8]
-    store.state.ledger.forget("other")
+    store.state.forget("other")
     sick = node("b", "h100")
     sick["status"]["allocatable"][GPU] = "6"
     put(store, sick)
@@ -39,7 +39,7 @@ CASES = {
     "bound there": (bind("a"), 1, "", [7, 8], ["a"]),
     "bound elsewhere": (bind("b"), 1, "", [8, 7], ["b"]),
     "bound long ago": (bind("b"), UNMEASURED_SECONDS, "", [8, 7], []),
-    "deleted": (lambda store: store.state.ledger.forget("new"), 1, "", [8, 8], []),
+    "deleted": (lambda store: store.state.forget("new"), 1, "", [8, 8], []),
     "never bound": (None, ASSUMED_SECONDS, "", [8, 8], []),
     "tried again": (None, 1, "new", [8, 8], []),
 }

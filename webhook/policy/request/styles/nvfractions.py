@@ -26,6 +26,13 @@ def key(container: str, bound: str) -> str:
     return f"{PREFIX}{container}.gpu-memory.{bound}"
 
 
+def is_extra(annotation: str) -> bool:
+    """Whether it asks for a share of compute, or for a limit, as only NvFractions can."""
+    compute = annotation.startswith(PREFIX) and annotation.endswith(EXTRAS[:3])
+    limit = annotation in ("gpu-fraction.limit", "gpu-memory.limit")
+    return compute or limit or annotation.endswith(".gpu-memory.portion.limit")
+
+
 def _memory(text: str) -> Number:
     value = positive(text, "4Gi")
     if value < MIB:

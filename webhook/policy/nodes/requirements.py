@@ -1,4 +1,4 @@
-"""Write node affinity that admits some kinds of node and keeps a pod off others."""
+"""Node selector requirements that admit some flavors, and keep a pod off others."""
 
 from collections.abc import Iterable, Sequence
 
@@ -21,7 +21,7 @@ def none_of(key: str, values: Iterable[str]) -> Requirement:
 
 
 def as_is(flavor: Flavor, wanted: Iterable[str]) -> Requirements:
-    """Require these labels to be what they are on this kind, where it has them."""
+    """Require these labels to be what they are on this flavor, where it has them."""
     labels = dict(flavor.labels)
     return tuple(one_of(key, [labels[key]]) for key in dict.fromkeys(wanted) if key in labels)
 
@@ -40,7 +40,7 @@ def matches(requirements: Iterable[Requirement], flavor: Flavor) -> bool:
 def excluding(
     requirements: Requirements, good: Sequence[Flavor], bad: Iterable[Flavor]
 ) -> tuple[Requirements, list[Flavor]]:
-    """Add what rules out the bad kinds and no good one. Also gives those that no label can."""
+    """Add what rules out the bad flavors and no good one. Also gives those that no label can."""
     goods = [dict(flavor.labels) for flavor in good]
     banned: dict[str, list[str]] = {}
     alike = []
@@ -65,7 +65,7 @@ def excluding(
 
 
 def _telling(key: str) -> tuple[int, str]:
-    """Labels in the order in which they best tell kinds apart, and change least."""
+    """Labels in the order in which they best tell flavors apart, and change least."""
     if key in cloud.ALL_TYPE_LABELS:
         return 0, key
     for rank, suffix in enumerate((".product", keys.GROUP, ".replicas", ".memory"), 1):
@@ -74,19 +74,15 @@ def _telling(key: str) -> tuple[int, str]:
     return 9, key
 
 
-def by_name(nodes: NodeIndex, bad: Iterable[Flavor]) -> Term:
-    """The last resort, for nodes whose labels are those of a good kind but whose status is not."""
-    by_name = [m for flavor in bad for m in nodes.members(flavor) if m.present]
-    hosts = [m.labels[keys.HOSTNAME] for m in by_name if keys.HOSTNAME in m.labels]
-    names = sorted(m.name for m in by_name if keys.HOSTNAME not in m.labels)
+def term(nodes: NodeIndex, requirements: Requirements, alike: Iterable[Flavor]) -> Term:
+    """The requirements, and as a last resort a ban by name on nodes that no label rules out."""
+    banned = [node for flavor in alike for node in nodes.each(nodes.present(flavor))]
+    hosts = [node.labels[keys.HOSTNAME] for node in banned if keys.HOSTNAME in node.labels]
+    names = sorted(node.name for node in banned if keys.HOSTNAME not in node.labels)
     return Term(
-        (none_of(keys.HOSTNAME, hosts),) if hosts else (),
+        (*requirements, none_of(keys.HOSTNAME, hosts)) if hosts else requirements,
         tuple(none_of(NAME_FIELD, [name]) for name in names),
     )
-
-
-def term(requirements: Requirements, more: Term) -> Term:
-    return Term((*requirements, *more.match_expressions), more.match_fields)
 
 
 def merge(terms: Iterable[Term]) -> tuple[Term, ...]:

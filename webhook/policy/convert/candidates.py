@@ -1,0 +1,167 @@
+"""The ways to serve a GPU request on each flavor, best first.
+
+They depend on the request and the flavors alone, never on present use, so equal pods get the same.
+"""
+
+import math
+from itertools import islice, product
+
+from webhook.policy.model import keys
+from webhook.policy.model.flavor import Flavor, Offer
+from webhook.policy.model.quantity import Fraction, Number, ratio
+from webhook.policy.model.requests import GpuConstraints, GpuRequest, Share
+from webhook.policy.model.value import Value
+from webhook.policy.nodes.assignments import Assignment, Fit, assign, fit_from, fit_of
+from webhook.policy.nodes.constraints import constraints_fit, type_fit
+from webhook.policy.nodes.index import NodeIndex, until_a_flavor_changes
+
+# Bounds the work for a pod with a share in each of many containers.
+MAX_COMBINATIONS = 64
+# In place of `multiReplica`, in the modes that take no replicas or partitions for a share.
+WHOLE_ONLY = "whole"
+
+
+class DeviceRequest(Value, frozen=True):
+    """So many units of one of the device plugin's resources, given in place of a share."""
+
+    resource: str
+    count: int
+    # False if the units are whole GPUs.
+    shared: bool
+
+
+class ConversionRequest(Value, frozen=True):
+    """A pod's GPU request in two parts: what the scheduler takes, and shares to be converted."""
+
+    kept: GpuRequest
+    converted: tuple[Share, ...]
+    multi_replica: str
+
+    def served_by(self, given: tuple[DeviceRequest, ...]) -> GpuRequest:
+        """What the scheduler sees once these devices stand in for the converted shares."""
+        kept = self.kept
+        devices = tuple(
+            (share.container.unnamed(), ((device.resource, device.count),))
+            for share, device in zip(self.converted, given, strict=True)
+        )
+        return GpuRequest(kept.plain + devices, kept.shares, GpuConstraints(kept.constraints.types))
+
+
+class Option(Value, frozen=True):
+    """One way to serve one share on one flavor."""
+
+    device: DeviceRequest
+    fit: Fit
+    # What it gives, in the share's own measure: MiB, or a part of a card.
+    size: Number
+
+
+class Candidate(Value, frozen=True):
+    """One way to serve the whole pod on one flavor: an option for each converted share."""
+
+    flavor: Flavor
+    given: tuple[DeviceRequest, ...]
+    fit: Fit
+    size: Number
+    assignment: Assignment
+
+    def rank(self) -> tuple[object, ...]:
+        """A sure fit first, then shared before whole, then the smallest. Names break ties."""
+        whole = sum(not device.shared for device in self.given)
+        resources = [(device.resource, device.count) for device in self.given]
+        return self.fit, whole, self.size, resources, self.flavor.labels
+
+    def is_served_by(self, given: tuple[DeviceRequest, ...], multi_replica: str) -> bool:
+        """Whether these devices suffice on this flavor too, perhaps with replicas to spare."""
+        for device, least in zip(given, self.given, strict=True):
+            offer = self.flavor.offer(device.resource)
+            alike = device.shared and least.shared and device.resource == least.resource
+            most = most_replicas(offer, multi_replica) if offer and alike else 0
+            if device != least and not least.count <= device.count <= most:
+                return False
+        return True
+
+
+@until_a_flavor_changes
+def candidates(nodes: NodeIndex, wanted: ConversionRequest) -> tuple[Candidate, ...]:
+    found = []
+    for flavor in nodes.flavors:
+        if not flavor.offers or (base := constraints_fit(flavor, wanted.kept)) is Fit.NEVER:
+            continue
+        each = [options(flavor, share, wanted) for share in wanted.converted]
+        for chosen in islice(product(*each), MAX_COMBINATIONS):
+            given = tuple([option.device for option in chosen])
+            gpus = wanted.served_by(given)
+            fit = max(base, fit_of(flavor, gpus), *(option.fit for option in chosen))
+            if fit is not Fit.NEVER:
+                size = sum(option.size for option in chosen)
+                found.append(Candidate(flavor, given, fit, size, assign(flavor, gpus)))
+    return tuple(sorted(found, key=Candidate.rank))
+
+
+def plugin_offers(flavor: Flavor) -> list[Offer]:
+    """The offers of NVIDIA's device plugin, which are those that a share can be converted to."""
+    return [o for o in flavor.offers if o.vendor == "nvidia" and o.resource != keys.VGPU]
+
+
+def options(flavor: Flavor, share: Share, wanted: ConversionRequest) -> list[Option]:
+    """Each of a flavor's offers that suffices for a share, best first."""
+    found = []
+    for offer in plugin_offers(flavor):
+        serve = _whole if offer.whole else _shared
+        if option := serve(flavor, offer, share, wanted.multi_replica):
+            typed = type_fit(flavor, offer, wanted.kept.constraints.types, plain=share.whole)
+            if (fit := max(option.fit, typed)) is not Fit.NEVER:
+                found.append(Option(option.device, fit, option.size))
+    return sorted(found, key=lambda option: (option.fit, not option.device.shared, option.size))
+
+
+def most_replicas(offer: Offer, multi_replica: str) -> int:
+    """Several replicas make one share only where they are sure to lie on one device."""
+    on_one = multi_replica == "single-gpu-nodes" and offer.devices == 1
+    together = offer.strategy == "time-slicing" and (on_one or multi_replica == "always")
+    return offer.replicas if together else 1
+
+
+def _whole(flavor: Flavor, offer: Offer, share: Share, _multi_replica: str) -> Option | None:
+    # Without labels a node may as well be time-sliced.
+    known = all(map(offer.model, offer.cards)) and offer.resource == keys.GPU
+    fit = Fit.SURE if known else Fit.MAYBE
+    size: Number = 1
+    if share.memory:
+        sizes = [card.memory for card in offer.cards]
+        answers = [None if mib is None else mib >= share.memory for mib in sizes]
+        fit, size = max(fit, fit_from(answers, flavor)), min(mib or 0 for mib in sizes)
+    return Option(DeviceRequest(offer.resource, share.devices, shared=False), fit, size)
+
+
+def _shared(flavor: Flavor, offer: Offer, share: Share, multi_replica: str) -> Option | None:
+    """The fewest replicas of a card or partition that cover the share, if they can be had."""
+    if share.whole or share.devices > 1 or multi_replica == WHOLE_ONLY:
+        return None
+
+    def option(count: int, fit: Fit, size: Number = 0) -> Option:
+        return Option(DeviceRequest(offer.resource, count, shared=True), fit, size)
+
+    most = most_replicas(offer, multi_replica)
+    sure = Fit.MAYBE if flavor.stale else Fit.SURE
+    memories = sorted(card.memory or 0 for card in offer.cards)
+    if share.fraction:
+        devices: list[tuple[Number, Fit]] = [(offer.portion, sure)]
+    elif all(memories):
+        # Of different cards the pod may get any, so only the smallest is sure.
+        devices = [(memories[0], sure), (memories[-1], Fit.MAYBE)]
+    else:
+        return option(1, Fit.MAYBE)
+    for device, fit in devices:
+        if (count := _replicas(share, device, offer.replicas)) <= most:
+            return option(count, fit, ratio(count * device, offer.replicas))
+    return option(most, Fit.UNLIKELY) if flavor.stale else None
+
+
+def _replicas(share: Share, device: Number, replicas: int) -> int:
+    """How many replicas of a device of this size cover the share."""
+    amount = share.fraction or share.memory or 0
+    if share.rounded:
+        return math.floor((amount - Fraction(1, 1000)) * replicas / device) + 1
+    return -(-amount * replicas // device)

@@ -1,0 +1,166 @@
+"""What a new pod should become: its default type, RuntimeClass, node groups, offer and affinity."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from webhook.policy.convert import affinity, annotation
+from webhook.policy.convert.annotation import ConvertedAnnotation
+from webhook.policy.convert.candidates import (
+    WHOLE_ONLY,
+    Candidate,
+    ConversionRequest,
+    DeviceRequest,
+    candidates,
+)
+from webhook.policy.convert.modes import TARGETS
+from webhook.policy.model import gputype, keys
+from webhook.policy.model.config import Config
+from webhook.policy.model.gputype import GpuType
+from webhook.policy.model.objects import Pod, Preference, RuntimeClass, Taint, Term
+from webhook.policy.model.requests import GpuRequest
+from webhook.policy.model.value import Value
+from webhook.policy.nodes.assignments import Fit
+from webhook.policy.nodes.cloud import TYPE_KEYS
+from webhook.policy.nodes.feasibility import Feasible
+from webhook.policy.nodes.index import NodeIndex, until_a_flavor_changes
+from webhook.policy.nodes.matching import matching_flavors
+from webhook.policy.quota.podinfo import QueueAccount
+from webhook.policy.request import podfacts, resources
+from webhook.policy.request.scheduling import PodRequest
+
+
+class Choice(Value, frozen=True):
+    """The offer that a pod gets, with the affinity and tolerations that go with it."""
+
+    # None if no known flavor fits. The pod then asks for whole GPUs, in case a node appears.
+    candidate: Candidate | None
+    given: tuple[DeviceRequest, ...]
+    required: tuple[Term, ...]
+    preferred: tuple[Preference, ...]
+    # The GPU taints of the flavors that the pod may use.
+    taints: tuple[Taint, ...]
+
+
+class Conversion(NamedTuple):
+    wanted: ConversionRequest
+    # Its queue's or the cluster's default, if the pod names no type.
+    default_types: tuple[GpuType, ...]
+    # The class that we add, if any.
+    runtime_class: str | None
+    # The term that keeps it within its queue's node groups.
+    groups: Term | None
+    # What an earlier call of the mutating webhook wrote on the pod.
+    earlier: ConvertedAnnotation | None
+    # None if there is no share to convert, and no type, mode or CUDA version to select nodes by.
+    choice: Choice | None
+    # The pod with its RuntimeClass merged in, and then as the scheduler will see it.
+    before: PodRequest
+    after: PodRequest
+
+    @property
+    def rounded_up(self) -> bool:
+        """Whether a share gets a whole GPU, for want of a shared one."""
+        if self.choice and self.wanted.converted:
+            pairs = zip(self.wanted.converted, self.choice.given, strict=True)
+            return any(not (share.whole or device.shared) for share, device in pairs)
+        return bool(self.earlier and self.earlier.rounded_up)
+
+
+def convert(pod: Pod, asked: PodRequest, account: QueueAccount, config: Config) -> Conversion:
+    """Raises Invalid if the mode's scheduler can take no such request."""
+    types = _default_types(asked, account, config)
+    gpus = asked.gpus
+    if types:
+        gpus = replace(gpus, constraints=replace(gpus.constraints, types=types))
+    wanted = _split(gpus, config)
+
+    before, runtime_class = asked, None
+    if gpus.fractional and not pod.spec.runtime_class_name:
+        runtime_class = account.cluster.runtime_class_for_shares(config)
+        if found := account.cluster.runtime_classes.get(runtime_class or ""):
+            before = _with_runtime_class(pod, asked, found)
+
+    groups = None
+    if not podfacts.never_held(pod.metadata, gpus):
+        groups = affinity.group_term(account.path.groups, config.node_group_isolation)
+    constraints = before.constraints.narrowed([groups] if groups else [])
+
+    earlier, choice = annotation.read(pod.metadata), None
+    has_our_affinity = earlier and asked.constraints.terms and not types
+    if wanted.converted or (gpus.constraints and not has_our_affinity):
+        choice = _choose(wanted, replace(before, constraints=constraints), account)
+        constraints = constraints.narrowed(choice.required)
+    after = PodRequest(
+        wanted.served_by(choice.given if choice else ()), before.requests, constraints
+    )
+    return Conversion(wanted, types, runtime_class, groups, earlier, choice, before, after)
+
+
+def _default_types(asked: PodRequest, account: QueueAccount, config: Config) -> tuple[GpuType, ...]:
+    """The default is for a pod that names no type, by annotation or by node selector."""
+    of_queue, configured, gpus = account.path.default_types, config.default_gpu_type, asked.gpus
+    if not (of_queue or configured) or not gpus or gpus.constraints.types:
+        return ()
+    if asked.constraints.pins(TYPE_KEYS):
+        return ()
+    types = of_queue or gputype.parse_list(configured or "")
+    return tuple(each for each in types if {each.vendor} == gpus.vendors())
+
+
+def _split(gpus: GpuRequest, config: Config) -> ConversionRequest:
+    target = TARGETS[config.mode]
+    if scheduled := target.scheduled_shares(gpus):
+        return ConversionRequest(replace(gpus, shares=scheduled), (), config.multi_replica)
+    multi_replica = config.multi_replica if target.uses_shared_devices else WHOLE_ONLY
+    return ConversionRequest(replace(gpus, shares=()), gpus.shares, multi_replica)
+
+
+def _with_runtime_class(pod: Pod, asked: PodRequest, found: RuntimeClass) -> PodRequest:
+    """The API server merges the class in after us, so the choice must already allow for it."""
+    requests = asked.requests
+    if overhead := found.overhead.pod_fixed:
+        requests = resources.split(replace(pod, spec=replace(pod.spec, overhead=overhead)))[1]
+    return PodRequest(asked.gpus, requests, asked.constraints.merged(found.scheduling))
+
+
+def _choose(wanted: ConversionRequest, request: PodRequest, account: QueueAccount) -> Choice:
+    """The best candidate whose nodes the pod accepts, and that no cap rules out."""
+    nodes = account.cluster.nodes
+    matches = matching_flavors(nodes, request.constraints, request.requests.size).each
+    # Those on nodes that only might match come last.
+    accepted = [
+        candidate
+        for sure in (True, False)
+        if (flavors := {m.flavor for m in matches if m.tolerated and m.sure == sure})
+        for candidate in candidates(nodes, wanted)
+        if candidate.flavor in flavors
+    ]
+    for candidate in accepted:
+        charge = account.charge(request.requests, Feasible((candidate.assignment,)))
+        if charge.fits_empty(account.path.caps):
+            return _choice(nodes, wanted, candidate)
+    return _choice(nodes, wanted, accepted[0] if accepted else None)
+
+
+@until_a_flavor_changes
+def _choice(nodes: NodeIndex, wanted: ConversionRequest, best: Candidate | None) -> Choice:
+    """The best candidate fixes the resources. Affinity admits every flavor where they suffice."""
+    whole = tuple(
+        DeviceRequest(keys.GPU, share.devices, shared=False) for share in wanted.converted
+    )
+    given, fit = (best.given, best.fit) if best else (whole, Fit.MAYBE)
+    good = [
+        each
+        for each in candidates(nodes, wanted)
+        if each.fit <= fit and each.is_served_by(given, wanted.multi_replica)
+    ]
+    flavors = sorted(dict.fromkeys(each.flavor for each in good), key=lambda flavor: flavor.labels)
+    smallest = [c.flavor for c in good if best and (c.given, c.size) == (given, best.size)]
+    return Choice(
+        best,
+        given,
+        affinity.required(nodes, flavors, wanted, given),
+        affinity.preferred(smallest, given) if 0 < len(set(smallest)) < len(flavors) else (),
+        tuple(sorted({taint for flavor in flavors for taint in flavor.gpu_taints})),
+    )

@@ -1,0 +1,40 @@
+"""Why one pod is still at our gate, for Events and for the command line."""
+
+from msgspec.structs import replace
+
+from webhook.policy.convert.diagnose import diagnose_scheduled
+from webhook.policy.cycle.cycle import Cycles
+from webhook.policy.model.refusals import ExceedsCap, QueueFull, QueueMisconfigured, Refusal
+from webhook.policy.quota.ledger import Snapshot
+from webhook.policy.quota.podinfo import Phase, PodInfo
+from webhook.policy.state import State
+
+
+def reason_to_wait(cycles: Cycles, pod: PodInfo, usage: Snapshot) -> Refusal | None:
+    """As of the last cycle. None if the pod waits only for a moment to pass."""
+    state = cycles.state
+    if pod.phase is Phase.INADMISSIBLE:
+        return _inadmissible(state, pod)
+    if pod.phase is Phase.GANG_INCOMPLETE and (gang := state.gangs.of(pod)):
+        return gang.incomplete(len(gang.queued))
+    waiting = state.pending.class_of(pod)
+    hold = cycles.waitlist.hold_of(waiting) if waiting else None
+    if hold is None or not isinstance(full := hold.reason, QueueFull):
+        return hold.reason if hold else None
+    # A hold outlasts many cycles, so the cap's use and the head of its line are read afresh.
+    ahead = cycles.waitlist.blocker(full.cap, usage, hold.rank)
+    full = replace(full, used=usage.used(full.cap), behind=str(ahead.head) if ahead else None)
+    if full.cap.strict and not full.gang and hold.head is not pod:
+        needed = pod.charge.most.get(full.cap.resource, full.needed)
+        return replace(full, needed=needed, behind=full.behind or str(hold.head))
+    return full
+
+
+def _inadmissible(state: State, pod: PodInfo) -> Refusal:
+    path, charge = pod.account.path, pod.charge
+    if fault := path.fault(accelerators=bool(pod.request.gpus), capped=pod.under_cap):
+        return QueueMisconfigured(fault)
+    if charge.on:
+        cap = charge.exceeded(path.caps, charge.first)[0]
+        return ExceedsCap(cap, charge.first[cap.resource])
+    return diagnose_scheduled(pod.account.cluster.nodes, pod.request, state.config)

@@ -1,0 +1,25 @@
+"""The command line's one way into the state. No query changes it.
+
+The reports are also the commands' JSON. Users rely on their fields: add to them, and rename none.
+"""
+
+from webhook.policy.query.nodes import (
+    Device,
+    FlavorUse,
+    OfferUse,
+    flavor_uses,
+    flavors,
+    node_flavors,
+    nodes_without_gpus,
+)
+from webhook.policy.query.pods import HeldCap, Place, Standing, standing
+from webhook.policy.query.queues import (
+    CapUse,
+    Head,
+    QueueUse,
+    capped_queues,
+    caps_by_namespace,
+    faults,
+    queue_uses,
+)
+from webhook.policy.query.report import Report

@@ -1,0 +1,125 @@
+"""Each flavor of GPU node: what it offers, how much of that is taken, and its labels' age."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from webhook.policy.model import gputype, keys, quantity
+from webhook.policy.model.flavor import Card, Flavor, Offer
+from webhook.policy.model.quantity import BadValue, Number
+from webhook.policy.nodes.index import NodeInfo
+from webhook.policy.query.report import Report, number
+from webhook.policy.state import State
+
+_SOURCES = ("nodes", "pool", "remembered")
+
+
+class Device(Report):
+    product: str | None
+    type: str | None
+    memory_mib: int | None
+
+
+class OfferUse(Report):
+    resource: str
+    devices: list[Device]
+    partition: str | None
+    sharing: str
+    replicas: int
+    per_node: int | None
+    used: float
+    total: int | None
+
+
+class FlavorUse(Report):
+    source: str
+    pool: str | None
+    nodes: list[str]
+    ready: int
+    mode: str | None
+    cuda: str | None
+    group: str | None
+    taints: list[str]
+    label_age_seconds: int | None
+    stale: bool
+    offers: list[OfferUse]
+
+
+def flavors(state: State) -> list[Flavor]:
+    """Every flavor, those of node pools and of remembered nodes included."""
+    return list(state.cluster.nodes.flavors)
+
+
+def node_flavors(state: State) -> dict[str, Flavor]:
+    """The flavor of each node that exists."""
+    return {name: node.flavor for name, node in state.cluster.nodes.by_name.items() if node.present}
+
+
+def nodes_without_gpus(state: State) -> int:
+    return sum(not flavor.offers for flavor in node_flavors(state).values())
+
+
+def flavor_uses(state: State, now: float) -> list[FlavorUse]:
+    groups: dict[tuple[Flavor, str, str | None], list[NodeInfo]] = defaultdict(list)
+    for node in state.cluster.nodes.by_name.values():
+        if not node.flavor.offers:
+            continue
+        if node.present:
+            groups[node.flavor, "nodes", None].append(node)
+        elif node.name.startswith("pool/"):
+            groups[node.flavor, "pool", node.name.removeprefix("pool/")] = []
+        else:
+            groups[node.flavor, "remembered", None] = []
+    uses = [_use(state, *key, nodes, now) for key, nodes in groups.items()]
+    return sorted(
+        uses, key=lambda u: (_SOURCES.index(u.source), u.offers[0].devices[0].type or "~", u.nodes)
+    )
+
+
+def _use(
+    state: State, flavor: Flavor, source: str, pool: str | None, nodes: list[NodeInfo], now: float
+) -> FlavorUse:
+    used: dict[str, Number] = defaultdict(int)
+    for node in nodes:
+        for pod in state.pods.on_node(state.cluster, node.name):
+            for resource, thousandths in pod.feasible.assignments[0].resources:
+                # A share is charged as nvidia.com/gpu, also where Volcano advertises the cards.
+                moved = (
+                    resource == keys.GPU and flavor.offer(keys.VGPU) and not flavor.offer(keys.GPU)
+                )
+                used[keys.VGPU if moved else resource] += quantity.ratio(thousandths, 1000)
+    stamps = [node.labelled_at for node in nodes if node.labelled_at is not None]
+    return FlavorUse(
+        source=source,
+        pool=pool,
+        nodes=sorted(node.name for node in nodes),
+        ready=sum(node.ready for node in nodes),
+        mode=flavor.mode,
+        cuda="{}.{}".format(*flavor.cuda) if flavor.cuda else None,
+        group=flavor.group,
+        taints=[f"{t.key}{'=' if t.value else ''}{t.value}:{t.effect}" for t in flavor.taints],
+        label_age_seconds=max(0, int(now) - min(stamps)) if stamps else None,
+        stale=flavor.stale,
+        offers=[_offer(offer, used[offer.resource], len(nodes)) for offer in flavor.offers],
+    )
+
+
+def _offer(offer: Offer, used: Number, nodes: int) -> OfferUse:
+    return OfferUse(
+        resource=offer.resource,
+        devices=[_device(offer, card) for card in offer.cards],
+        partition=offer.profile,
+        sharing="slots" if offer.register else offer.strategy,
+        replicas=offer.replicas,
+        per_node=offer.units,
+        used=number(used),
+        total=None if offer.units is None else offer.units * nodes,
+    )
+
+
+def _device(offer: Offer, card: Card) -> Device:
+    product, name = card.product or offer.cloud_model or None, None
+    with suppress(BadValue):
+        name = str(
+            gputype.parse(product or "")._replace(vendor=offer.vendor, profile=offer.profile)
+        )
+    return Device(product=product, type=name, memory_mib=card.memory)

@@ -1,0 +1,94 @@
+"""Where one pod stands: why it waits or cannot land, its place in line, and who holds the cap."""
+
+from typing import NamedTuple
+
+from webhook.policy.convert.diagnose import diagnose_scheduled
+from webhook.policy.cycle.cycle import Cycles, Outcome
+from webhook.policy.cycle.reasons import reason_to_wait
+from webhook.policy.messages import wording
+from webhook.policy.model.caps import Cap
+from webhook.policy.model.refusals import QueueFull, Refusal
+from webhook.policy.query.report import PodName, Report, number
+from webhook.policy.quota.podinfo import CHARGED, PodInfo
+from webhook.policy.state import State
+
+
+class Holder(Report):
+    pod: PodName
+    amount: float
+    node: str | None
+
+
+class HeldCap(Report):
+    queue: str
+    name: str
+    limit: float
+    used: float
+    holders: list[Holder]
+
+
+class Place(Report):
+    position: int
+    length: int
+    scheduling: str
+
+
+class Standing(NamedTuple):
+    queue: str
+    asks: str
+    # What holds it at our gate; or, once past the gate, why no node could ever take it.
+    obstacle: Refusal | None = None
+    # It is past the gate, and fits only nodes that do not exist now.
+    needs_new_node: bool = False
+    place: Place | None = None
+    cap: HeldCap | None = None
+
+
+def standing(state: State, uid: str) -> Standing | None:
+    """None if the state does not have the pod. A waiting pod is tried in a cycle of its own."""
+    if (pod := state.pods.by_uid.get(uid)) is None:
+        return None
+    found = Standing(str(pod.account.path.queue.id), wording.brief(pod.request.gpus))
+    if pod.node:
+        return found
+    if pod.phase in CHARGED:
+        cluster = pod.account.cluster
+        feasible = cluster.feasible(pod.request, state.config)
+        if feasible.assignments:
+            return found._replace(needs_new_node=not feasible.present)
+        return found._replace(obstacle=diagnose_scheduled(cluster.nodes, pod.request, state.config))
+    cycles = Cycles(state)
+    trial = cycles.run()
+    if any(lifted.uid == uid for lifted in trial.lifts):
+        return found
+    found = found._replace(obstacle=reason_to_wait(cycles, pod, trial.usage))
+    if isinstance(full := found.obstacle, QueueFull):
+        return found._replace(
+            place=_place(state, trial, pod, full.cap), cap=_held(state, trial, full.cap)
+        )
+    return found
+
+
+def _place(state: State, trial: Outcome, pod: PodInfo, cap: Cap) -> Place:
+    """Among the pods that go on waiting, and that add to the cap."""
+    lifted = {each.uid for each in trial.lifts}
+    ranks = {
+        other.uid: rank
+        for waiting in state.pending.classes.values()
+        for other, rank in waiting.ranked()
+        if other is pod or (other.uid not in lifted and other.amount(cap))
+    }
+    ahead = sum(rank < ranks[pod.uid] for rank in ranks.values())
+    return Place(1 + ahead, len(ranks), "strict_fifo" if cap.strict else "greedy_capacity")
+
+
+def _held(state: State, trial: Outcome, cap: Cap) -> HeldCap:
+    charged = (pod for pod in state.pods.by_uid.values() if pod.phase in CHARGED)
+    holders = [
+        Holder(PodName.of(pod), number(cap.natural(amount)), pod.node or None)
+        for pod in (*charged, *trial.lifts)
+        if (amount := pod.amount(cap))
+    ]
+    holders.sort(key=lambda holder: (-holder.amount, str(holder.pod)))
+    limit, used = (number(cap.natural(each)) for each in (cap.limit, trial.usage.used(cap)))
+    return HeldCap(str(cap.queue), cap.name, limit, used, holders)

@@ -1,0 +1,170 @@
+"""The queues, with the use of each cap and the pod at the head of each line."""
+
+from collections import Counter, defaultdict
+
+from webhook.policy.cycle.cycle import Cycles
+from webhook.policy.model.caps import Cap, Fault, Gpus, QueueId
+from webhook.policy.model.quantity import Number
+from webhook.policy.model.refusals import QueueFull
+from webhook.policy.query.report import PodName, Report, number
+from webhook.policy.quota.charge import amount_of
+from webhook.policy.quota.podinfo import CHARGED, PodInfo
+from webhook.policy.quota.settings import Queue
+from webhook.policy.quota.tree import QueueRef
+from webhook.policy.state import State
+
+
+class Head(Report):
+    pod: PodName
+    gang: str | None
+    needs: float
+    behind: int
+
+
+class CapUse(Report):
+    name: str
+    limit: float
+    used: float
+    waiting: float
+    head_of_line: Head | None
+
+
+class QueueUse(Report):
+    id: str
+    name: str
+    kind: str
+    parents: list[str]
+    state: str
+    when_full: str
+    scheduling: str
+    priority: str
+    gpus: float
+    pods: int
+    waiting: int
+    oldest_waiting_since: str | None
+    caps: list[CapUse]
+    faults: list[str]
+
+
+class _PodsByQueue:
+    """A pod counts in its queue, its namespace and the ancestors of both."""
+
+    def __init__(self, state: State) -> None:
+        self.queues: dict[QueueId, Queue] = {}
+        self.gpus: dict[QueueId, Number] = defaultdict(int)
+        self.charged: Counter[QueueId] = Counter()
+        self.waiting: dict[QueueId, list[PodInfo]] = defaultdict(list)
+        for account in state.accounts.values():
+            pods, caps = state.pods.of_account(account), account.path.holding
+            counted = [pod for pod in pods if pod.request.gpus or pod.charge.adds_to(caps)]
+            charged = [pod for pod in counted if pod.phase in CHARGED]
+            waiting = [pod for pod in pods if pod.uid in state.pods.queued]
+            gpus = sum(map(_gpus, charged))
+            for queue in account.path.queues if charged or waiting else ():
+                self.queues[queue.id] = queue
+                self.gpus[queue.id] += gpus
+                self.charged[queue.id] += len(charged)
+                self.waiting[queue.id] += waiting
+
+
+def _gpus(pod: PodInfo) -> Number:
+    """The NVIDIA GPUs that a pod is charged: the most that it could get, until it is bound."""
+    return max((amount_of(Gpus(), pod.request.requests, each) for each in pod.charge.on), default=0)
+
+
+class _Heads:
+    """Who blocks each strict cap, once the pods that could go now have gone."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self._cycles = state, Cycles(state)
+        lifts, self._usage = self._cycles.run()
+        lifted = {pod.uid for pod in lifts}
+        self._in_line = Counter(
+            cap.key
+            for waiting in state.pending.classes.values()
+            for pod in waiting.pods
+            for cap in pod.account.path.caps
+            if pod.uid not in lifted and pod.charge.most[cap.resource]
+        )
+
+    def of(self, cap: Cap) -> Head | None:
+        if (hold := self._cycles.waitlist.blocker(cap, self._usage)) is None:
+            return None
+        gang = hold.reason.gang if isinstance(hold.reason, QueueFull) else None
+        waiting = self._state.pending.class_of(hold.head)
+        pods = list(waiting.pods) if gang and waiting else [hold.head]
+        needs = number(cap.natural(sum(pod.amount(cap) for pod in pods)))
+        return Head(PodName.of(hold.head), gang, needs, max(0, self._in_line[cap.key] - len(pods)))
+
+
+def queue_uses(state: State, name: str | None = None) -> list[QueueUse]:
+    """The queues with a setting or a GPU pod; or those of a name, with all above and below them."""
+    pods, heads, ledger = _PodsByQueue(state), _Heads(state), state.ledger
+    every = pods.queues | state.queues.by_id
+    parents = {
+        each: [parent.id for parent in state.queues.parents(queue) if not isinstance(parent, Fault)]
+        for each, queue in every.items()
+    }
+    shown = {each for each, queue in every.items() if queue != Queue(each) or each in pods.queues}
+    shown |= {parent for each in shown for parent in parents[each]}
+    if name is not None:
+        shown = _related(state, every, name)
+
+    def cap_use(cap: Cap) -> CapUse:
+        amounts = cap.limit, ledger.used(cap), ledger.waiting(cap)
+        limit, used, waiting = (number(cap.natural(amount)) for amount in amounts)
+        return CapUse(cap.name, limit, used, waiting, heads.of(cap))
+
+    def queue_use(queue: Queue) -> QueueUse:
+        waiting = pods.waiting[queue.id]
+        return QueueUse(
+            id=str(queue.id),
+            name=queue.id.name,
+            kind=queue.id.system,
+            parents=list(map(str, parents[queue.id])),
+            state=queue.closed or "Open",
+            when_full="wait" if queue.waits else "reject",
+            scheduling="strict_fifo" if queue.strict else "greedy_capacity",
+            priority=queue.priority,
+            gpus=number(pods.gpus[queue.id]),
+            pods=pods.charged[queue.id],
+            waiting=len(waiting),
+            oldest_waiting_since=min((pod.created for pod in waiting if pod.created), default=None),
+            caps=list(map(cap_use, queue.caps)),
+            faults=list(map(str, _faults(state, queue))),
+        )
+
+    return [queue_use(every[each]) for each in sorted(shown, key=lambda q: (q.name, q.system))]
+
+
+def _related(state: State, every: dict[QueueId, Queue], name: str) -> set[QueueId]:
+    """The queues of a name, the ancestors whose caps bind them, and their descendants."""
+    named = {each for each in every if name in (each.name, str(each))}
+    lineages = {each: {q.id for q in state.queues.lineage(every[each])[0]} for each in every}
+    above = {ancestor for each in named for ancestor in lineages[each]}
+    return above | {each for each, lineage in lineages.items() if lineage & named}
+
+
+def faults(state: State) -> list[Fault]:
+    """Every malformed setting, and every link to a parent that is wrong."""
+    return [fault for queue in state.queues.by_id.values() for fault in _faults(state, queue)]
+
+
+def _faults(state: State, queue: Queue) -> list[Fault]:
+    return [*queue.faults, *(f for f in state.queues.lineage(queue)[1] if f.queue == queue.id)]
+
+
+def capped_queues(state: State) -> int:
+    return sum(bool(queue.caps) for queue in state.queues.by_id.values())
+
+
+def caps_by_namespace(state: State) -> dict[str, list[Cap]]:
+    """For each namespace: its own caps, and those of the queues that its pods name."""
+    caps = {
+        queue.name: [*state.queues.path(QueueRef(queue.name), None).caps]
+        for queue in state.queues.by_id
+        if queue.system == "Namespace"
+    }
+    for account in state.accounts.values():
+        caps.setdefault(account.ref.namespace, []).extend(account.path.caps)
+    return caps
