@@ -7,7 +7,7 @@ import itertools
 import json
 from collections.abc import Mapping
 
-from gpugate.demo.api import Object, collection_path
+from gpugate.demo.api import Api, Object, Reply, collection_path
 from gpugate.demo.cluster import Cluster
 from tests.e2e import build
 from tests.e2e.wait import eventually
@@ -26,6 +26,14 @@ _CONTENTS = (
     "/api/v1/namespaces/{}/pods",
 )
 _serial = itertools.count(1)
+
+
+def dry_run(api: Api, pod: Object) -> Reply:
+    """The answer to creating the pod. A 5xx is no verdict on the pod, so it raises."""
+    reply = api.request("POST", collection_path(pod), pod, dryRun="All")
+    if reply.status >= 500:
+        reply.checked()
+    return reply
 
 
 class Sandbox:
@@ -67,7 +75,7 @@ class Sandbox:
 
     def told(self, pod: Object) -> tuple[int, str]:
         """The API server's answer to a dry run: its status, and its message and warnings."""
-        reply = self.api.request("POST", collection_path(pod), pod, dryRun="All")
+        reply = dry_run(self.api, pod)
         return reply.status, "\n".join(filter(None, [reply.body.get("message"), *reply.warnings]))
 
     def pods(self, namespace: str, **query: object) -> list[Object]:

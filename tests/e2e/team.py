@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from gpugate.demo import kubelet
-from gpugate.demo.api import Api, Object, collection_path
+from gpugate.demo.api import Api, Object
 from tests.e2e import build
-from tests.e2e.sandbox import Sandbox
+from tests.e2e.sandbox import Sandbox, dry_run
 from tests.e2e.wait import eventually
 
 
@@ -37,7 +37,7 @@ class Team:
     def answer(self, **fields) -> str:
         """Why such a pod is refused, or "admitted". It is a dry run."""
         pod = self.pod("probe", **fields)
-        reply = self.api.request("POST", collection_path(pod), pod, dryRun="All")
+        reply = dry_run(self.api, pod)
         return "admitted" if reply.status == 201 else reply.body["message"]
 
     def is_told(self, reason: str, **fields) -> str:

@@ -237,8 +237,7 @@ def test_an_alert_is_quiet_until_its_fault(rig, name):
 @pytest.mark.parametrize(("name", "cap"), SETTINGS.items())
 def test_an_alert_follows_a_queue(rig, name, cap):
     def set_cap(text):
-        change = {"metadata": {"annotations": {"gpugate.io/max-gpus": text}}}
-        return api.request("PATCH", namespace, change, "application/merge-patch+json").status == 200
+        return api.patch(namespace, {"metadata": {"annotations": {"gpugate.io/max-gpus": text}}})
 
     api, namespace = rig.sandbox.api, f"/api/v1/namespaces/{rig.namespace}"
     eventually(lambda: not rig.alerts(name))

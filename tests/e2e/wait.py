@@ -3,17 +3,21 @@
 import time
 from collections.abc import Callable
 from typing import TypeVar
+from urllib.error import HTTPError, URLError
 
 from gpugate.demo.api import UNREACHABLE, ApiError
 
 T = TypeVar("T")
 
 
-def eventually(check: Callable[[], T], timeout: float = 60, interval: float = 0.05) -> T:
+def eventually(
+    check: Callable[[], T], timeout: float = 60, interval: float = 0.05, *, outage: bool = False
+) -> T:
     """Return what `check` returns, once that is true.
 
-    A failed assertion or API call counts as "not yet", and is raised when time is up. A check
-    made of assertions must end with `return True`.
+    A failed assertion, a 4xx answer or a missing file counts as "not yet", and is raised when time
+    is up. A 5xx answer or a server that cannot be reached is raised at once, unless the caller
+    expects an `outage`. A check made of assertions must end with `return True`.
     """
     deadline = time.monotonic() + timeout
     while True:
@@ -22,10 +26,18 @@ def eventually(check: Callable[[], T], timeout: float = 60, interval: float = 0.
             if result := check():
                 return result
             assert not last_try, f"still {result!r} after {timeout} s"
-        except (AssertionError, ApiError, *UNREACHABLE):
-            if last_try:
+        except (AssertionError, ApiError, OSError, *UNREACHABLE) as error:
+            if last_try or (_is_outage(error) and not outage):
                 raise
         time.sleep(interval)
+
+
+def _is_outage(error: Exception) -> bool:
+    if isinstance(error, ApiError | HTTPError):
+        return error.status >= 500
+    if isinstance(error, URLError):  # A program that is starting has not opened /readyz yet.
+        return not isinstance(error.reason, ConnectionRefusedError)
+    return not isinstance(error, AssertionError | FileNotFoundError)
 
 
 def consistently(check: Callable[[], object], seconds: float = 1, interval: float = 0.05) -> None:
