@@ -2,14 +2,15 @@
 
 import contextlib
 import itertools
+import math
 import random
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from gpugate.demo import kubelet
-from gpugate.demo.api import UNREACHABLE, collection_path
+from gpugate.demo.api import collection_path
 from gpugate.demo.cluster import Cluster
 from tests.e2e import build
 from tests.e2e.observer import Cap, Observer, Pod
@@ -53,6 +54,8 @@ class Storm:
         self._over, self._ending = threading.Event(), threading.Event()
         # Clients create no pod whose number is beyond this, so a fault cannot come too late.
         self._allowed = self._room = 0
+        # Until when a request may have met a dead or frozen replica.
+        self._outage_until = -math.inf
 
     def __enter__(self) -> "Storm":
         self._threads = ThreadPoolExecutor(CLIENTS + 5)
@@ -76,11 +79,12 @@ class Storm:
             api = chance.choice(self._clusters).api
             while not self._over.wait(0 if number < self._room else 0.1):
                 if number < self._room:
-                    with contextlib.suppress(*UNREACHABLE):
-                        reply = api.request("POST", collection_path(pod), pod)
-                        if reply.status in (201, 409):
-                            break
-                        assert reply.status >= 429, reply.body  # Only a dead replica is an excuse.
+                    sent = time.monotonic()
+                    reply = api.request("POST", collection_path(pod), pod)
+                    if reply.status in (201, 409):
+                        break
+                    in_outage = reply.status >= 500 and sent < self._outage_until
+                    assert in_outage or reply.status == 429, reply.body
                     time.sleep(0.1)
 
     def _pace(self) -> None:
@@ -146,6 +150,29 @@ class Storm:
         with self._calm():
             self._wait(full)
 
+    @contextlib.contextmanager
+    def _outage(self) -> Iterator[None]:
+        """Only a pod that is sent before this block ends may be answered with a 5xx."""
+        self._outage_until = math.inf
+        yield
+        self._outage_until = time.monotonic()
+
+    def kill_leader(self) -> None:
+        with self._outage():
+            eventually(self._clusters[0].leader).restart()
+
+    def freeze_leader(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """It wakes only after another leader has released pods, and so believes stale things."""
+        home, observer = self._clusters[0], self._observer
+        leader = eventually(home.leader)
+        with self._outage():
+            leader.freeze(cut=True)
+            eventually(home.leader)
+        before = len(observer.pods(TEAMS, "ended"))
+        meanwhile()
+        self._wait(lambda: len(observer.pods(TEAMS, "ended")) > before + ORG.limit)
+        leader.resume()
+
     def judge(self) -> None:
         observer = self._observer
         released = observer.releases(TEAMS)
@@ -154,17 +181,3 @@ class Storm:
             assert cap.limit - 1 <= observer.peak(cap) <= cap.limit
         assert observer.overtakings(["red"], [ORG, RED]) == []
         assert observer.overtakings(["green", "blue"], [ORG]) == []
-
-
-def kill_leader(cluster: Cluster) -> None:
-    eventually(cluster.leader).restart()
-
-
-def freeze_leader(cluster: Cluster, observer: Observer) -> None:
-    """It wakes only after another leader has released pods, and so believes stale things."""
-    leader = eventually(cluster.leader)
-    leader.freeze(cut=True)
-    eventually(cluster.leader)
-    before = len(observer.pods(TEAMS, "ended"))
-    eventually(lambda: len(observer.pods(TEAMS, "ended")) > before + ORG.limit, PATIENCE)
-    leader.resume()

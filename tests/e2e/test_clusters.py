@@ -107,13 +107,13 @@ def test_a_thousand_pods_in_two_clusters_under_one_cap(pair):
 
     with Observer(home.api, member.api) as observer, storm.Storm([home, member], observer) as pods:
         pods.run_until(150)
-        storm.kill_leader(home)
+        pods.kill_leader()
         pods.run_until(300)
         with link.down():
             leader = eventually(home.leader)
             eventually(lambda: (leader.metric("gpugate_cache_age_seconds", **EAST) or 0) > 3)
         pods.run_until(500)
-        storm.freeze_leader(home, observer)
+        pods.freeze_leader()
         pods.run_until(storm.PODS)
     pods.judge()
     assert not member.replicas[0].metric("gpugate_lifts_total")

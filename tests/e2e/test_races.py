@@ -1,33 +1,113 @@
 """Caps and order while clients, replicas and leaders race, judged by the observer."""
 
+import time
+
 import pytest
 
 from gpugate.demo.processes import free_port
 from tests.e2e import build, storm
 from tests.e2e.observer import Observer
 from tests.e2e.team import Team, settings
+from tests.e2e.transit import lease_request, lift_of, replicas_behind_proxy
 from tests.e2e.wait import eventually
+
+
+class LateLift:
+    """Under a cap of 2 GPUs, the lift of `c-small` is held up on its way to the API server.
+
+    Meanwhile the last running pod ends. To a new leader the queue is empty, and `b-large` is first.
+    """
+
+    def __init__(self, cluster, transit):
+        caps = settings(max_gpus=2, scheduling="greedy_capacity")
+        cluster.create_namespace("late", annotations=caps)
+        eventually(lambda: storm.gates_pods(cluster, "late"))
+        self.team = team = Team(cluster.api, "late")
+        team.submit("a-1", "a-2")
+        team.runs("a-1", "a-2")
+        team.submit("b-large", gpus=2)
+        team.submit("c-small")
+        self.lift = transit.hold(lift_of("late", "c-small"))
+        team.finish("a-1")
+        eventually(lambda: self.lift.statuses)
+        team.finish("a-2")
+
+    def arrives_after_the_room_has_gone(self):
+        self.team.runs("b-large")
+        statuses = self.lift.deliver()
+        assert self.team.placed().keys() == {"b-large"}, "the queue is over its cap"
+        assert set(statuses) == {409}
 
 
 @pytest.mark.timeout(600)
 def test_a_thousand_pods_through_three_replicas_and_two_lost_leaders(make_cluster):
-    cluster = make_cluster(replicas=3, controllers=False, webhook_flags=[storm.LEASE])
+    cluster = make_cluster(replicas=0, controllers=False)
     storm.add_nodes(cluster)
-    storm.add_queues(cluster)
-    eventually(lambda: storm.gates_pods(cluster, storm.TEAMS[-1]))
+    with replicas_behind_proxy(cluster, 3, storm.LEASE) as transit:
+        storm.add_queues(cluster)
+        eventually(lambda: storm.gates_pods(cluster, storm.TEAMS[-1]))
 
-    with Observer(cluster.api) as observer, storm.Storm([cluster], observer) as pods:
-        pods.run_until(200)
-        storm.kill_leader(cluster)
-        pods.run_until(450)
-        storm.freeze_leader(cluster, observer)
-        pods.check_that_nothing_more_fits()
-        pods.run_until(storm.PODS)
-    pods.judge()
-    assert all(replica.process.running for replica in cluster.replicas)
-    assert all(replica.metric("gpugate_decisions_total") for replica in cluster.replicas)
-    errors = [line for r in cluster.replicas for line in r.logs() if line["level"] == "error"]
-    assert not errors, "\n".join(map(str, errors))
+        with Observer(cluster.api) as observer, storm.Storm([cluster], observer) as pods:
+            pods.run_until(200)
+            pods.kill_leader()
+            pods.run_until(450)
+            late_lift = LateLift(cluster, transit)
+            pods.freeze_leader(meanwhile=late_lift.arrives_after_the_room_has_gone)
+            pods.check_that_nothing_more_fits()
+            pods.run_until(storm.PODS)
+        pods.judge()
+        assert observer.names("late", "gated") == {"c-small"}
+        assert all(replica.process.running for replica in cluster.replicas)
+        assert all(replica.metric("gpugate_decisions_total") for replica in cluster.replicas)
+        errors = [line for r in cluster.replicas for line in r.logs() if line["level"] == "error"]
+        assert not errors, "\n".join(map(str, errors))
+
+
+@pytest.fixture
+def cluster(make_cluster):
+    made = make_cluster(replicas=0, controllers=False, webhook_flags=["--drain-seconds=0"])
+    made.api.create(build.node("h100", "h100"))
+    return made
+
+
+def test_the_fence_voids_a_lift_that_arrives_after_its_leader_has_gone(cluster):
+    with replicas_behind_proxy(cluster, 2) as transit:
+        late_lift = LateLift(cluster, transit)
+        eventually(cluster.leader).stop()
+        late_lift.arrives_after_the_room_has_gone()
+
+
+def test_a_new_leader_goes_by_a_fresh_list_and_not_by_its_lagging_watch(cluster):
+    with replicas_behind_proxy(cluster, 2) as transit:
+        late_lift = LateLift(cluster, transit)
+        leader = eventually(cluster.leader)
+        (follower,) = set(cluster.replicas) - {leader}
+        eventually(lambda: follower.metric("gpugate_cap_used", queue="Namespace/late") == 0)
+        transit.pod_watches_lag = True
+        assert 200 in late_lift.lift.deliver()
+        late_lift.team.submit("d-small")
+        leader.stop()
+        # By its watch, the queue is empty and b-large is next.
+        late_lift.team.runs("c-small", "d-small")
+
+
+def test_a_leader_that_wakes_after_its_lease_has_run_out_sends_no_lift(cluster):
+    with replicas_behind_proxy(cluster, 1, "--lease-seconds=3") as transit:
+        cluster.create_namespace("team", annotations=settings(max_gpus=1))
+        eventually(lambda: storm.gates_pods(cluster, "team"))
+        leader = eventually(cluster.leader)
+        attempts = transit.fail(lift_of("team", "a"))
+        Team(cluster.api, "team").submit("a")
+        # It is frozen in the pause after its fourth attempt, so the fifth is due as it wakes.
+        eventually(lambda: (leader.metric("gpugate_lifts_total", outcome="failed") or 0) >= 4)
+        leader.freeze()
+        transit.fail(lease_request)
+        time.sleep(3)
+        sent = len(attempts)
+        leader.resume()
+        eventually(lambda: leader.metric("gpugate_leader") == 0)
+        assert leader.stop() == 0
+        assert len(attempts) == sent
 
 
 def broken_webhook(label: str) -> dict:
