@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint manifests images bench clean
+.PHONY: install demo test test-unit lint manifests images bench clean
 
 install: .venv/.dev
 
@@ -19,6 +19,9 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-unit: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/e2e -m "not control_plane"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
