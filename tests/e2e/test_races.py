@@ -1,15 +1,24 @@
 """Caps and order while clients, replicas and leaders race, judged by the observer."""
 
-import time
+import asyncio
 
 import pytest
 
+from gpugate.demo.cluster import NAMESPACE
 from gpugate.demo.processes import free_port
 from tests.e2e import build, storm
 from tests.e2e.observer import Observer
 from tests.e2e.team import Team, settings
-from tests.e2e.transit import lease_request, lift_of, replicas_behind_proxy
-from tests.e2e.wait import eventually
+from tests.e2e.transit import lift_of, replicas_behind_proxy
+from tests.e2e.wait import consistently, eventually
+from tests.webhook.background import running
+from webhook.cache.clusters import Clusters
+from webhook.clock import Clock
+from webhook.files.config_file import load_config
+from webhook.kube.api import Api
+from webhook.policy.state import State
+from webhook.release.lease import Election
+from webhook.release.releaser import Releaser
 
 
 class LateLift:
@@ -91,23 +100,36 @@ def test_a_new_leader_goes_by_a_fresh_list_and_not_by_its_lagging_watch(cluster)
         late_lift.team.runs("c-small", "d-small")
 
 
-def test_a_leader_that_wakes_after_its_lease_has_run_out_sends_no_lift(cluster):
-    with replicas_behind_proxy(cluster, 1, "--lease-seconds=3") as transit:
-        cluster.create_namespace("team", annotations=settings(max_gpus=1))
-        eventually(lambda: storm.gates_pods(cluster, "team"))
-        leader = eventually(cluster.leader)
-        attempts = transit.fail(lift_of("team", "a"))
-        Team(cluster.api, "team").submit("a")
-        # It is frozen in the pause after its fourth attempt, so the fifth is due as it wakes.
-        eventually(lambda: (leader.metric("gpugate_lifts_total", outcome="failed") or 0) >= 4)
-        leader.freeze()
-        transit.fail(lease_request)
-        time.sleep(3)
-        sent = len(attempts)
-        leader.resume()
-        eventually(lambda: leader.metric("gpugate_leader") == 0)
-        assert leader.stop() == 0
-        assert len(attempts) == sent
+class SkippingClock(Clock):
+    skipped = 0
+
+    def monotonic(self):
+        return super().monotonic() + self.skipped
+
+
+async def test_a_leader_whose_lease_has_run_out_lifts_nothing_before_it_is_stopped(make_plane):
+    """As on waking from a freeze: the time has passed, but the renewal has not had its turn."""
+    plane, clock, lease_seconds = make_plane(), SkippingClock(), 1500
+    plane.create_namespace(NAMESPACE)
+    plane.create_namespace("team", annotations=settings(max_gpus=1, when_full="wait"))
+    plane.api.create(build.node("h100", "h100"))
+    team = Team(plane.api, "team")
+    team.submit("a", "b", schedulingGates=[{"name": build.GATE}])
+
+    def scenario():
+        eventually(lambda: team.placed().keys() == {"a"})
+        clock.skipped = lease_seconds
+        team.finish("a")
+        consistently(lambda: not team.placed())
+        clock.skipped = 0  # To show that nothing else was in the way.
+        team.submit("c", schedulingGates=[{"name": build.GATE}])
+        eventually(lambda: team.placed().keys() == {"b"})
+
+    async with await Api.connect(str(plane.kubeconfig), None) as api:
+        clusters = Clusters(api, State(load_config(None), NAMESPACE), clock, 2 * lease_seconds)
+        releaser = Releaser(clusters, Election(api, clock, NAMESPACE, "leader", lease_seconds))
+        async with running(clusters.run()), running(releaser.run()):
+            await asyncio.to_thread(scenario)
 
 
 def broken_webhook(label: str) -> dict:

@@ -1,4 +1,4 @@
-"""An HTTPS proxy between the replicas and the API server, which delays or fails chosen requests.
+"""An HTTPS proxy between the replicas and the API server, which delays chosen requests.
 
 Unlike `proxy`, it reads the requests, so it can hold up one lift while the Lease is still renewed.
 """
@@ -33,10 +33,6 @@ def lift_of(namespace: str, name: str) -> Match:
     return lambda call: call[:2] == ("PATCH", path) and b"schedulingGates" in call.body
 
 
-def lease_request(call: Call) -> bool:
-    return "/leases" in call.path
-
-
 class Held:
     """Requests that were sent, and that arrive when the test says so, even if the sender died."""
 
@@ -54,7 +50,6 @@ class Transit:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._port = cluster, free_port()
         self._held: dict[Match, Held] = {}
-        self._failed: dict[Match, list[Call]] = {}
         # While this is set, watches of pods bring no events. Lists are answered as usual.
         self.pod_watches_lag = False
         config = json.loads(cluster.webhook_account.kubeconfig.read_text())
@@ -65,11 +60,6 @@ class Transit:
     def hold(self, match: Match) -> Held:
         self._held = self._held | {match: Held()}
         return self._held[match]
-
-    def fail(self, match: Match) -> list[Call]:
-        """Answer such requests with 503 from now on. They are added to the list as they come."""
-        self._failed = self._failed | {match: []}
-        return self._failed[match]
 
     async def serve(self, started: Future[None], stop: Future[None]) -> None:
         authority = self._cluster.authority
@@ -91,10 +81,6 @@ class Transit:
         response, status = web.StreamResponse(), Future[int]()
         with suppress(ConnectionError):  # The replica has hung up.
             call = Call(request.method, request.path, await request.read())
-            for match, calls in self._failed.items():
-                if match(call):
-                    calls.append(call)
-                    return web.Response(status=503)
             for match, held in self._held.items():
                 if match(call):
                     held.statuses.append(status)
