@@ -21,7 +21,7 @@ test: .venv/.dev
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-unit: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/e2e -m "not control_plane"
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/e2e -m "not control_plane"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
