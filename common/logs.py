@@ -1,6 +1,31 @@
 """Logging that the webhook and the labeler share."""
 
+import json
+import logging
 from collections.abc import Callable
+from datetime import UTC, datetime
+
+_STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
+
+
+class JsonFormatter(logging.Formatter):
+    """One JSON object for each record, with a field for each key of its `extra`."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        fields = {
+            "time": moment.replace("+00:00", "Z"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        fields |= {k: v for k, v in vars(record).items() if k not in _STANDARD and k not in fields}
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        try:
+            return json.dumps(fields, default=str, allow_nan=False, separators=(",", ":"))
+        except (TypeError, ValueError):
+            return json.dumps({key: str(value) for key, value in fields.items()})
 
 
 class LogOnce:

@@ -1,19 +1,19 @@
 """JSON lines on stderr, written by a thread so that a slow reader never holds up a request."""
 
 import atexit
-import json
 import logging
 import os
 import re
 import select
 import threading
-from datetime import UTC, datetime
+
+from common.logs import JsonFormatter
 
 FLUSH_SECONDS = 0.1
 EXIT_SECONDS = 2.0
 MAX_WAITING_BYTES = 4 * 2**20
 
-_STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
+_formatter = JsonFormatter()
 # Legal in a JSON string, but a terminal or a line splitter would act on them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -66,7 +66,7 @@ class _Writer:
         if dropped:
             message = f"stderr was not read: {dropped} lines were dropped"
             facts = {"name": __name__, "levelname": "WARNING", "msg": message, "dropped": dropped}
-            lines.append(_encode(logging.makeLogRecord(facts)))
+            lines.append(_formatter.format(logging.makeLogRecord(facts)).encode())
         if not lines:
             return
         data = b"\n".join([*lines, b""]).replace(b"\n\n", b"\n")
@@ -88,27 +88,10 @@ atexit.register(_writer.end)
 record = _writer.add
 
 
-def _encode(entry: logging.LogRecord) -> bytes:
-    moment = datetime.fromtimestamp(entry.created, UTC).isoformat(timespec="milliseconds")
-    fields = {
-        "time": moment.replace("+00:00", "Z"),
-        "level": entry.levelname.lower(),
-        "logger": entry.name,
-        "message": entry.getMessage(),
-    }
-    fields |= {k: v for k, v in vars(entry).items() if k not in _STANDARD and k not in fields}
-    if entry.exc_info:
-        fields["exception"] = logging.Formatter().formatException(entry.exc_info)
-    try:
-        return json.dumps(fields, default=str, allow_nan=False, separators=(",", ":")).encode()
-    except (TypeError, ValueError):
-        return json.dumps({key: str(value) for key, value in fields.items()}).encode()
-
-
 class _Handler(logging.Handler):
     def emit(self, entry: logging.LogRecord) -> None:
         try:
-            record(_encode(entry))
+            record(_formatter.format(entry).encode())
         except Exception:
             self.handleError(entry)
 

@@ -1,12 +1,13 @@
 """`gpugate labeler`: GFD's flags and variables, and a few of our own."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from labeler import logs
+from common.logs import JsonFormatter
 from labeler.daemon import Daemon
 from labeler.errors import LabelerError
 from labeler.settings import DISCOVERY_STRATEGIES, FALLBACKS, MIG_STRATEGIES, duration
@@ -131,7 +132,10 @@ def command(**options: Any) -> None:
         del given["config_file"]
     if "config_file" in given and "config_dir" in given:
         raise click.UsageError("give --config-file (or CONFIG_FILE) or --config-dir, not both")
-    logs.start()
+    handler = logging.StreamHandler()  # standard error, so that standard output holds labels alone
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(level=logging.ERROR, handlers=[handler])
+    logging.getLogger("labeler").setLevel(logging.INFO)
     try:
         Daemon(given).run()
     except LabelerError as error:
