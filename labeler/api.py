@@ -1,13 +1,17 @@
 """The few calls that the labeler makes to the API server, as plain JSON over HTTPS."""
 
 import json
+import logging
+import time
 from typing import Any
 from urllib.parse import quote
 
-import urllib3
-
-from labeler.credentials import Credentials
+from common.client import Client
+from common.credentials import Credentials
+from labeler import credentials
 from labeler.errors import LabelerError
+
+log = logging.getLogger("labeler")
 
 Json = dict[str, Any]
 
@@ -25,23 +29,10 @@ def path(template: str, *names: str) -> str:
 
 
 class Api:
-    def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
-        options: dict[str, Any] = {
-            "ca_certs": credentials.ca_file,
-            "cert_file": credentials.cert_file,
-            "key_file": credentials.key_file,
-            "cert_reqs": "CERT_REQUIRED" if credentials.verify else "CERT_NONE",
-            "server_hostname": credentials.server_name,
-            "timeout": urllib3.Timeout(connect=10, read=20),
-            # One more try covers a kept connection that the server closed between passes.
-            "retries": urllib3.Retry(1, redirect=False, respect_retry_after_header=False),
-        }
-        self._pool = (
-            urllib3.ProxyManager(credentials.proxy, **options)
-            if credentials.proxy
-            else urllib3.PoolManager(**options)
-        )
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        self._kubeconfig = kubeconfig
+        self._client = _client(credentials.load(kubeconfig, context, None))
+        self._refused = False
 
     def node_metadata(self, name: str) -> Json:
         node = self.call("GET", path("/api/v1/nodes/{}", name), accept=_ONLY_METADATA)
@@ -58,19 +49,14 @@ class Api:
         if body is not None:
             kind = "merge-patch+json" if method == "PATCH" else "json"
             headers["Content-Type"] = f"application/{kind}"
-        if authorization := self._credentials.authorization():
-            headers["Authorization"] = authorization
-        server = self._credentials.server
+        if self._refused or time.time() >= self._client.credentials.renew_at:
+            self._renew()
         try:
-            response = self._pool.request(
-                method,
-                server + where,
-                headers=headers,
-                body=None if body is None else json.dumps(body),
-            )
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            cause = getattr(error, "reason", None) or error
-            raise ApiError(f"cannot reach the API server at {server}: {cause}") from error
+            response = self._client.request(method, where, body, headers)
+        except OSError as error:
+            server = self._client.credentials.server
+            raise ApiError(f"cannot reach the API server at {server}: {error}") from error
+        self._refused = response.status == 401
         try:
             answer = json.loads(response.data)
         except ValueError:
@@ -81,3 +67,21 @@ class Api:
             cause = answer.get("message", "not a Kubernetes object")
             raise ApiError(f"{method} {where}: {response.status} {cause}", response.status)
         return answer
+
+    def _renew(self) -> None:
+        """Read the credentials again, because tokens and certificates rotate."""
+        old = self._client.credentials
+        try:
+            new = credentials.load(self._kubeconfig, old.context, old)
+        except LabelerError as error:
+            log.warning("keeping the old credentials: %s", error)
+            return
+        if (new.tls, new.proxy, new.server_name) == (old.tls, old.proxy, old.server_name):
+            self._client.credentials = new
+        else:
+            self._client = _client(new)
+
+
+def _client(found: Credentials) -> Client:
+    # One more try covers a kept connection that the server closed between passes.
+    return Client(found, timeout=15, retries=1)

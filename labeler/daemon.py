@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from labeler import credentials, keys, sysfs
+from labeler import keys, sysfs
 from labeler.api import Api
 from labeler.errors import ConfigError, DriverError, LabelerError
 from labeler.follow import FollowedConfig
@@ -168,7 +168,7 @@ class Daemon:
     @cached_property
     def _api(self) -> Api:
         settings = self._config.settings
-        return Api(credentials.load(settings.kubeconfig, settings.context))
+        return Api(settings.kubeconfig, settings.context)
 
     def _config_choice(self) -> str | None:
         labels = self._api.node_metadata(self._config.settings.node_name or "").get("labels") or {}

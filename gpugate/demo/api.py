@@ -1,25 +1,28 @@
-"""A small synchronous client for the local API server: plain dicts, safe to share among threads."""
+"""Kubernetes objects on the local API server, as plain dicts. Threads may share an `Api`."""
 
 import contextlib
 import json
 import re
-import select
 import socket
 import ssl
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator
-from http.client import HTTPException, HTTPResponse, HTTPSConnection
+from http.client import HTTPException
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
+import urllib3
+
+from common.client import Client
+from common.credentials import Credentials
 from gpugate.demo.processes import DemoError
 
 Object = dict[str, Any]
 Target = str | Object
 """A REST path, or an object that stands for its own path."""
 
-UNREACHABLE = (OSError, HTTPException)
+UNREACHABLE = (OSError, HTTPException, urllib3.exceptions.HTTPError)
+TIMEOUT_SECONDS = 90
 
 
 class ApiError(DemoError):
@@ -58,9 +61,9 @@ class Api:
     """Keyword arguments become the query: `dryRun="All"`, `labelSelector="a=b"`."""
 
     def __init__(self, port: int, context: ssl.SSLContext, token: str | None = None) -> None:
-        self._port, self._context = port, context
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._idle: deque[HTTPSConnection] = deque()
+        headers = (("Authorization", f"Bearer {token}"),) if token else ()
+        self.credentials = Credentials(f"https://127.0.0.1:{port}", context, headers)
+        self._client = Client(self.credentials, TIMEOUT_SECONDS)
 
     def request(
         self,
@@ -71,19 +74,13 @@ class Api:
         **query: object,
     ) -> Reply:
         """Return any answer, with its warnings. The other methods raise ApiError on a refusal."""
-        connection = self._connection()
-        try:
-            response = self._send(connection, method, path_of(target), body, content_type, query)
-            data = response.read()
-        except BaseException:
-            connection.close()
-            raise
-        self._idle.append(connection)
-        is_json = "json" in response.getheader("Content-Type", "")
+        path = f"{path_of(target)}?{urlencode(query)}" if query else path_of(target)
+        response = self._client.request(method, path, body, {"Content-Type": content_type})
+        is_json = "json" in response.headers.get("Content-Type", "")
         return Reply(
             response.status,
-            json.loads(data) if is_json else data.decode(errors="replace"),
-            [_warning_text(value) for value in response.headers.get_all("Warning", [])],
+            json.loads(response.data) if is_json else response.data.decode(errors="replace"),
+            [_warning_text(value) for value in response.headers.getlist("Warning")],
         )
 
     def get(self, target: Target, **query: Any) -> Any:
@@ -116,34 +113,7 @@ class Api:
             reply.checked()
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
-
-    def _connection(self) -> HTTPSConnection:
-        with contextlib.suppress(IndexError):
-            while True:
-                connection = self._idle.pop()
-                if connection.sock and not _readable(connection.sock):
-                    return connection
-                connection.close()  # The server has hung up.
-        return HTTPSConnection("127.0.0.1", self._port, context=self._context, timeout=90)
-
-    def _send(
-        self,
-        connection: HTTPSConnection,
-        method: str,
-        path: str,
-        body: object,
-        content_type: str,
-        query: dict[str, object],
-    ) -> HTTPResponse:
-        connection.request(
-            method,
-            f"{path}?{urlencode(query)}" if query else path,
-            None if body is None else json.dumps(body).encode(),
-            {**self._headers, "Content-Type": content_type},
-        )
-        return connection.getresponse()
+        self._client.close()
 
 
 class Watch:
@@ -198,15 +168,14 @@ class Watch:
             self._error = error
 
     def _events(self) -> Iterator[Object]:
-        connection = self._api._connection()
-        with contextlib.closing(connection), contextlib.suppress(ApiError, *UNREACHABLE):
+        # A client of its own, because `close` shuts the socket down.
+        client = Client(self._api.credentials, TIMEOUT_SECONDS)
+        with contextlib.closing(client), contextlib.suppress(ApiError, *UNREACHABLE):
             self._version = self._version or self._list()
-            query = {**self._query, "watch": "true", "resourceVersion": self._version}
-            response = self._api._send(
-                connection, "GET", self._path, None, "application/json", query
-            )
-            self._socket = connection.sock
-            while response.status == 200 and (line := response.readline()).endswith(b"\n"):
+            query = urlencode({**self._query, "watch": "true", "resourceVersion": self._version})
+            response = client.request("GET", f"{self._path}?{query}", None, {}, wait=False)
+            self._socket = getattr(response.connection, "sock", None)
+            for line in response if response.status == 200 else ():
                 event = json.loads(line)
                 if event["type"] == "ERROR":
                     self._version = None
@@ -218,12 +187,6 @@ def _items(listed: Object) -> list[Object]:
     """Items of built-in lists come without their kind."""
     kind = {"apiVersion": listed["apiVersion"], "kind": listed["kind"].removesuffix("List")}
     return [kind | item for item in listed["items"] or []]
-
-
-def _readable(sock: socket.socket) -> bool:
-    poller = select.poll()
-    poller.register(sock, select.POLLIN)
-    return bool(poller.poll(0))
 
 
 def _warning_text(header: str) -> str:

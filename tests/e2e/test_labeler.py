@@ -193,6 +193,20 @@ def test_a_user_without_rights_is_told_so(rig, node):
     assert 'User "guest" cannot get resource "nodes"' in done.stderr
 
 
+def test_a_kubeconfig_may_impersonate(rig, node):
+    config = json.loads(node.plane.kubeconfig.read_text())
+    file = rig.folder / "impersonating"
+    flags = ("--output-to=node", "--oneshot", f"--node-name={node.name}", f"--kubeconfig={file}")
+    config["users"][0]["user"] |= {"as": "guest", "as-groups": ["visitors"]}
+    file.write_text(json.dumps(config))
+    assert 'User "guest" cannot get resource "nodes"' in rig.run(*flags).stderr
+
+    config["users"][0]["user"]["as-groups"] += ["system:masters", "others"]
+    file.write_text(json.dumps(config))
+    assert rig.run(*flags).returncode == 0
+    assert node.label("gpu.product") == "Tesla-T4"
+
+
 def test_a_node_feature(rig, node):
     path = (
         f"/apis/nfd.k8s-sigs.io/v1alpha1/namespaces/{NAMESPACE}"

@@ -1,6 +1,10 @@
+import base64
 import json
 import os
+import subprocess
 import sys
+import tempfile
+import time
 
 import pytest
 
@@ -63,6 +67,14 @@ USERS = {
     "a plugin": (plugin("{'token': 'run'}"), {"Authorization": "Bearer run"}),
     "a password": ({"username": "u", "password": "p"}, {"Authorization": "Basic dTpw"}),
     "impersonation": ({"as": "u"}, {"Impersonate-User": "u"}),
+    "a file before a stale token": (
+        {"token": "t", "tokenFile": "token"},
+        {"Authorization": "Bearer filed"},
+    ),
+    "an OIDC token": (
+        {"auth-provider": {"name": "oidc", "config": {"id-token": "id"}}},
+        {"Authorization": "Bearer id"},
+    ),
     "nobody": (None, {}),
 }
 
@@ -82,7 +94,11 @@ BAD = {
     "not base64": ({"user": {"client-key-data": "a"}}, "not PEM in base64"),
     "a broken token": ({"user": {"token": "a\nb"}}, "line break"),
     "a failing plugin": ({"user": plugin("exit('log in first')")}, "plugin .* log in first"),
-    "a list for a user": ({"user": []}, r"not a kubeconfig: users\[0\].user"),
+    "text for a switch": (
+        {"insecure-skip-tls-verify": "false"},
+        "skip-tls-verify: Expected `bool`",
+    ),
+    "a list for a user": ({"user": []}, "not a kubeconfig: user: Expected `object`"),
 }
 
 
@@ -90,6 +106,62 @@ BAD = {
 def test_bad(tmp_path, fields, message):
     with pytest.raises(InputError, match=f"^{tmp_path}/k: .*{message}"):
         credentials.load(kubeconfig(tmp_path / "k", **fields), None, None)
+
+
+def test_a_syntax_error_names_the_line_and_does_not_quote_it(tmp_path):
+    (tmp_path / "k").write_text("users:\n- user: {token: SECRET]\n")
+    with pytest.raises(InputError, match=f"^{tmp_path}/k: not valid YAML at line 2") as caught:
+        credentials.load(str(tmp_path / "k"), None, None)
+    assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_with_tabs_as_windows_may_write_it(tmp_path, encoding):
+    file = tmp_path / "k"
+    kubeconfig(file, **{"tls-server-name": "api.test", "proxy-url": "http://127.0.0.1:2"})
+    file.write_text(json.dumps(json.loads(file.read_text()), indent="\t"), encoding)
+    found = credentials.load(str(file), None, None)
+    assert (found.server_name, found.proxy) == ("api.test", "http://127.0.0.1:2")
+
+
+def test_a_plugin_is_run_again_just_before_its_token_expires(tmp_path):
+    def renew_at(user):
+        return credentials.load(kubeconfig(tmp_path / "k", user=user), None, None).renew_at
+
+    assert renew_at(plugin("dict(token='t', expirationTimestamp='1970-01-01T00:01:00Z')")) == 50
+    assert renew_at(plugin("dict(token='t')")) == float("inf")
+    assert renew_at({"token": "t"}) <= time.time() + 60
+
+
+def test_a_client_certificate_needs_nowhere_to_write_and_keeps_its_context(tmp_path, monkeypatch):
+    def load(old):
+        return credentials.load(kubeconfig(tmp_path / "k", user=user), None, old)
+
+    authority = Authority(tmp_path)
+    pairs = [authority.issue(tmp_path / name, name, ()) for name in ("ada", "bob")]
+    if sys.platform == "linux":
+        monkeypatch.setattr(tempfile, "tempdir", os.devnull)
+    user = {"client-certificate": pairs[0][0].name}
+    user["client-key-data"] = base64.b64encode(pairs[0][1].read_bytes()).decode()
+    first = load(None)
+    assert load(first).tls is first.tls
+    user = {"client-certificate": pairs[1][0].name, "client-key": pairs[1][1].name}
+    assert load(first).tls is not first.tls
+
+
+def test_in_a_pod_the_official_client_is_not_imported(tmp_path, monkeypatch):
+    (tmp_path / "ca.crt").write_bytes(Authority(tmp_path).file.read_bytes())
+    (tmp_path / "token").write_text("t")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    code = (
+        "import pathlib, sys, labeler.credentials, webhook.kube.credentials\n"
+        "for module in labeler.credentials, webhook.kube.credentials:\n"
+        "    module.SERVICE_ACCOUNT = pathlib.Path.home()\n"
+        "    module.load(None, None, None)\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "kubernetes" not in loaded
 
 
 def test_an_unknown_context_lists_the_known(tmp_path):
