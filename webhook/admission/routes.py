@@ -1,7 +1,6 @@
 """`/mutate` and `/validate`. Nothing is awaited between deciding and reserving."""
 
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Awaitable
 
 from webhook.cache.clusters import Clusters
+from webhook.clock import timestamp
 from webhook.kube.api import Api, ApiError
 from webhook.policy.cycle.cycle import Cycles
 from webhook.policy.cycle.reasons import reason_to_wait
 from webhook.policy.messages import words
 from webhook.policy.quota.podinfo import Phase, PodInfo
-from webhook.clock import timestamp
 
 log = logging.getLogger(__name__)
 

@@ -3,12 +3,12 @@ import pytest
 
 from tests.e2e import build, crds
 from webhook.cache import sources
+from webhook.cache.informers import PodSink
 from webhook.cache.store import Store
 from webhook.clock import Clock
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Metadata
 from webhook.policy.state import State
-from webhook.cache.informers import PodSink
 
 
 @pytest.fixture
