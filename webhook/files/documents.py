@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import msgspec
+from typing import Any, TypeVar, cast
 
 from webhook.errors import InputError
 from webhook.files import scalars, syntax
 from webhook.files.scalars import Spelled
+from webhook.policy.model import schema
 
 T = TypeVar("T")
 
@@ -45,17 +44,16 @@ def read_documents(path: str) -> list[Document]:
     source = syntax.source_name(path)
     return [
         document
-        for parsed in syntax.parse(syntax.read_text(path), source)
-        for document in _objects(parsed.value, source, parsed.line, parsed.lines, {})
+        for value, line in syntax.parse(syntax.read_text(path), source)
+        for document in _objects(value, source, line, {})
     ]
 
 
-def _objects(
-    value: object, source: str, line: int, lines: dict[int, int], implied: dict[str, Any]
-) -> Iterator[Document]:
+def _objects(value: object, source: str, line: int, implied: dict[str, Any]) -> Iterator[Document]:
+    """The items of a PodList name no kind or apiVersion: theirs are `implied` by the list."""
     items = value
-    if isinstance(value, dict):
-        line = lines.get(id(value), line)
+    if isinstance(value, syntax.Map):
+        line = value.line
         body = value if value.get("kind") else {**value, **implied}
         kind, items = body.get("kind"), body.get("items")
         if not kind or not isinstance(kind, str):
@@ -73,14 +71,15 @@ def _objects(
         raise InputError(f"{source}:{line}: not a Kubernetes object: {scalars.describe(value)}")
     for item in items if isinstance(items, list) else ():
         if item is not None and item != {}:
-            yield from _objects(item, source, line, lines, implied)
+            yield from _objects(item, source, line, implied)
 
 
 def decode(document: Document, type: type[T], *, lenient: bool = False) -> T:
+    """The object as a `type`. See `normalised` for `lenient`."""
     try:
-        return msgspec.convert(normalised(document, lenient=lenient), type)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{document.where}: {syntax.mismatch(error)}") from None
+        return cast("T", schema.convert(normalised(document, lenient=lenient), type))
+    except ValueError as error:
+        raise InputError(f"{document.where}: {error}") from None
 
 
 def normalised(document: Document, *, lenient: bool = False) -> dict[str, Any]:

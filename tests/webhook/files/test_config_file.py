@@ -22,6 +22,10 @@ GOOD = {
         "placement: {nodegroup: , usage: {cpu.weight: 1.50}}",
         Config(placement={"nodegroup": None, "usage": {"cpu.weight": 1.5}}),
     ),
+    "an empty label is kept, an empty setting is not": (
+        "nodePools: [{name: a, labels: {name: }, taints: }]",
+        Config(node_pools=(NodePool("a", labels={"name": ""}),)),
+    ),
     "pools are as written": (
         "nodePools: [{name: a, labels: {v: 12.10, b: true}, capacity: {cpu: 8},"
         " taints: [{key: k, value: yes, effect: NoSchedule}]}]",
@@ -48,12 +52,24 @@ BAD = {
     "a near miss": ("node_pools: []", "unknown key 'node_pools'. Did you mean nodePools?"),
     "no near miss": ("zzz:", "unknown key 'zzz'. The keys are mode, enforcement"),
     "a nested key": ("nodePools: [{name: a, label: {}}]", "nodePools[0]: unknown key 'label'. Did"),
-    "a missing key": ("clusters: [{name: a}]", "clusters[0]: kubeconfig is missing"),
-    "a choice": ("enforcement: off", "enforcement: off is not one of enforce, warn."),
+    "an empty key out of place": ("labels:", "unknown key 'labels'"),
+    "a missing key": (
+        "clusters: [{name: a}]",
+        "clusters[0]: object missing required field kubeconfig",
+    ),
+    "a choice": ("enforcement: off", "enforcement: 'off' is not one of enforce, warn."),
     "a mode's case": ("mode: HAMi", "Hami, VolcanoVgpu. Did you mean Hami?"),
-    "false is no class": ("runtimeClassName: false", "expected text, or null for none, not false"),
-    "a quoted boolean": ("priorityClasses: 'no'", "priorityClasses: expected true or false"),
-    "one for a list": ("exemptNamespaces: a", "exemptNamespaces: expected a list, not 'a'"),
+    "false is no class": (
+        "runtimeClassName: false",
+        "runtimeClassName: expected str or null, got bool",
+    ),
+    "a quoted boolean": ("priorityClasses: 'no'", "priorityClasses: expected bool, got str"),
+    "one for a list": ("exemptNamespaces: a", "exemptNamespaces: expected array, got str"),
+    "a nested choice": (
+        "nodePools: [{name: a, taints: [{key: k, effect: noschedule}]}]",
+        "nodePools[0].taints[0].effect: 'noschedule' is not one of NoSchedule, PreferNoSchedule,"
+        " NoExecute. Did you mean NoSchedule?",
+    ),
     "no unit": ("maxLabelAge: 600", "maxLabelAge: '600' is not a duration"),
     "a quantity": ("nodePools: [{name: a, capacity: {memory: 8GB}}]", "write 8Gi"),
     "a list for the file": ("- a", "the file: expected keys with values"),

@@ -41,6 +41,8 @@ FORMS = {
     "JSON between markers": (f"{JSON}\n---\n{JSON}", [1, 3]),
     "a JSON list": ('{\n\t"items": [\n{"a": 1},\n\n{"a": 1}], "kind": "PodList"}', [3, 5]),
     "a JSON array": (f"[\n{JSON},\n{JSON}]", [2, 3]),
+    "brackets in JSON strings": ('[{"kind": "Pod", "a": "}\\"{[\\\\"},\n{"kind": "Pod"}]', [1, 2]),
+    "an anchor of an earlier document": ("&a {kind: Pod}\n---\n- *a", [1, 1]),
     "joined files, each with a BOM": (f"\ufeff{POD}\ufeff---\n{POD}", [1, 5]),
 }
 
@@ -72,6 +74,7 @@ UNREADABLE = {
     "a JSON key twice": ('{"kind": "Pod",\n"a": {"b": 1, "b": 2}}', "f:2: the key 'b' is given"),
     "an alias bomb": (BOMB, r"f:\d+: aliases expand"),
     "an alias of itself": ("a: &a [*a]", r"f:1: the alias \*a"),
+    "an alias of nothing": ("a: 1\nb: *b", "f:2: .* undefined alias 'b'"),
     "deep YAML": ("a: " + "[" * 200, "f:1: nested more than"),
     "bottomless YAML": ("a: " + "[" * 100_000, "f:1: .*nest"),
     "deep through aliases": (CHAIN, r"f:\d+: nested more than"),
@@ -124,6 +127,7 @@ NORMALISED = {
         "a: &a {p: 1, q: 1}\nb: {p: 2, <<: [*a, {q: 3, r: 3}]}",
         {"a": {"p": 1, "q": 1}, "b": {"p": 2, "q": 1, "r": 3}},
     ),
+    "an anchor defined again": ("a: [&a 1, *a, &a 2, *a]", {"a": [1, 1, 2, 2]}),
     "one anchor in two roles": (
         "a: &a {p: 1}\nlimits: *a",
         {"a": {"p": 1}, "limits": {"p": "1"}},
@@ -184,8 +188,8 @@ VALUES = st.recursive(
 @settings(derandomize=True, deadline=None, max_examples=100)
 @given(VALUES, st.sampled_from([json.dumps, yaml.safe_dump]))
 def test_reads_what_other_libraries_write(value, dump):
-    (parsed,) = syntax.parse(dump({"items": value}), "f")
-    assert scalars.plain(parsed.value, nulls=True) == {"items": value}
+    ((parsed, _),) = syntax.parse(dump({"items": value}), "f")
+    assert scalars.plain(parsed) == {"items": value}
 
 
 PIECES = [*"{}[],:-&*!|>#'\"\n\t a1", '{"a":', '"items":', "<<: ", "---\n", "? ", "\\u", "0x_"]
@@ -200,7 +204,7 @@ def test_any_text_is_json_or_an_input_error(text):
         message = str(error)
         assert message.startswith("f:")
     else:
-        assert json.dumps([scalars.plain(parsed.value) for parsed in found], allow_nan=False)
+        assert json.dumps([scalars.plain(value) for value, _ in found], allow_nan=False)
 
 
 def test_reading_files_loads_no_client():

@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal
 
-from webhook.extender.placement.arguments import Arguments, unknown
-from webhook.policy.model import config, quantity
+from webhook.extender.placement.arguments import Arguments, Factor, Percent, Ratio, Weight
+from webhook.policy.model import config, quantity, schema
 from webhook.policy.model.quantity import BadValue
-from webhook.policy.model.value import Value
+from webhook.policy.model.value import Value, quote
 
 FIT = "resource-strategy-fit"
 MOST, LEAST = "MostAllocated", "LeastAllocated"
 PLUGINS = (FIT, "deviceshare", "usage", "nodegroup")
 
+_RESOURCE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/+-]*")
+_URL = re.compile(r"https?://(?![:/])(?:(?![?#])[!-~])+")
 # These tell Volcano how to hand out cards, which is not our job.
 _ALLOCATION_KEYS = (
     "VGPUEnable",
@@ -100,7 +104,8 @@ def read(written: Mapping[str, object]) -> Placement:
         if name in ("sra", "proportional"):
             raise ValueError(f"placement: {name} is no plugin of its own: write it under {FIT}")
         if name not in (*PLUGINS, "metrics"):
-            raise unknown("placement", "plugin", name, PLUGINS)
+            hint = schema.hint(name, PLUGINS, "plugins")
+            raise ValueError(f"placement: unknown plugin {quote(name)}. {hint}")
     given = {name: Arguments(f"placement.{name}", value) for name, value in written.items()}
     fit, share, usage, group = (given.get(name) for name in PLUGINS)
     if "metrics" in given and not usage:
@@ -121,32 +126,43 @@ def read(written: Mapping[str, object]) -> Placement:
 
 
 def _fit(given: Arguments) -> StrategyFit:
-    weight = given.number("resourceStrategyFitWeight", 10)
+    weight = given.take("resourceStrategyFitWeight", Weight, 10)
     return StrategyFit(weight, tuple(_strategies(given)) or StrategyFit().strategies)
 
 
 def _strategies(given: Arguments) -> Iterator[Strategy]:
-    names = []
-    for rest in given.under("resources"):
-        name, _, last = rest.rpartition(".")
-        if last in ("type", "weight"):
-            names.append(name)
-        elif (value := given.take(f"resources.{rest}")) is None:
-            names.append(rest)
-        else:
-            raise given.error(f"resources.{rest}", "a resource's keys type and weight", value)
+    """A resource is given with its type and weight, as a key without them, or in a list."""
+    names = (re.sub(r"\.(type|weight)$", "", rest) for rest in given.under("resources"))
     for name in dict.fromkeys(names):
-        given.resource("resources", name, wildcards=True)
-        most = given.choice(f"resources.{name}.type", LEAST, MOST) == MOST
-        yield Strategy(name, most, given.number(f"resources.{name}.weight", 1, least=1))
-    yield from map(Strategy, given.resources("resources", wildcards=True))
+        key = f"resources.{_resource(given, 'resources', name)}"
+        if (value := given.take(key, Any, None)) is not None:
+            raise given.error(key, "a resource's keys type and weight", value)
+        kind = given.take(f"{key}.type", Literal["LeastAllocated", "MostAllocated"], LEAST)
+        yield Strategy(name, kind == MOST, given.take(f"{key}.weight", Factor, 1))
+    yield from map(Strategy, _resources(given, "resources"))
+
+
+def _resources(given: Arguments, key: str) -> list[str]:
+    """A YAML list, or names apart by commas."""
+    listed = given.take(key, str | list[str], "")
+    text = listed if isinstance(listed, str) else ",".join(listed)
+    names = dict.fromkeys(name.strip() for name in text.split(","))
+    return [_resource(given, key, name) for name in names if name]
+
+
+def _resource(given: Arguments, key: str, name: str) -> str:
+    wildcards = key == "resources"
+    if not _RESOURCE.fullmatch(name.removesuffix("*") if wildcards else name):
+        also = ", or a prefix and one * at its end" if wildcards else ""
+        raise given.error(key, f"a resource such as nvidia.com/gpu{also}", name)
+    return name
 
 
 def _scarce(given: Arguments, idle: list[str]) -> Scarce | None:
-    names = given.resources("sra.resources")
-    weights = tuple((name, given.number(f"sra.resourceWeight.{name}", 1)) for name in names)
-    enabled, weight = given.flag("sra.enable"), given.number("sra.weight", 0)
-    _only_listed(given, "sra", "resourceWeight")
+    names = _resources(given, "sra.resources")
+    weights = tuple((name, given.take(f"sra.resourceWeight.{name}", Weight, 1)) for name in names)
+    enabled, weight = given.take("sra.enable", bool, False), given.take("sra.weight", Weight, 0)
+    _only_listed(given, "sra.resourceWeight", "one of sra.resources")
     if enabled and weight and any(each for _, each in weights):
         return Scarce(weight, weights)
     if names or enabled:
@@ -159,85 +175,80 @@ def _proportions(given: Arguments, idle: list[str]) -> tuple[Proportion, ...]:
     found = tuple(
         Proportion(
             name,
-            round(given.number(f"{key}.{name}.cpu", 1) * 1000),
-            round(given.number(f"{key}.{name}.memory", 1) * 10**9),
+            round(given.take(f"{key}.{name}.cpu", Weight, 1) * 1000),
+            round(given.take(f"{key}.{name}.memory", Weight, 1) * 10**9),
         )
-        for name in given.resources("proportional.resources")
+        for name in _resources(given, "proportional.resources")
     )
-    enabled = given.flag("proportional.enable")
-    _only_listed(given, "proportional", "resourceProportion")
+    enabled = given.take("proportional.enable", bool, False)
+    _only_listed(given, key, "one of proportional.resources, then .cpu or .memory")
     if enabled != bool(found):
         idle.append("proportional is off: it needs enable: true and resources")
     return found if enabled else ()
 
 
-def _only_listed(given: Arguments, section: str, key: str) -> None:
-    for rest in given.under(f"{section}.{key}"):
-        suffix = ", then .cpu or .memory" if section == "proportional" else ""
-        raise given.error(f"{section}.{key}", f"one of {section}.resources{suffix}", rest)
-    if (value := given.take(f"{section}.{key}")) is not None:
-        raise given.error(f"{section}.{key}", "keys with values", value)
+def _only_listed(given: Arguments, key: str, expected: str) -> None:
+    """Refuse what is left below a key once the settings of the listed resources are taken."""
+    if rest := given.under(key):
+        raise given.error(key, expected, rest[0])
+    given.take(key, dict, None)
 
 
 def _device_share(given: Arguments, idle: list[str]) -> DeviceShare | None:
-    policy = given.choice("deviceshare.SchedulePolicy", "binpack", "spread")
-    weight = given.number("deviceshare.ScheduleWeight", 0)
-    given.ignore(*(f"deviceshare.{key}" for key in _ALLOCATION_KEYS))
+    policy = given.take("deviceshare.SchedulePolicy", Literal["binpack", "spread"], "binpack")
+    weight = given.take("deviceshare.ScheduleWeight", Weight, 0)
+    for key in _ALLOCATION_KEYS:
+        given.take(f"deviceshare.{key}", Any, None)
     if not weight:
         idle.append("deviceshare is off: it needs a deviceshare.ScheduleWeight above 0")
     return DeviceShare(weight, policy == "binpack") if weight else None
 
 
 def _usage(given: Arguments, metrics: Arguments | None) -> Usage:
-    limits = given.number("thresholds.cpu", 80, 0, 100), given.number("thresholds.mem", 80, 0, 100)
+    limits = given.take("thresholds.cpu", Percent, 80), given.take("thresholds.mem", Percent, 80)
     if metrics and given.under("metrics"):
         raise ValueError("placement: metrics is given twice, beside usage and under it")
     estimator = Estimator(
-        given.number("estimator.request_ratio", 0.7, 0, 1),
-        given.number("estimator.burst_ratio", 0, 0, 1),
-        given.number("estimator.risk_factor", 1.2, 1),
-        given.number("estimator.risk_threshold", 0.6, 0, 1),
+        given.take("estimator.request_ratio", Ratio, 0.7),
+        given.take("estimator.burst_ratio", Ratio, 0),
+        given.take("estimator.risk_factor", Factor, 1.2),
+        given.take("estimator.risk_threshold", Ratio, 0.6),
         (_amount(given, "estimator.be_cpu", "250m"), _amount(given, "estimator.be_mem", "200Mi")),
     )
     return Usage(
-        given.number("usage.weight", 5),
-        given.number("cpu.weight", 1),
-        given.number("memory.weight", 1),
-        limits if given.flag("enablePredicate", True) else None,
+        given.take("usage.weight", Weight, 5),
+        given.take("cpu.weight", Weight, 1),
+        given.take("memory.weight", Weight, 1),
+        limits if given.take("enablePredicate", bool, True) else None,
         estimator,
         _source(metrics, "") if metrics else _source(given, "metrics."),
     )
 
 
 def _amount(given: Arguments, key: str, default: str) -> int:
-    text = given.text(key, default)
-    try:
-        amount = quantity.milli(text)
-    except BadValue:
-        amount = -1
-    if amount < 0:
-        raise given.error(key, f"a quantity such as {default}", text)
-    return amount
+    text = str(given.take(key, str | int | float, default))
+    with suppress(BadValue):
+        if (amount := quantity.milli(text)) >= 0:
+            return amount
+    raise given.error(key, f"a quantity such as {default}", text)
 
 
 def _source(given: Arguments, prefix: str) -> Source:
-    address = given.text(f"{prefix}address", "")
-    flavors = ("prometheus",) if address else ("metrics_server", "metrics-server", "prometheus")
-    prometheus = given.choice(f"{prefix}type", *flavors) == "prometheus"
-    if prometheus and not re.fullmatch(r"https?://(?![:/])(?:(?![?#])[!-~])+", address):
+    address = given.take(f"{prefix}address", str, "")
+    any_kind = Literal["metrics_server", "metrics-server", "prometheus"]
+    kind = given.take(f"{prefix}type", Literal["prometheus"] if address else any_kind, "")
+    if (address or kind == "prometheus") and not _URL.fullmatch(address):
         raise given.error(f"{prefix}address", "a URL such as http://prometheus:9090", address)
-    text = given.text(f"{prefix}interval", "30s")
-    try:
-        interval = config.seconds(text)
-    except BadValue:
-        interval = 0
-    if not 0.1 <= interval < 300:
-        raise given.error(f"{prefix}interval", "a duration from 100ms to under 5m", text)
-    return Source(address.rstrip("/"), interval, not given.flag(f"{prefix}tls.insecureSkipVerify"))
+    verify = not given.take(f"{prefix}tls.insecureSkipVerify", bool, False)
+    text = str(given.take(f"{prefix}interval", Any, "30s"))
+    with suppress(BadValue):
+        if 0.1 <= (interval := config.seconds(text)) < 300:
+            return Source(address.rstrip("/"), interval, verify)
+    raise given.error(f"{prefix}interval", "a duration from 100ms to under 5m", text)
 
 
 def _node_group(given: Arguments) -> NodeGroup:
     # Affinity is always inherited here, and `nodeGroupIsolation` stands for `strict`.
-    given.flag("strict")
-    given.flag("enableHierarchy")
-    return NodeGroup(given.flag("enablePreferredOrder"))
+    given.take("strict", bool, False)
+    given.take("enableHierarchy", bool, False)
+    return NodeGroup(given.take("enablePreferredOrder", bool, False))

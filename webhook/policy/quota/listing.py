@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import yaml
 
@@ -20,35 +21,40 @@ def _bounded(text: str) -> str:
     return text.strip()
 
 
+class _Loader(yaml.BaseLoader):
+    """PyYAML's loader that leaves scalars as text, without aliases, repeated keys or depth."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise BadValue("uses a YAML alias; write the value out")
+        self.depth += 1
+        if self.depth >= MAX_DEPTH and self.check_event(yaml.CollectionStartEvent):
+            raise BadValue("is nested too deeply")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        return _unique(self.construct_pairs(node, deep))
+
+
 def tree(text: str) -> Tree:
     """JSON or YAML, without aliases or repeated keys."""
     # The parser looks ahead through all opening brackets before it reports the first.
     if re.search(rf"(?:[\[{{]\s*){{{MAX_DEPTH}}}", _bounded(text)):
         raise BadValue("is nested too deeply")
-    open_items: list[tuple[bool, list[Tree]]] = [(False, [])]
     try:
-        for event in yaml.parse(_bounded(text).replace("\t", " "), Loader=yaml.BaseLoader):
-            if isinstance(event, yaml.AliasEvent):
-                raise BadValue("uses a YAML alias; write the value out")
-            if isinstance(event, yaml.ScalarEvent):
-                open_items[-1][1].append(event.value)
-            elif isinstance(event, yaml.CollectionStartEvent):
-                open_items.append((isinstance(event, yaml.MappingStartEvent), []))
-                if len(open_items) > MAX_DEPTH:
-                    raise BadValue("is nested too deeply")
-            elif isinstance(event, yaml.CollectionEndEvent):
-                is_map, items = open_items.pop()
-                closed = _unique(zip(items[::2], items[1::2], strict=True)) if is_map else items
-                open_items[-1][1].append(closed)
+        found: list[Tree] = list(yaml.load_all(_bounded(text).replace("\t", " "), _Loader))
     except yaml.YAMLError as error:
-        raise BadValue(
-            f"is not JSON or YAML ({getattr(error, 'problem', 'bad character')})"
-        ) from None
+        problem = getattr(error, "problem", "bad character")
+        raise BadValue(f"is not JSON or YAML ({problem})") from None
     except (OverflowError, UnicodeError):
         raise BadValue("is not JSON or YAML (bad escape)") from None
-    if len(open_items[0][1]) != 1:
+    if len(found) != 1:
         raise BadValue("must be one JSON or YAML value")
-    return open_items[0][1][0]
+    return found[0]
 
 
 def _unique(items: Iterable[tuple[Tree, Tree]]) -> dict[str, Tree]:
