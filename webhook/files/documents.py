@@ -52,8 +52,8 @@ def read_documents(path: str) -> list[Document]:
 def _objects(value: object, source: str, line: int, implied: dict[str, Any]) -> Iterator[Document]:
     """The items of a PodList name no kind or apiVersion: theirs are `implied` by the list."""
     items = value
-    if isinstance(value, syntax.Map):
-        line = value.line
+    if isinstance(value, dict):
+        line = value.line if isinstance(value, syntax.Map) else line
         body = value if value.get("kind") else {**value, **implied}
         kind, items = body.get("kind"), body.get("items")
         if not kind or not isinstance(kind, str):

@@ -1,6 +1,6 @@
 """YAML and JSON text to Python values, read as kubectl reads them.
 
-PyYAML and `json` do the parsing. This module adds what they lack: each map knows its line, a
+PyYAML and `json` do the parsing. This module adds what they lack: maps know their line, a
 repeated key is an error, and nesting and aliases have limits.
 """
 
@@ -28,7 +28,7 @@ _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null"
 _TEXT_TAGS = {"!", "tag:yaml.org,2002:str", "tag:yaml.org,2002:timestamp"}
 _NOT_BLANK = re.compile(r"[^ \t\r\n]")
 # JSON up to the next bracket that is outside a string.
-_TO_BRACKET = re.compile(r'(?:[^][{}"]++|"(?:[^"\\]++|\\.)*+"?)*+(.?)', re.DOTALL)
+_TO_BRACKET = re.compile(r'[^][{}"]*+(?:"[^"\\]*+(?:\\.[^"\\]*+)*+"?[^][{}"]*+)*+(.?)', re.DOTALL)
 # Half a surrogate pair, unless the group matches: an escaped backslash, or a whole pair.
 _HALF_PAIR = re.compile(r"\\(?:(\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|u[dD][89a-fA-F]\w\w)")
 
@@ -90,14 +90,16 @@ def _json(text: str) -> Iterator[tuple[Any, int]]:
     """One value or several in a row. msgspec's decoder would let a repeated key pass."""
     # Half a surrogate pair cannot be encoded again; Go reads it as U+FFFD too.
     text = _HALF_PAIR.sub(lambda match: match[0] if match[1] else r"\ufffd", text)
-    lines = iter(_object_lines(text))
+    places = _object_places(text)
 
-    def to_map(pairs: list[tuple[str, Any]]) -> Map:
-        found = Map(pairs)
-        found.line = next(lines)
+    def to_map(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found, (line, depth) = dict(pairs), next(places)
         if len(found) < len(pairs):
             [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-            raise _Refused(found.line, f"the key {key!r} is given twice")
+            raise _Refused(line, f"the key {key!r} is given twice")
+        if depth <= 2:  # as deep as a List's items; plain dicts load a large cluster faster
+            found = Map(found)
+            found.line = line
         return found
 
     decoder = json.JSONDecoder(
@@ -111,12 +113,12 @@ def _json(text: str) -> Iterator[tuple[Any, int]]:
         yield value, line
 
 
-def _object_lines(text: str) -> list[int]:
-    """The first line of each JSON object, in the order in which the objects end.
+def _object_places(text: str) -> Iterator[tuple[int, int]]:
+    """The first line and the depth of each JSON object, in the order in which the objects end.
 
     The decoder builds them in that order, but tells no positions.
     """
-    line, still_open, lines = 1, [], []
+    line, still_open, lines, depths = 1, [], [], []
     for match in _TO_BRACKET.finditer(text):
         line += match[0].count("\n")
         if match[1] in ("{", "["):
@@ -127,7 +129,8 @@ def _object_lines(text: str) -> list[int]:
             opened = still_open.pop()
             if match[1] == "}":
                 lines.append(opened)
-    return lines
+                depths.append(len(still_open))
+    return zip(lines, depths, strict=True)
 
 
 def _yaml(text: str) -> Iterator[tuple[Any, int]]:

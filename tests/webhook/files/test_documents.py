@@ -40,6 +40,10 @@ FORMS = {
     "concatenated JSON": (f"{JSON}{JSON}\n\n{JSON}\n", [1, 1, 3]),
     "JSON between markers": (f"{JSON}\n---\n{JSON}", [1, 3]),
     "a JSON list": ('{\n\t"items": [\n{"a": 1},\n\n{"a": 1}], "kind": "PodList"}', [3, 5]),
+    "a JSON List in a List": (
+        f'{{"kind": "List", "items": [\n{{"kind": "List", "items": [{JSON}]}}]}}',
+        [2],
+    ),
     "a JSON array": (f"[\n{JSON},\n{JSON}]", [2, 3]),
     "brackets in JSON strings": ('[{"kind": "Pod", "a": "}\\"{[\\\\"},\n{"kind": "Pod"}]', [1, 2]),
     "an anchor of an earlier document": ("&a {kind: Pod}\n---\n- *a", [1, 1]),
