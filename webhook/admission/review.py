@@ -1,7 +1,7 @@
 """The AdmissionReview's wire format, and which decision each kind of request goes to."""
 
 import base64
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -21,8 +21,6 @@ from webhook.policy.model.caps import System
 from webhook.policy.model.objects import ApiObject, Pod
 from webhook.policy.quota.settings import QueueObject
 from webhook.policy.state import State
-
-T = TypeVar("T")
 
 _QUEUES: dict[tuple[str, str], System] = {
     ("", "Namespace"): "Namespace",
@@ -53,7 +51,7 @@ class User(ApiObject, frozen=True):
         return not self.username or self.username.startswith(own) or "system:masters" in self.groups
 
 
-class Request(ApiObject, Generic[T], frozen=True, kw_only=True):
+class Request(ApiObject, frozen=True):
     uid: str
     kind: GroupKind = GroupKind()
     operation: str = "CREATE"
@@ -62,35 +60,24 @@ class Request(ApiObject, Generic[T], frozen=True, kw_only=True):
     namespace: str = ""
     user_info: User = User()
     dry_run: bool | None = None
-    object: T
+    object: Raw = _NULL
     old_object: Raw = _NULL
 
 
-class _Bare(Request[Raw], frozen=True, kw_only=True):
-    object: Raw = _NULL
+class _Review(ApiObject, frozen=True):
+    request: Request
 
 
-class _Review(ApiObject, Generic[T], frozen=True):
-    request: T
-
-
-_pod_review = msgspec.json.Decoder(_Review[Request[Pod]]).decode
-_review = wire.Decoder(_Review[_Bare]).decode
+_review = wire.Decoder(_Review).decode
 _decoders: dict[type, wire.Decoder[Any]] = {
     kind: wire.Decoder(kind) for kind in (Pod, Workload, QueueObject)
 }
 _encode = msgspec.json.Encoder().encode
 
 
-def read(body: bytes) -> Request[Any]:
+def read(body: bytes) -> Request:
+    """The objects stay undecoded, since their type depends on the request's kind."""
     caches.weigh(len(body))
-    # Nearly every review is of a pod, and one pass decodes it. The others take a second.
-    try:
-        request = _pod_review(body).request
-        if request.kind.kind == "Pod":
-            return request
-    except (ValueError, RecursionError):
-        pass
     try:
         return _review(body).request
     except ValueError as error:
@@ -99,9 +86,9 @@ def read(body: bytes) -> Request[Any]:
         raise Malformed("the review is nested too deeply") from None
 
 
-def _object(raw: Raw | Pod, kind: type[Any], request: Request[Any], field: str = "object") -> Any:
+def _object(raw: Raw, kind: type[Any], request: Request, field: str = "object") -> Any:
     try:
-        obj = raw if isinstance(raw, Pod) else _decoders[kind].decode(raw)
+        obj = _decoders[kind].decode(raw)
     except (ValueError, RecursionError) as error:
         raise Malformed(f"request.{field} is not a {request.kind.kind[:63]}: {error}") from None
     if request.namespace not in ("", obj.metadata.namespace):
@@ -109,20 +96,20 @@ def _object(raw: Raw | Pod, kind: type[Any], request: Request[Any], field: str =
     return obj
 
 
-def _old(kind: type[Any], request: Request[Any]) -> Any:
+def _old(kind: type[Any], request: Request) -> Any:
     if request.operation != "UPDATE":
         return None
     return _object(request.old_object, kind, request, "oldObject")
 
 
-def on_mutate(state: State, request: Request[Any], now: float) -> Verdict:
+def on_mutate(state: State, request: Request, now: float) -> Verdict:
     kind = request.kind
     if request.operation != "CREATE" or kind.kind != "Pod" or kind.group or request.sub_resource:
         return Admit()
     return mutate(state, _object(request.object, Pod, request))
 
 
-def on_validate(state: State, request: Request[Any], now: float) -> Verdict:
+def on_validate(state: State, request: Request, now: float) -> Verdict:
     if request.operation not in ("CREATE", "UPDATE"):
         return Admit()
     group, kind = request.kind.group, request.kind.kind
@@ -143,7 +130,7 @@ def on_validate(state: State, request: Request[Any], now: float) -> Verdict:
     return Admit()
 
 
-def respond(request: Request[Any], verdict: Verdict) -> bytes:
+def respond(request: Request, verdict: Verdict) -> bytes:
     response: dict[str, object] = {"uid": request.uid, "allowed": verdict.outcome != "reject"}
     warnings = verdict.warnings
     if verdict.refusal and verdict.outcome == "reject":

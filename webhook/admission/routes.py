@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -21,7 +20,7 @@ log = logging.getLogger(__name__)
 # The API server takes 3 MiB in a request, and an update's review holds two objects.
 MAX_BODY = 16 * 2**20
 
-Decide = Callable[[State, Request[Any], float], Verdict]
+Decide = Callable[[State, Request, float], Verdict]
 _encode = msgspec.json.Encoder().encode
 
 
@@ -108,7 +107,7 @@ class _Line(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     warnings: tuple[str, ...] = ()
 
 
-def _log_line(route: str, request: Request[Any], verdict: Verdict, now: float) -> bytes:
+def _log_line(route: str, request: Request, verdict: Verdict, now: float) -> bytes:
     refusal = verdict.refusal
     return _encode(
         _Line(

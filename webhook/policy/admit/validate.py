@@ -111,7 +111,7 @@ def _bypass(state: State, new: Evaluation, *, by_controller: bool) -> Bypass | N
     """A way in which the pod would step around its caps or its node groups."""
     info, path, groups = new.info, new.info.account.path, new.conversion.groups
     # Anyone can write an owner reference, and a DaemonSet's frees a pod of its caps and groups.
-    if info.never_held and not by_controller and (info.charge.adds_to(path.holding) or path.groups):
+    if info.never_held and not by_controller and (info.charge.uses & path.held or path.groups):
         return Bypass("daemon")
     if named := checks.names_its_node(new):
         return named

@@ -75,7 +75,7 @@ class Cycles:
         while (most is None or len(lifts) < most) and (turn := self.waitlist.next_turn(usage)):
             batch = self._try(turn, usage, now)
             if isinstance(batch, Hold):
-                self.waitlist.hold(turn.waiting, batch)
+                self.waitlist.hold(batch)
                 continue
             for pod in batch:
                 usage.charge(pod)
@@ -86,28 +86,27 @@ class Cycles:
 
     def _try(self, turn: Turn, usage: Snapshot, now: float | None) -> list[PodInfo] | Hold:
         """The next pods of a class as they would be lifted, or else what holds them."""
-        waiting, start, rank = turn
-        head = waiting.pods[start]
+        waiting, start, rank, head = turn
         if head.account.cluster in self._outages.unreachable:
-            return Hold(rank, head)
+            return Hold(turn)
         if waiting.gang and waiting.batch_size(start) > len(waiting.pods):
-            return Hold(rank, head, waiting.gang.incomplete(len(waiting.pods)))
+            return Hold(turn, waiting.gang.incomplete(len(waiting.pods)))
         if now is not None and now < (settled := _settled_at(head)):
-            return Hold(rank, head, until=settled)
+            return Hold(turn, until=settled)
         if not head.capped:
             return [self.state.lifted(head, head.request)]
         if self._outages.usage_unknown:
-            return Hold(rank, head)
+            return Hold(turn)
         batch = waiting.batch(start)
         if len(batch) > 1 and (too_large := gangs.too_large(batch[-1], gangs.least_of(batch[:-1]))):
-            return Hold(rank, head, too_large)
-        if len(batch) == 1 and (delay := self._wait_for_binding(head, rank, usage, now)):
+            return Hold(turn, too_large)
+        if len(batch) == 1 and (delay := self._wait_for_binding(turn, usage, now)):
             return delay
         fitted = self._fit(batch, rank, usage, one_flavor=False)
         if isinstance(fitted, _Short) and len(batch) > 1:
             # Members that are each charged for every type can crowd out their own gang.
             fitted = self._fit(batch, rank, usage, one_flavor=True)
-        return _hold(batch, rank, fitted, usage) if isinstance(fitted, _Short) else fitted
+        return _hold(turn, batch, fitted, usage) if isinstance(fitted, _Short) else fitted
 
     def _fit(
         self, batch: list[PodInfo], rank: Rank, usage: Snapshot, *, one_flavor: bool
@@ -144,10 +143,9 @@ class Cycles:
             full[assignment] = [cap for cap in caps if cap in closed]
         return full
 
-    def _wait_for_binding(
-        self, pod: PodInfo, rank: Rank, usage: Snapshot, now: float | None
-    ) -> Hold | None:
+    def _wait_for_binding(self, turn: Turn, usage: Snapshot, now: float | None) -> Hold | None:
         """Delay up to 5 s while unbound pods may free a full cap: steering is never undone."""
+        pod, rank = turn.head, turn.rank
         if now is None or len(pod.charge.on) < 2 or not self._uncertain_since:
             return None
         full = self._full_caps(pod, rank, usage, usage)
@@ -172,7 +170,7 @@ class Cycles:
         # Meanwhile it keeps its place in every line, and any change to its caps wakes it.
         caps = [cap for cap in pod.account.path.holding if pod.charge.most[cap.resource]]
         blocks = {cap: cap.limit + 1 for cap in caps if cap.strict}
-        return Hold(rank, pod, None, dict.fromkeys(caps, 0), blocks, until)
+        return Hold(turn, None, dict.fromkeys(caps, 0), blocks, until)
 
     def _note_uncertain(self, pod: PodInfo, now: float | None) -> None:
         for cap in pod.account.path.caps:
@@ -205,8 +203,8 @@ def _short(
     return _Short(pod, caps, needs)
 
 
-def _hold(batch: list[PodInfo], rank: Rank, short: _Short, usage: Snapshot) -> Hold:
-    head, cap = batch[0], short.caps[0]
+def _hold(turn: Turn, batch: list[PodInfo], short: _Short, usage: Snapshot) -> Hold:
+    head, cap = turn.head, short.caps[0]
     needed = sum(pod.amount(cap) for pod in batch)
     gang = head.gang[0] if head.gang and len(batch) > 1 else None
     reason = QueueFull(cap, usage.used(cap), 0, needed, waits=True, gang=gang)
@@ -218,4 +216,4 @@ def _hold(batch: list[PodInfo], rank: Rank, short: _Short, usage: Snapshot) -> H
         waits_for = {c: least.get(c.key, 0) for c in (*short.caps, *varying)}
     # A gang that does not fit even an empty cap stops blocking it once that cap is empty.
     blocks = {each: min(need, each.limit) for each, need in short.needs.items() if each.strict}
-    return Hold(rank, head, reason, waits_for, blocks)
+    return Hold(turn, reason, waits_for, blocks)

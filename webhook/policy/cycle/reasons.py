@@ -23,10 +23,10 @@ def reason_to_wait(cycles: Cycles, pod: PodInfo, usage: Snapshot) -> Refusal | N
         return hold.reason if hold else None
     # A hold outlasts many cycles, so the cap's use and the head of its line are read afresh.
     ahead = cycles.waitlist.blocker(full.cap, usage, hold.rank)
-    full = replace(full, used=usage.used(full.cap), behind=str(ahead.head) if ahead else None)
-    if full.cap.strict and not full.gang and hold.head is not pod:
+    full = replace(full, used=usage.used(full.cap), behind=str(ahead.turn.head) if ahead else None)
+    if full.cap.strict and not full.gang and hold.turn.head.uid != pod.uid:
         needed = pod.charge.most.get(full.cap.resource, full.needed)
-        return replace(full, needed=needed, behind=full.behind or str(hold.head))
+        return replace(full, needed=needed, behind=full.behind or str(hold.turn.head))
     return full
 
 

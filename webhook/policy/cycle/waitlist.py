@@ -25,12 +25,20 @@ from webhook.policy.state import State
 _RANK = attrgetter("rank")
 
 
+class Turn(NamedTuple):
+    """A batch for the cycle to try: the pods of a class from position `start` on."""
+
+    waiting: EquivalenceClass
+    start: int
+    rank: Rank
+    head: PodInfo
+
+
 @dataclass(eq=False, frozen=True, slots=True)
 class Hold:
     """Why a class's next pods cannot go, and what is to wake them."""
 
-    rank: Rank
-    head: PodInfo
+    turn: Turn
     # None if they wait only for a moment to pass, or for a cluster to answer.
     reason: Refusal | None = None
     # Each cap that they wait for, and the least room in it that could be enough.
@@ -38,6 +46,10 @@ class Hold:
     # Each strict cap, and their need. While it has less room than that, no later pod may add to it.
     blocks: Mapping[Cap, Number] = field(default_factory=dict)
     until: float | None = None
+
+    @property
+    def rank(self) -> Rank:
+        return self.turn.rank
 
 
 class _HoldsByCap:
@@ -73,14 +85,6 @@ class _HoldsByCap:
         return min(firsts, key=_RANK, default=None)
 
 
-class Turn(NamedTuple):
-    """A batch for the cycle to try: the pods of a class from position `start` on."""
-
-    waiting: EquivalenceClass
-    start: int
-    rank: Rank
-
-
 class Waitlist:
     """At first every class is active. To use it for more than one cycle, call `follow`."""
 
@@ -89,7 +93,6 @@ class Waitlist:
         self._active: SortedKeyList[Turn, Rank] = SortedKeyList(key=_RANK)
         self._turns: dict[EquivalenceClass, Turn] = {}
         self._holds: dict[EquivalenceClass, Hold] = {}
-        self._classes: dict[Hold, EquivalenceClass] = {}
         self._waiting, self._blocking = _HoldsByCap(), _HoldsByCap()
         self._delayed: dict[EquivalenceClass, float] = {}
         # The last hold of each class that a cap has woken, until the class has had its turn.
@@ -135,12 +138,12 @@ class Waitlist:
         self._activate(waiting, start)
         self._pass_on(waiting)
 
-    def hold(self, waiting: EquivalenceClass, hold: Hold) -> None:
-        self._holds[waiting], self._classes[hold] = hold, waiting
+    def hold(self, hold: Hold) -> None:
+        self._holds[hold.turn.waiting] = hold
         self._waiting.add(hold, hold.waits_for)
         self._blocking.add(hold, hold.blocks)
         if hold.until is not None:
-            self._delayed[waiting] = hold.until
+            self._delayed[hold.turn.waiting] = hold.until
 
     def next_turn(self, usage: Snapshot) -> Turn | None:
         """The first active class in the line. The caller must `hold` it or `wake` it again."""
@@ -158,19 +161,20 @@ class Waitlist:
         room = usage.available(cap)
         first = self._waiting.first(cap, lambda least: least <= room, after)
         if first and not self.blocker(cap, usage, first.rank):
-            self._activate(self._classes[first], 0)
+            self._activate(first.turn.waiting, 0)
 
     def _activate(self, waiting: EquivalenceClass, start: int) -> None:
         if turn := self._turns.pop(waiting, None):
             self._active.remove(turn)
         if hold := self._holds.pop(waiting, None):
-            del self._classes[hold]
             self._waiting.remove(hold, hold.waits_for)
             self._blocking.remove(hold, hold.blocks)
             self._delayed.pop(waiting, None)
             self._woken[waiting] = hold
         if start < len(waiting.pods):
-            turn = self._turns[waiting] = Turn(waiting, start, waiting.rank(start))
+            turn = self._turns[waiting] = Turn(
+                waiting, start, waiting.rank(start), waiting.pods[start]
+            )
             self._active.add(turn)
 
     def _pass_on(self, waiting: EquivalenceClass) -> None:

@@ -55,8 +55,8 @@ class _PodsByQueue:
         self.charged: Counter[QueueId] = Counter()
         self.waiting: dict[QueueId, list[PodInfo]] = defaultdict(list)
         for account in state.accounts.values():
-            pods, caps = state.pods.of_account(account), account.path.holding
-            counted = [pod for pod in pods if pod.request.gpus or pod.charge.adds_to(caps)]
+            pods, held = state.pods.of_account(account), account.path.held
+            counted = [pod for pod in pods if pod.request.gpus or pod.charge.uses & held]
             charged = [pod for pod in counted if pod.phase in CHARGED]
             waiting = [pod for pod in pods if pod.uid in state.pods.queued]
             gpus = sum(map(_gpus, charged))
@@ -76,7 +76,7 @@ class _Heads:
     """Who blocks each strict cap, once the pods that could go now have gone."""
 
     def __init__(self, state: State) -> None:
-        self._state, self._cycles = state, Cycles(state)
+        self._cycles = Cycles(state)
         lifts, self._usage = self._cycles.run()
         lifted = {pod.uid for pod in lifts}
         self._in_line = Counter(
@@ -91,10 +91,11 @@ class _Heads:
         if (hold := self._cycles.waitlist.blocker(cap, self._usage)) is None:
             return None
         gang = hold.reason.gang if isinstance(hold.reason, QueueFull) else None
-        waiting = self._state.pending.class_of(hold.head)
-        pods = list(waiting.pods) if gang and waiting else [hold.head]
+        pods = list(hold.turn.waiting.pods) if gang else [hold.turn.head]
         needs = number(cap.natural(sum(pod.amount(cap) for pod in pods)))
-        return Head(PodName.of(hold.head), gang, needs, max(0, self._in_line[cap.key] - len(pods)))
+        return Head(
+            PodName.of(hold.turn.head), gang, needs, max(0, self._in_line[cap.key] - len(pods))
+        )
 
 
 def queue_uses(state: State, name: str | None = None) -> list[QueueUse]:

@@ -26,6 +26,8 @@ class Charge(Struct, frozen=True, gc=False):
     latent: Usage
     # Types that it is charged for only because no node is known. It can be steered clear of them.
     avoidable: frozenset[QuotaResource]
+    # The resources that it uses on some assignment, latent ones included.
+    uses: frozenset[QuotaResource]
 
     @property
     def first(self) -> Usage:
@@ -38,10 +40,6 @@ class Charge(Struct, frozen=True, gc=False):
     def smallest(self, cap: Cap) -> Number:
         """The least that it adds to a cap, on the assignments where it adds anything."""
         return min(filter(None, (each[cap.resource] for each in self.on.values())), default=0)
-
-    def adds_to(self, caps: Iterable[Cap]) -> bool:
-        """Whether the pod adds, or could come to add, to any of these caps."""
-        return any(self.most[cap.resource] or self.latent[cap.resource] for cap in caps)
 
     def exceeded(self, caps: Iterable[Cap], usage: Usage) -> list[Cap]:
         """The caps that are too small for this usage even when they are empty."""
@@ -74,6 +72,7 @@ def _charge(resources: tuple[QuotaResource, ...], requests: Requests, feasible: 
         least={r: min((each[r] for each in on.values()), default=0) for r in resources},
         latent={r: max((each[r] for each in latent), default=0) for r in resources},
         avoidable=frozenset(r for r in resources if unknown and isinstance(r, OfType)),
+        uses=frozenset(r for r in resources if any(each[r] for each in (*on.values(), *latent))),
     )
 
 

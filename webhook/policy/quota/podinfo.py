@@ -106,8 +106,8 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def under_cap(self) -> bool:
-        """Whether it adds to a cap that could hold it, were caps enforced."""
-        return not self.never_held and self.charge.adds_to(self.account.path.holding)
+        """Whether it adds, or could come to add, to a cap that would hold it if enforced."""
+        return not self.never_held and bool(self.charge.uses & self.account.path.held)
 
     @property
     def capped(self) -> bool:

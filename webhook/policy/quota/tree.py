@@ -44,8 +44,9 @@ class QueuePath(Value, frozen=True):
     caps: tuple[Cap, ...]
     # The caps that we hold the pod for. The others are its scheduler's job.
     holding: tuple[Cap, ...]
-    # Each resource that some cap limits, once.
+    # The resources that `caps` limit, and those that `holding` do.
     resources: tuple[QuotaResource, ...]
+    held: frozenset[QuotaResource]
     # Why the queue that the pod names cannot take it. Its namespace then stands in.
     refusal: Refusal | None
     faults: tuple[Fault, ...]
@@ -160,12 +161,14 @@ class Queues:
             for cap in each.caps
             if cap.group is None or each.id in (queue.id, own.id)
         )
+        holding = tuple(cap for cap in caps if not cap.owner or cap.owner != ref.scheduler)
         return QueuePath(
             queue,
             queues,
             caps,
-            tuple(cap for cap in caps if not cap.owner or cap.owner != ref.scheduler),
+            holding,
             tuple(dict.fromkeys(cap.resource for cap in caps)),
+            frozenset(cap.resource for cap in holding),
             refusal,
             (*(fault for each in queues for fault in each.faults), *faults, *home_faults),
             next((each.default_types for each in queues if each.default_types), ()),
