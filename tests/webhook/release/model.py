@@ -1,20 +1,22 @@
-"""A small API server and scheduler, and the recount that judges them. It imports none of ours.
+"""The cluster as it truly is, with a check of the caps at each lift and each binding.
 
-Each kind of object has its own log, as it has its own watch: a reader can be late on any of them.
+Nothing here, in `invariants` or in `apiserver` imports the product: they are what judges it.
 """
 
-import itertools
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from math import inf
 
 PRODUCT, GROUP = "nvidia.com/gpu.product", "volcano.sh/nodegroup-name"
 T4, L4, A10G = "Tesla-T4", "NVIDIA-L4", "NVIDIA-A10G"
 PARENT = "org"
-TEAMS = ("red", "blue")
+TEAMS = ("red", "blue", "green")
 
 # (key, operator, values); a term is a tuple of them, and a pod needs one of its terms to hold.
 Requirement = tuple[str, str, tuple[str, ...]]
 Terms = tuple[tuple[Requirement, ...], ...]
+# The name of a queue, and the field of it that holds the limit.
+Cap = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Pod:
     deleting: bool = False
     node: Node | None = None
     version: int = 0
+    # What the last fence wrote on it.
+    term: str = field(default="", compare=False)
 
     def accepts(self, node: Node) -> bool:
         labels = node.labels
@@ -63,8 +67,8 @@ class Pod:
         return self.gated and not self.other_gate and not self.deleting
 
 
-def caps(pod: Pod, node: Node | None) -> list[tuple[str, str]]:
-    """The (queue, field) of each cap that a released pod adds to, on this node or on none yet."""
+def caps(pod: Pod, node: Node | None) -> list[Cap]:
+    """The caps that a released pod adds to, on this node or on none yet."""
     found = [(pod.team, "gpus"), (PARENT, "gpus")]
     if node and node.product == L4:
         found += [(pod.team, "l4"), (PARENT, "l4")]
@@ -73,54 +77,83 @@ def caps(pod: Pod, node: Node | None) -> list[tuple[str, str]]:
     return found
 
 
-class Server:
+@dataclass(frozen=True)
+class Change:
+    revision: int
+    key: object
+    object: object
+    deleted: bool = False
+
+
+class Objects:
+    """What the cluster holds, or what one replica has been told of it."""
+
     def __init__(self) -> None:
-        self.objects: dict[str, dict] = {"pods": {}, "nodes": {}, "queues": {}}
-        self.pods: dict[int, Pod] = self.objects["pods"]
-        self.nodes: dict[str, Node] = self.objects["nodes"]
-        self.queues: dict[str, Queue] = self.objects["queues"]
-        # (key, the object or None)
-        self.logs: dict[str, list] = {kind: [] for kind in self.objects}
-        self._versions = itertools.count(1)
-        # For each released pod, where in the log of queues its releaser might have been.
-        self._judged_from: dict[int, int] = {}
+        self.pods: dict[int, Pod] = {}
+        self.nodes: dict[str, Node] = {}
+        self.queues: dict[str, Queue] = {}
+        self.config_maps: dict[str, dict] = {}
+        self.kinds: dict[str, dict] = {
+            "pods": self.pods,
+            "nodes": self.nodes,
+            "namespaces": self.queues,
+            "configmaps": self.config_maps,
+        }
+
+    def apply(self, kind: str, change: Change) -> None:
+        if change.deleted:
+            del self.kinds[kind][change.key]
+        else:
+            self.kinds[kind][change.key] = change.object
+
+    def used(self, cap: Cap) -> int:
+        return sum(p.gpus for p in self.pods.values() if not p.gated and cap in caps(p, p.node))
+
+    def limit(self, cap: Cap) -> float:
+        return getattr(self.queues[cap[0]], cap[1])
+
+
+class Cluster(Objects):
+    """Each kind has its own log, as it has its own watch: a reader can be late on any of them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.revision = 0
+        self.logs: dict[str, list[Change]] = {kind: [] for kind in self.kinds}
+        self.watchers: dict[str, list[Callable[[], None]]] = {kind: [] for kind in self.kinds}
+        # For each released pod, the oldest revision of the queues that a replica then had.
+        self.released: dict[int, int] = {}
 
     def write(self, kind: str, key, obj) -> None:
-        if obj is None:
-            del self.objects[kind][key]
-        else:
-            self.objects[kind][key] = obj
-        self.logs[kind].append((key, obj))
+        """None deletes."""
+        self.revision += 1
+        change = Change(self.revision, key, obj or self.kinds[kind][key], deleted=obj is None)
+        self.apply(kind, change)
+        self.logs[kind].append(change)
+        for notify in self.watchers[kind]:
+            notify()
 
     def update(self, pod: Pod, **changes) -> None:
-        self.write("pods", pod.number, replace(pod, version=next(self._versions), **changes))
+        self.write("pods", pod.number, replace(pod, version=self.revision + 1, **changes))
 
-    def lift(self, number: int, version: int, terms: Terms, judged_from: int) -> None:
-        pod = self.pods.get(number)
-        if pod is None or pod.version != version:
-            return
+    def lift(self, pod: Pod, terms: Terms, judged_from: int) -> None:
         assert pod.in_line, f"lifted out of turn: {pod}"
         if terms and pod.terms:
             kept = [new[: len(old)] for old, new in zip(pod.terms, terms, strict=True)]
             assert tuple(kept) == pod.terms, "Kubernetes allows only appending to a term"
-        self._judged_from[number] = judged_from
+        self.released[pod.number] = judged_from
         self.update(pod, gated=False, terms=terms or pod.terms)
-        self._check(self.pods[number], caps(pod, None))
+        self._check(pod, caps(pod, None))
 
     def bind(self, pod: Pod, node: Node) -> None:
         self.update(pod, node=node)
         self._check(pod, caps(pod, node)[2:])
 
-    def used(self, cap: tuple[str, str]) -> int:
-        return sum(p.gpus for p in self.pods.values() if not p.gated and cap in caps(p, p.node))
-
-    def limit(self, cap: tuple[str, str]) -> float:
-        return getattr(self.queues[cap[0]], cap[1])
-
-    def _check(self, pod: Pod, grown: list[tuple[str, str]]) -> None:
+    def _check(self, pod: Pod, grown: list[Cap]) -> None:
         """A cap binds once it is seen, so the most lenient limit since then is the one to keep."""
-        log, start = self.logs["queues"], self._judged_from[pod.number]
+        start = self.released[pod.number]
         for cap in grown:
-            since = [dict(log[:start])[cap[0]], *(q for name, q in log[start:] if name == cap[0])]
-            limit = max(getattr(queue, cap[1]) for queue in since)
+            log = [change for change in self.logs["namespaces"] if change.key == cap[0]]
+            first = max(i for i, change in enumerate(log) if change.revision <= start)
+            limit = max(getattr(change.object, cap[1]) for change in log[first:])
             assert self.used(cap) <= limit, f"cap exceeded: {cap} is {self.used(cap)} of {limit}"

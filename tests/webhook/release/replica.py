@@ -1,140 +1,90 @@
-"""The real store and ledger of one replica, fed from the model's logs."""
+"""One replica of the product, wired as `webhook.service` wires it, on a simulated loop."""
 
-import json
-from functools import cache
-from math import inf
+import logging
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from unittest.mock import patch
 
-import msgspec
-
-from tests.e2e import build
-from tests.webhook.release import model
-from webhook.cache import sources
-from webhook.cache.store import Store
+from tests.webhook.release import apiserver, model
+from tests.webhook.release.loop import Loop, Timeline
+from tests.webhook.release.network import Connection, Network
+from webhook.admission import review
+from webhook.cache.clusters import Clusters
 from webhook.clock import Clock
-from webhook.policy.model import objects
+from webhook.kube.budget import TimeBudget
 from webhook.policy.model.config import Config
-from webhook.policy.model.objects import Metadata
-from webhook.policy.quota.podinfo import Phase, PodInfo
-from webhook.policy.quota.settings import QueueObject
 from webhook.policy.state import State
+from webhook.release.lease import Election
+from webhook.release.releaser import Releaser
 
-_KINDS = {model.T4: "t4", model.L4: "l4", model.A10G: "a10g"}
-
-
-@cache
-def _node(node: model.Node) -> objects.Node:
-    made = build.node(node.name, _KINDS[node.product], labels=node.labels)
-    return msgspec.convert(made, objects.Node)
+LEASE_SECONDS = 3.0
+WATCH_SECONDS = 30.0
+_START = datetime(2030, 1, 1, tzinfo=UTC).timestamp()
 
 
-def _queue(queue: model.Queue) -> QueueObject:
-    settings = {"scheduling": "strict_fifo" if queue.strict else "greedy_capacity"}
-    settings |= {"namespaces": "*"} if queue.name == model.PARENT else {"parent": model.PARENT}
-    settings |= {"priority": queue.priority}
-    settings |= {"max-gpus": str(queue.gpus)} if queue.gpus < inf else {}
-    settings |= {"max-accelerators": f"L4={queue.l4}"} if queue.l4 < inf else {}
-    annotations = {f"gpugate.io/{key}": text for key, text in settings.items()}
-    if queue.g1 < inf:
-        limits = {"g1": {build.GPU: str(queue.g1)}}
-        annotations["volcano.sh/nodegroup-resource-limits"] = json.dumps(limits)
-    return QueueObject(Metadata(queue.name, annotations=annotations))
+class SimulatedClock(Clock):
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
 
+    def now(self) -> float:
+        return _START + self._timeline.now
 
-@cache
-def _spec(gpus: int, terms: model.Terms, gates: tuple[str, ...], node: str) -> objects.PodSpec:
-    required = [objects.Term(tuple(objects.Requirement(*each) for each in term)) for term in terms]
-    amounts = {build.GPU: str(gpus)}
-    return objects.PodSpec(
-        (objects.Container("main", objects.Resources(amounts, amounts)),),
-        node_name=node,
-        affinity=objects.Affinity(objects.NodeAffinity(objects.NodeSelector(tuple(required)))),
-        scheduling_gates=tuple(map(objects.Named, gates)),
-    )
-
-
-def _pod(pod: model.Pod) -> objects.Pod:
-    gates = (build.GATE,) * pod.gated + ("example.com/other",) * pod.other_gate
-    meta = Metadata(
-        f"pod-{pod.number:04}",
-        namespace=pod.team,
-        uid=str(pod.number),
-        resource_version=str(pod.version),
-        creation_timestamp=f"2030-01-01T00:00:{pod.number // 3:02}Z",
-        deletion_timestamp="2031-01-01T00:00:00Z" if pod.deleting else None,
-        labels={"gpugate.io/gang": pod.gang[0]} if pod.gang else {},
-        annotations={"gpugate.io/gang-size": str(pod.gang[1])} if pod.gang else {},
-    )
-    return objects.Pod(meta, _spec(pod.gpus, pod.terms, gates, pod.node.name if pod.node else ""))
-
-
-def steering(entry: PodInfo) -> model.Terms:
-    terms = entry.steered.constraints.terms
-    assert not any(term.match_fields for term in terms)
-    return tuple(tuple((r.key, r.operator, r.values) for r in t.match_expressions) for t in terms)
+    def monotonic(self) -> float:
+        return self._timeline.now
 
 
 class Replica:
-    def __init__(self, server: model.Server) -> None:
-        self.server = server
-        self.store = Store(State(Config()), Clock())
-        self.cluster, self.ledger = self.store.cluster, self.store.state.ledger
-        self.at = dict.fromkeys(server.logs, 0)
-        self.seen: dict[str, dict] = {kind: {} for kind in server.logs}
+    def __init__(self, network: Network, identity: str) -> None:
+        self.loop = Loop(network.timeline)
+        self.api = Connection(network, self.loop, identity)
+        self.clock = SimulatedClock(network.timeline)
+        self.state = State(Config(), apiserver.NAMESPACE)
+        self.clusters = Clusters(self.api, self.state, self.clock, WATCH_SECONDS)
+        election = Election(self.api, self.clock, apiserver.NAMESPACE, identity, LEASE_SECONDS)
+        releaser = Releaser(self.clusters, election)
+        self._following = self.loop.create_task(self.clusters.run())
+        self._releasing = self.loop.create_task(releaser.run())
 
-    def start(self, now: float) -> "Replica":
-        """Reading the nodes' whole log stands for recalling the kinds that are gone."""
-        self.read("nodes", now)
-        self.read("queues", now)
-        self.relist(now)
-        return self
+    @property
+    def serving(self) -> bool:
+        return self.clusters.home.synced.is_set() and not self.loop.frozen
 
-    def read(self, kind: str, now: float, count: int = 10**6) -> None:
-        for key, obj in self.server.logs[kind][self.at[kind] :][:count]:
-            self.at[kind] += 1
-            self._take(kind, key, obj, now)
+    def validate(self, pod: model.Pod) -> None:
+        review.on_validate(self.state, review.read(apiserver.review(pod)), self.clock.monotonic())
 
-    def relist(self, now: float) -> None:
-        self.store.epoch += 1
-        self.at["pods"], self.seen["pods"] = len(self.server.logs["pods"]), {}
-        for number, pod in self.server.pods.items():
-            self._take("pods", number, pod, now)
-        self.store.drop_unlisted_pods()
+    def stop(self) -> None:
+        """As on SIGTERM: it gives up the Lease, and ends."""
+        self._following.cancel()
+        self._releasing.cancel()
 
-    def admit(self, pod: model.Pod, now: float) -> None:
-        self.ledger.reserve(self.ledger.draft(self.cluster, _pod(pod), now))
+    def check_ended_well(self) -> None:
+        assert not self.loop.errors, self.loop.errors
+        for task in self._following, self._releasing:
+            assert task.cancelled(), f"a loop has failed or hangs: {task}"
 
-    def _take(self, kind: str, key, obj, now: float) -> None:
-        if obj is None:
-            del self.seen[kind][key]
-            source = sources.PODS if kind == "pods" else sources.NODES
-            self.store.delete(source, Metadata(str(key), uid=str(key)))
-            return
-        self.seen[kind][key] = obj
-        if kind == "pods":
-            self.ledger.observe(self.cluster, _pod(obj), now, self.store.epoch)
-        elif kind == "nodes":
-            self.store.put(sources.NODES, _node(obj))
-        else:
-            self.store.put(sources.NAMESPACES, _queue(obj))
 
-    def totals(self) -> dict:
-        self.ledger.refresh(self.cluster)
-        found = {}
-        for book in self.ledger.accounts.values():
-            names = [cap.key for cap in book.path.caps] + [q.id for q in book.path.accounts]
-            for name, tally in zip(names, book.tallies + book.depths, strict=True):
-                if any(amounts := (tally.charged, tally.waiting, tally.uncertain)):
-                    found[name] = amounts
-        return found | {"line": sorted(entry.uid for entry in self.ledger.line.waiting)}
-
-    def recounted(self, now: float) -> "Replica":
-        """A new ledger that is told only where this one has arrived, and not how."""
-        fresh = Replica(self.server)
-        fresh.read("nodes", now, self.at["nodes"])
-        for kind in "queues", "pods":
-            for key, obj in self.seen[kind].items():
-                fresh._take(kind, key, obj, now)
-        for uid, entry in self.ledger.entries.items():
-            if entry.state is Phase.LIFTING:
-                fresh.ledger.start_lift(fresh.ledger.entries[uid], entry.steered)
-        return fresh
+@contextmanager
+def repeatable(seed: int) -> Iterator[None]:
+    """Seed the product's back-off, and let its work take no CPU time. Fails if it logs an error."""
+    errors: list[logging.LogRecord] = []
+    handler = logging.Handler()
+    handler.emit = errors.append
+    log, state = logging.getLogger("webhook"), random.getstate()
+    level = log.level
+    random.seed(seed)
+    log.setLevel(logging.ERROR)
+    log.addHandler(handler)
+    try:
+        with (
+            patch("time.thread_time", lambda: 0.0),
+            patch("webhook.kube.watch.TimeBudget", partial(TimeBudget, lambda: 0.0)),
+        ):
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        random.setstate(state)
+    assert not errors, handler.format(errors[0])
