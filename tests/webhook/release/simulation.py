@@ -11,13 +11,15 @@ from dataclasses import replace
 from math import inf
 from random import Random
 
-from tests.webhook.release import invariants, model
+from tests.webhook.release import invariants, model, recount
 from tests.webhook.release.loop import Timeline
 from tests.webhook.release.model import A10G, GROUP, L4, PARENT, PRODUCT, T4, TEAMS, Pod, caps
 from tests.webhook.release.network import Network
 from tests.webhook.release.replica import LEASE_SECONDS, Replica, repeatable
 from webhook.kube.api import ApiError
 
+# How many the tests run. `Simulation(seed).run()` takes any.
+SEEDS = 80
 STORM_STEPS = 90
 CALM_STEPS = 25
 # Longer than a lost patch takes to time out and to be sent again, or a refused one to be retried.
@@ -116,6 +118,7 @@ class Simulation(World):
             self.replace_leader: 1.5,
             self.freeze: 0.7,
             self.cut_off_lease: 0.4,
+            self.check_totals: 1.5,
         }
         for step in [self.create] * 3 + self.choose(steps, STORM_STEPS):
             step()
@@ -144,18 +147,28 @@ class Simulation(World):
         for step in self.choose(steps, CALM_STEPS):
             step()
             self.settle()
+        self.check_totals()
 
     def settle(self) -> None:
         """Bind the pods as they are released, until none that fits is left gated."""
         deadline = self.timeline.now + PATIENCE_SECONDS
-        self.timeline.run(0.04)
+        self.timeline.run(pause := 0.04)
         while True:
             while self.bind():
                 deadline = self.timeline.now + PATIENCE_SECONDS
-            if not (fitting := invariants.first_that_fits(self.cluster)):
+            if not (complaint := self.unrest()):
                 return
-            assert self.timeline.now < deadline, f"it fits, and stays gated: {fitting}"
-            self.timeline.run(0.25)
+            assert self.timeline.now < deadline, complaint
+            self.timeline.run(pause := min(2 * pause, 1))
+
+    def unrest(self) -> str | None:
+        if fitting := invariants.first_that_fits(self.cluster):
+            return f"it fits, and stays gated: {fitting}"
+        return recount.unrest(self.leader, self.cluster) if self.leader else "nobody leads"
+
+    def check_totals(self) -> None:
+        if (replica := self.random.choice(self.replicas)).serving:
+            recount.check_totals(replica)
 
     def choose(self, weights: dict[Callable, float], count: int) -> list[Callable]:
         return self.random.choices(list(weights), list(weights.values()), k=count)

@@ -1,4 +1,4 @@
-"""Seeded orders of events keep the invariants, and stop doing so when a safeguard is broken."""
+"""Seeded orders of events keep the invariants."""
 
 import subprocess
 import sys
@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.webhook.release.simulation import Simulation
+from tests.webhook.release.simulation import SEEDS, Simulation
 
-SEEDS = 80
 BATCH = 20
 
 

@@ -1,0 +1,71 @@
+"""A replica's running totals and its incremental cycle, held against a fresh start."""
+
+import msgspec
+from msgspec.structs import replace
+
+from tests.webhook.release import apiserver, model
+from tests.webhook.release.replica import Replica
+from webhook.cache import sources
+from webhook.cache.store import Store
+from webhook.policy.cycle.cycle import Cycles
+from webhook.policy.quota.podinfo import Phase
+from webhook.policy.state import State
+
+_FIELDS = {"max-gpus": "gpus", "max-accelerators": "l4"}
+
+
+def _totals(state: State) -> dict:
+    ledger, found = state.ledger, {}
+    for account in state.accounts.values():
+        for cap in account.path.caps:
+            found[cap.key] = ledger.used(cap), ledger.uncertain(cap), ledger.waiting(cap)
+        for queue in account.path.queues:
+            found[queue.id] = (ledger.depth(queue.id),)
+    phases = {uid: pod.phase for uid, pod in state.pods.by_uid.items()}
+    line = sorted([pod.uid for pod in each.pods] for each in state.pending.classes.values())
+    return {key: sums for key, sums in found.items() if any(sums)} | phases | {"line": line}
+
+
+def _recounted(replica: Replica) -> State:
+    """A new state that is told only where this one has arrived, and not how."""
+    state, told = replica.state, replica.api.told
+    fresh = State(state.config)
+    store = Store(fresh, replica.clock, state.cluster)
+    for source in sources.NAMESPACES, sources.PODS:
+        for obj in told.kinds[source.plural].values():
+            store.put(source, msgspec.convert(apiserver.manifest(source.plural, obj), source.type))
+    for uid, pod in state.pods.by_uid.items():
+        if pod.reserved:
+            account = fresh.account(state.cluster, pod.account.ref)
+            fresh.reserve(fresh.recharged(replace(pod, account=account)))
+        elif pod.lift:
+            fresh.start_lift(lifted := fresh.lifted(fresh.pods.by_uid[uid], pod.lift.steered))
+            if pod.phase is Phase.HELD:
+                fresh.cancel_lift(lifted, hold=True)
+    return fresh
+
+
+def check_totals(replica: Replica) -> None:
+    replica.state.refresh(replica.state.cluster)
+    running, recounted = _totals(replica.state), _totals(_recounted(replica))
+    differing = {
+        key: (running.get(key), recounted.get(key))
+        for key in running | recounted
+        if running.get(key) != recounted.get(key)
+    }
+    assert not differing, f"the totals have drifted: {differing}"
+
+
+def unrest(leader: Replica, cluster: model.Cluster) -> str | None:
+    """What keeps a leader from being at rest, once every released pod is bound."""
+    state = leader.state
+    for cap in {
+        cap.key: cap for each in state.accounts.values() for cap in each.path.caps
+    }.values():
+        used = cluster.used((cap.queue.name, _FIELDS.get(cap.source, "g1")))
+        if cap.natural(state.ledger.used(cap)) != used:
+            return f"the totals have drifted: the model counts {used} of {cap}"
+    # A new cycle remembers nothing, so it tries every pod that the leader's may have left asleep.
+    if lifts := Cycles(state).run().lifts:
+        return f"a full cycle would release it, and it stays gated: {lifts[0]}"
+    return None
