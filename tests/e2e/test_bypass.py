@@ -148,7 +148,8 @@ def test_with_the_webhook_down_pods_can_end_and_ungate_works(make_cluster):
     team.submit("a", "b", "c", "d")
     team.runs("a")
     cluster.replicas[0].stop()
-    team.is_told("failed calling webhook")
+    with pytest.raises(ApiError, match="failed calling webhook"):
+        team.answer()
 
     team.finish("a")
     for name in "a", "b":
