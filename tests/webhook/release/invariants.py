@@ -36,6 +36,8 @@ def check_lifts(lifted: list[Pod], patched: set[int], told: Objects, truth: Obje
 
     `patched` are the pods that it has written to, these included, without seeing the outcome.
     """
+    waiting = [p for _, p in sorted(told.pods.items()) if p.in_line and p.number not in patched]
+    waiting = [p for p in waiting if not p.gang and _landings(told, p)]
     for pod in lifted:
         if not _capped(told, caps(pod, None)):
             continue
@@ -44,9 +46,12 @@ def check_lifts(lifted: list[Pod], patched: set[int], told: Objects, truth: Obje
             assert len(out) >= pod.gang[1], f"a gang was split: {pod}"
             if any(member not in lifted for member in out):
                 continue  # The rest of a gang that is partly released goes before everyone.
-        for older in told.pods.values():
-            waits = older.in_line and not older.gang and older.number not in patched
-            if waits and _rank(told, older) < _rank(told, pod) and _landings(told, older):
+        for older in waiting:
+            # A pod behind another of its own queue holds up no other queue.
+            first = next(p for p in waiting if p.team == older.team)
+            if older.team != pod.team and older is not first:
+                continue
+            if _rank(told, older) < _rank(told, pod):
                 for cap in set(caps(older, None)) & set(caps(pod, None)):
                     room = truth.used(cap) + older.gpus <= told.limit(cap)
                     passed = told.queues[cap[0]].strict and not room

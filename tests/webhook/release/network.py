@@ -189,6 +189,8 @@ class Connection:
         return self.patched.setdefault(key, oldest)
 
     def _judge(self, lease_holder: str) -> None:
+        if self.network.closed:
+            return
         invariants.check_sender(self.identity, lease_holder)
         lifted, self._just_lifted = self._just_lifted, []
         patched = {

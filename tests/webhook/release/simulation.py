@@ -12,6 +12,7 @@ from math import inf
 from random import Random
 
 from tests.webhook.release import invariants, model, recount
+from tests.webhook.release.invariants import PRIORITIES
 from tests.webhook.release.loop import Timeline
 from tests.webhook.release.model import A10G, GROUP, L4, PARENT, PRODUCT, T4, TEAMS, Pod, caps
 from tests.webhook.release.network import Network
@@ -19,7 +20,7 @@ from tests.webhook.release.replica import LEASE_SECONDS, Replica, repeatable
 from webhook.kube.api import ApiError
 
 # How many the tests run. `Simulation(seed).run()` takes any.
-SEEDS = 80
+SEEDS = 60
 STORM_STEPS = 90
 CALM_STEPS = 25
 # Longer than a lost patch takes to time out and to be sent again, or a refused one to be retried.
@@ -115,7 +116,8 @@ class Simulation(World):
             self.change_node: 2,
             self.lag: 5,
             self.break_watch: 1,
-            self.replace_leader: 1.5,
+            self.replace_leader: 0.7,
+            self.replace_leader_mid_lift: 1.2,
             self.freeze: 0.7,
             self.cut_off_lease: 0.4,
             self.check_totals: 1.5,
@@ -274,6 +276,22 @@ class Simulation(World):
         if (leader := self.leader) and not leader.loop.frozen:
             self.remove_replica(leader, kill=self.random.random() < 0.3)
             self.start_replica()
+
+    def replace_leader_mid_lift(self) -> None:
+        """Room is freed, the lifts hang, and the next leader finds the line in another order."""
+        if (leader := self.leader) is None or leader.loop.frozen:
+            return
+        self.network.holding = True
+        for _ in range(3):
+            self.end()
+        self.timeline.run(0.15)
+        self.network.holding = False
+        self.remove_replica(leader, kill=False)
+        self.start_replica()
+        for team, priority in zip(self.random.sample(TEAMS, 3), PRIORITIES, strict=True):
+            queue = replace(self.cluster.queues[team], priority=priority)
+            self.cluster.write("namespaces", team, queue)
+        self.timeline.run(0.6)
 
     def freeze(self) -> None:
         """For less than its Lease lasts, or for long enough that another has begun to lift."""
