@@ -5,21 +5,36 @@ from typing import TypeVar
 
 import msgspec
 
+from gpugate.terminal import duration
+from webhook import clock
 from webhook.cache.sources import ConfigMap
 from webhook.errors import InputError
 from webhook.files.config_file import parse_config
 from webhook.kube import wire
 from webhook.kube.api import Api, ApiError
 from webhook.policy.model.config import Config
-from webhook.policy.model.objects import Pod
+from webhook.policy.model.objects import ApiObject, Pod
+from webhook.release import lease
 
 T = TypeVar("T")
 
 CONFIG_MAP = "gpugate-config"
+# Allowed between the clock of the Lease's holder and ours.
+SKEW_SECONDS = 5
+
+
+class _LeaseSpec(ApiObject, frozen=True):
+    holder_identity: str | None = None
+    renew_time: str | None = None
+    lease_duration_seconds: int = 15
+
+
+class _Lease(ApiObject, frozen=True):
+    spec: _LeaseSpec = _LeaseSpec()
 
 
 async def find(api: Api, path: str, type: type[T]) -> T | None:
-    """None if there is no such object."""
+    """GET one object; None if it does not exist."""
     try:
         return wire.Decoder(type).decode(await api.request("GET", path))
     except ValueError as error:
@@ -31,7 +46,7 @@ async def find(api: Api, path: str, type: type[T]) -> T | None:
 
 
 def checked_name(kind: str, name: str) -> str:
-    """A name that a user typed, fit to be part of a URL."""
+    """Return a name that a user typed, once it is known to be safe in a URL."""
     if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
         raise InputError(f"{name!r} cannot be the name of a {kind}")
     return name
@@ -62,7 +77,7 @@ async def may(api: Api, verb: str, group: str, resource: str, namespace: str = "
 
 
 async def installed_config(api: Api, namespace: str) -> Config | None:
-    """None if there is none, or if the caller may not read it."""
+    """The configuration in the ConfigMap; None if it is absent or the caller may not read it."""
     path = f"/api/v1/namespaces/{checked_name('namespace', namespace)}/configmaps/{CONFIG_MAP}"
     try:
         found = await find(api, path, ConfigMap)
@@ -73,3 +88,17 @@ async def installed_config(api: Api, namespace: str) -> Config | None:
     if found is None:
         return None
     return parse_config(found.data.get("config.yaml", ""), f"ConfigMap {namespace}/{CONFIG_MAP}")
+
+
+async def lease_problem(api: Api, namespace: str, now: float) -> str | None:
+    """Why no replica seems to hold the releaser's Lease, or None if one does."""
+    path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease.NAME}"
+    found, name = await find(api, path, _Lease), f"the Lease {namespace}/{lease.NAME}"
+    if found is None:
+        return f"{name} does not exist"
+    age = clock.age(found.spec.renew_time, now)
+    if not found.spec.holder_identity or age is None:
+        return f"nobody holds {name}"
+    if int(age) > found.spec.lease_duration_seconds + SKEW_SECONDS:
+        return f"{name} was last renewed {duration(age)} ago"
+    return None

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -66,12 +66,18 @@ def reporting(command: F) -> F:
     return run  # type: ignore[return-value]
 
 
-def live(command: F) -> F:
-    """The options of a command that reads a live cluster and prints what it finds."""
-    return kubeconfig(context(own_namespace(output(reporting(command)))))
+def live(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options for reading a cluster. The command gets them as one argument, `origin`."""
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        where = {each.name: given.pop(each.name) for each in fields(Origin) if each.name in given}
+        command(origin=Origin(**where), **given)
+
+    return kubeconfig(context(own_namespace(output(reporting(run)))))
 
 
-def live_or_snapshot(command: F) -> F:
+def live_or_snapshot(command: Callable[..., None]) -> Callable[..., None]:
     return snapshots(config(live(command)))
 
 
@@ -87,7 +93,7 @@ class Origin:
 
     @property
     def live(self) -> bool:
-        """Snapshots beside an explicit cluster are laid over it, to try a change."""
+        """Whether to read a cluster. Snapshots given with one are laid over it."""
         return not self.snapshots or bool(self.kubeconfig or self.context)
 
     def with_api(self, work: Callable[["Api"], Awaitable[T]]) -> T:
@@ -105,32 +111,19 @@ class Origin:
         except ApiError as error:
             raise InputError(f"cannot read the cluster: {error}") from None
 
-    async def read_live(self, api: "Api", *, pods: bool = True) -> Store:
-        from gpugate.installed import installed_config
-
-        settings = load_config(self.config_file)
-        if self.config_file is None:
-            settings = await installed_config(api, self.own_namespace) or settings
-        store, denied = await self.list_cluster(api, settings, pods=pods)
-        for name in denied:
-            click.echo(f"warning: not allowed to list {name}; going without", err=True)
-        return store
-
     async def list_cluster(
         self, api: "Api", settings: Config, *, pods: bool = True
     ) -> tuple[Store, list[str]]:
         """The cluster with the snapshots laid over it, and the sources that may not be listed."""
         from webhook.cache.informers import list_once
 
-        store = self._store(settings)
-        denied = await list_once(api, store, self.own_namespace, pods=pods)
+        store = Store(State(settings, self.own_namespace), Clock())
+        denied = await list_once(api, store, pods=pods)
         return self._overlay(store, pods=pods), denied
 
     def read_files(self, *, pods: bool = True) -> Store:
-        return self._overlay(self._store(load_config(self.config_file)), pods=pods)
-
-    def _store(self, settings: Config) -> Store:
-        return Store(State(settings, self.own_namespace), Clock())
+        state = State(load_config(self.config_file), self.own_namespace)
+        return self._overlay(Store(state, Clock()), pods=pods)
 
     def _overlay(self, store: Store, *, pods: bool) -> Store:
         objects = snapshot.read(self.snapshots, self.own_namespace)

@@ -1,24 +1,20 @@
 """Each node's placement score for one pod, term by term, as `gpugate why --scores` shows it."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import click
-
-from gpugate.terminal import plain
+from gpugate.terminal import plain, warn
 from webhook.cache.store import Store
 from webhook.errors import InputError
+from webhook.extender.loads import Loads, Unreadable
 from webhook.extender.placement import settings
 from webhook.extender.placement.explain import explain
-from webhook.extender.placement.facts import Load
+from webhook.kube.api import Api
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.requests import Invalid
 
-if TYPE_CHECKING:
-    from webhook.kube.api import Api
 
-
-async def node_scores(api: "Api | None", store: Store, pod: Pod) -> list[dict[str, Any]]:
+async def node_scores(api: Api | None, store: Store, pod: Pod) -> list[dict[str, Any]]:
     """Best first: `node`, `score` (0 to 10), `total`, `terms`, and why it is `filtered`."""
     written = store.state.config.placement
     if written is None:
@@ -28,30 +24,17 @@ async def node_scores(api: "Api | None", store: Store, pod: Pod) -> list[dict[st
         )
     placement = settings.read(written)
     for note in placement.idle:
-        _warn(note)
-    loads = await _loads(api, store, placement.usage.source) if placement.usage else {}
-    try:
-        return explain(store.state, placement, pod, loads, time.time())
-    except Invalid as error:
-        raise InputError(f"the pod cannot be scored: {error}") from None
-
-
-async def _loads(api: "Api | None", store: Store, source: settings.Source) -> dict[str, Load]:
-    from webhook.extender.loads import (
-        Loads,
-        Unreadable,  # It brings in aiohttp.
-    )
-
+        warn(note)
     loads = Loads(api, store.cluster.nodes)
     try:
-        await loads.read(source)
+        if placement.usage:
+            await loads.read(placement.usage.source)
     except Unreadable as error:
-        _warn(f"usage scores 0 here, for want of metrics: {error}")
-    return loads.by_node
-
-
-def _warn(text: str) -> None:
-    click.echo(f"warning: {plain(text)}", err=True)
+        warn(f"usage scores 0 here, for want of metrics: {error}")
+    try:
+        return explain(store.state, placement, pod, loads.by_node, time.time())
+    except Invalid as error:
+        raise InputError(f"the pod cannot be scored: {error}") from None
 
 
 def render(scores: list[dict[str, Any]]) -> list[str]:

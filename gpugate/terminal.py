@@ -3,6 +3,7 @@
 import json
 
 import click
+import msgspec
 
 
 def plain(text: str) -> str:
@@ -13,4 +14,15 @@ def plain(text: str) -> str:
 
 
 def echo_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+    click.echo(json.dumps(value, indent=2, default=msgspec.to_builtins))
+
+
+def duration(seconds: float) -> str:
+    for unit, size in ("d", 86400), ("h", 3600), ("m", 60):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(0, int(seconds))}s"
+
+
+def warn(text: str) -> None:
+    click.echo(f"warning: {plain(text)}", err=True)

@@ -1,6 +1,7 @@
 """The time, as an object that is passed in, so that a simulation can bring its own."""
 
 import time
+from datetime import datetime
 
 # Unlike CLOCK_MONOTONIC on Linux, this runs on while the machine is suspended. A leader that was
 # suspended must find its Lease expired. macOS lacks it, and counts sleep in CLOCK_MONOTONIC.
@@ -20,3 +21,11 @@ class Clock:
 def timestamp(unix: float) -> str:
     """A time as Kubernetes writes it. Such texts sort by time."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix))
+
+
+def age(stamp: str | None, now: float) -> float | None:
+    """The seconds from a Kubernetes timestamp until `now`, or None if it cannot be read."""
+    try:
+        return max(0.0, now - datetime.fromisoformat(stamp or "").timestamp())
+    except (ValueError, OverflowError, OSError):
+        return None

@@ -3,17 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from datetime import datetime
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    Metric,
-)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from webhook import clock
 from webhook.cache.informers import Informers
 from webhook.policy.model.caps import Fault, QueueId
 from webhook.policy.quota.settings import Queue
@@ -23,22 +19,21 @@ from webhook.policy.state import State
 Samples = Iterable[tuple[tuple[str, ...], float]]
 
 
-@dataclass
-class Process:
-    """What the metrics tell of this replica, beside its reviews."""
+class Replica(NamedTuple):
+    """The status of this replica at the time of a scrape."""
 
-    ready: Callable[[], bool]
-    leader: Callable[[], bool]
-    config_valid: Callable[[], bool]
-    certificate_expiry: Callable[[], float | None]
-    all_informers: Callable[[], list[Informers]]
+    ready: bool
+    leader: bool
+    config_valid: bool
+    certificate_expiry: float | None
+    informers: list[Informers]
     lifts: Counter[str]
 
 
-def registry(state: State, process: Process) -> CollectorRegistry:
+def registry(state: State, status: Callable[[], Replica]) -> CollectorRegistry:
     made = CollectorRegistry()
     ProcessCollector(registry=made)
-    made.register(_Collector(state, process))
+    made.register(_Collector(state, status))
     return made
 
 
@@ -50,8 +45,8 @@ def _gauge(name: str, text: str, labels: tuple[str, ...], samples: Samples) -> M
 
 
 class _Collector(Collector):
-    def __init__(self, state: State, process: Process) -> None:
-        self._state, self._process = state, process
+    def __init__(self, state: State, status: Callable[[], Replica]) -> None:
+        self._state, self._status = state, status
         self._started = time.monotonic()
 
     def collect(self) -> Iterator[Metric]:
@@ -78,7 +73,8 @@ class _Collector(Collector):
                 oldest[queue] = pod.created
         pods = (((str(queue),), count) for queue, count in waiting.items())
         yield _gauge("waiting_pods", "Pods that wait at the gate.", ("queue",), pods)
-        ages = (((str(queue),), _age(oldest.get(queue))) for queue in waiting)
+        now = time.time()
+        ages = (((str(queue),), clock.age(oldest.get(queue), now) or 0) for queue in waiting)
         yield _gauge("oldest_wait_seconds", "Age of the oldest waiting pod.", ("queue",), ages)
 
     def _faults(self, queue: Queue) -> list[Fault]:
@@ -89,19 +85,19 @@ class _Collector(Collector):
         return [*queue.faults, *dict.fromkeys((*own, *looping))]
 
     def _replica(self) -> Iterator[Metric]:
-        process, cluster = self._process, self._state.cluster
+        replica, cluster = self._status(), self._state.cluster
         for name, text, value in (
-            ("ready", "1 if this replica answers from a fresh cache.", process.ready()),
-            ("leader", "1 if this replica holds the Lease.", process.leader()),
-            ("config_valid", "0 if the configuration file was refused.", process.config_valid()),
+            ("ready", "1 if this replica answers from a fresh cache.", replica.ready),
+            ("leader", "1 if this replica holds the Lease.", replica.leader),
+            ("config_valid", "0 if the configuration file was refused.", replica.config_valid),
         ):
             yield _gauge(name, text, (), [((), value)])
-        if expiry := process.certificate_expiry():
+        if expiry := replica.certificate_expiry:
             text = "When the serving certificate expires."
             yield _gauge("certificate_expiry_timestamp_seconds", text, (), [((), expiry)])
         ages = {
             (informers.store.cluster.name, source.name): watch.age
-            for informers in process.all_informers()
+            for informers in replica.informers
             for source, watch in informers.watches.items()
         }
         for member in self._state.config.clusters:  # One without a readable kubeconfig has none.
@@ -110,16 +106,8 @@ class _Collector(Collector):
         yield _gauge("cache_age_seconds", text, ("cluster", "resource"), ages.items())
         lifts = CounterMetricFamily("gpugate_lifts", "Attempts to lift a gate.", labels=["outcome"])
         for outcome in "lifted", "conflict", "failed":
-            lifts.add_metric([outcome], process.lifts[outcome])
+            lifts.add_metric([outcome], replica.lifts[outcome])
         yield lifts
         features = [(("cdi",), cluster.cdi), (("nri",), cluster.nri)]
-        yield _gauge(
-            "gpu_operator_feature", "1 if the ClusterPolicy has it on.", ("feature",), features
-        )
-
-
-def _age(created: str | None) -> float:
-    try:
-        return max(0.0, time.time() - datetime.fromisoformat(created or "").timestamp())
-    except ValueError:
-        return 0.0
+        text = "1 if the ClusterPolicy has it on."
+        yield _gauge("gpu_operator_feature", text, ("feature",), features)

@@ -1,18 +1,31 @@
-"""The care of Python's collector and of malloc, for a server with a large and changing state."""
+"""How the server runs its loops, and tunes Python's collector and malloc for a large state."""
 
 import asyncio
 import ctypes
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 TRIM_SECONDS = 10.0
 
 
+async def until_one_ends(*loops: Coroutine[Any, Any, None]) -> None:
+    """Run them together until one returns or raises, and cancel the others."""
+    tasks = [asyncio.create_task(loop) for loop in loops]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
 @contextmanager
 def loading() -> Iterator[None]:
-    """Read the state within this block."""
+    """Turn the garbage collector off while the state is first read, and tune it afterwards."""
     gc.disable()
     try:
         yield
@@ -26,7 +39,7 @@ def loading() -> Iterator[None]:
 
 
 async def return_free_memory() -> None:
-    """Buffers and rebuilt tables leave holes in the heap, and glibc keeps them resident."""
+    """Give free heap memory back to the system now and then, which glibc does not do itself."""
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
     while True:
         if trim:

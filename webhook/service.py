@@ -87,7 +87,7 @@ class Service:
 
     async def run(self) -> None:
         settings, stop = self._settings, asyncio.Event()
-        registry = metrics.registry(self.state, self._process())
+        registry = metrics.registry(self.state, self._status)
         counts = Counts(registry)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -106,23 +106,16 @@ class Service:
             drain_seconds=settings.drain_seconds,
             max_body=MAX_BODY,
         )
-        tasks = [asyncio.create_task(work) for work in (serving, *self._loops(stop))]
-        try:
-            # Only the server ends of itself. A loop that does has failed, and takes us with it.
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+        # Only the server returns by itself. A loop that ends has failed, and stops the replica.
+        await runtime.until_one_ends(serving, *self._loops(stop))
 
     def _loops(self, stop: asyncio.Event) -> list[Coroutine[Any, Any, None]]:
-        loops = [self._certificate.run(), self._settle(), self._extender.run()]
+        loops = [self._certificate.run(), self._finish_loading(), self._extender.run()]
         loops.append(runtime.return_free_memory())
         if self._clusters and self._releaser:
             loops += [self._clusters.run(), self._release(self._releaser, stop)]
         if path := self._settings.config_file:
-            loops.append(follow_config(path, self._configure, self._report))
+            loops.append(follow_config(path, self._configure, self._set_config_error))
         return loops
 
     async def _release(self, releaser: Releaser, stop: asyncio.Event) -> None:
@@ -133,7 +126,7 @@ class Service:
             leading.cancel()
         await asyncio.Event().wait()
 
-    async def _settle(self) -> None:
+    async def _finish_loading(self) -> None:
         with runtime.loading():
             if self._clusters:
                 await self._clusters.home.synced.wait()
@@ -147,15 +140,15 @@ class Service:
         if config != self.state.config:
             (self._clusters or self._store).configure(config)
 
-    def _report(self, error: str | None) -> None:
+    def _set_config_error(self, error: str | None) -> None:
         self._config_error = error
 
-    def _process(self) -> metrics.Process:
-        return metrics.Process(
-            ready=lambda: self.not_ready() is None,
-            leader=lambda: bool(self._election and self._election.held),
-            config_valid=lambda: self._config_error is None,
-            certificate_expiry=lambda: self._certificate.expires_at,
-            all_informers=lambda: self._clusters.all_informers if self._clusters else [],
+    def _status(self) -> metrics.Replica:
+        return metrics.Replica(
+            ready=self.not_ready() is None,
+            leader=bool(self._election and self._election.held),
+            config_valid=self._config_error is None,
+            certificate_expiry=self._certificate.expires_at,
+            informers=self._clusters.all_informers if self._clusters else [],
             lifts=self._releaser.outcomes if self._releaser else Counter(),
         )

@@ -1,16 +1,17 @@
 """`gpugate check`: the webhook's decisions, for files or for the pods that a cluster has."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from gpugate import options
 from gpugate.options import Origin
-from gpugate.terminal import echo_json, plain
+from gpugate.terminal import echo_json, plain, warn
 from webhook.cache import sources
 from webhook.cache.store import Store
 from webhook.files import snapshot
+from webhook.files.config_file import load_config
 from webhook.files.documents import read_documents
 from webhook.offline import kinds, replay
 from webhook.offline.apiserver import Json
@@ -34,13 +35,12 @@ _COLOURS = {"admit": "green", "wait": "yellow", "reject": "red"}
 )
 @options.live_or_snapshot
 def command(
-    files: tuple[str, ...], namespace: str | None, existing: bool, output: str, **where: Any
+    files: tuple[str, ...], namespace: str | None, existing: bool, output: str, origin: Origin
 ) -> None:
     """Decide the pods and workloads in each FILE (- is standard input), and create nothing.
 
     Exits 0 if nothing is rejected, 1 if something is, and 2 if the input cannot be read.
     """
-    origin = Origin(**where)
     if existing == bool(files):
         raise click.UsageError("give either files to check, or --existing")
     if (*files, *origin.snapshots, origin.config_file).count("-") > 1:
@@ -59,26 +59,37 @@ def _check(origin: Origin, files: tuple[str, ...], namespace: str | None) -> lis
         if kinds.is_checked(document):
             documents.append(document)
         elif remark := kinds.unchecked(document):
-            click.echo(f"warning: {plain(remark)}", err=True)
-
-    async def live(api: "Api") -> tuple[Store, str]:
-        return await origin.read_live(api), api.namespace
-
-    store, default = origin.with_api(live) if origin.live else (origin.read_files(), "default")
+            warn(remark)
+    store, default, _ = _read(origin, for_replay=False)
     checker = Checker(store.state, namespace or default)
     return [checker.check(document) for document in documents]
 
 
 def _replay(origin: Origin, namespace: str | None) -> list[Result]:
-    async def live(api: "Api") -> tuple[Store, list[Json]]:
-        from webhook.kube.listing import list_pages
-
-        pages = list_pages(api, sources.PODS.path, Json, sources.PODS.params)
-        return await origin.read_live(api, pods=False), [p async for page in pages for p in page]
-
-    store, pods = origin.with_api(live) if origin.live else (origin.read_files(pods=False), [])
+    store, _, pods = _read(origin, for_replay=True)
     pods += replay.pods_of(snapshot.read(origin.snapshots, origin.own_namespace))
     return [each for each in replay.replay(store, pods) if namespace in (None, each.namespace)]
+
+
+def _read(origin: Origin, *, for_replay: bool) -> tuple[Store, str, list[Json]]:
+    """The store and the default namespace. For a replay, live pods come in a list instead."""
+    if not origin.live:
+        return origin.read_files(pods=not for_replay), "default", []
+    # Imported here: they load aiohttp, which checking files does not need.
+    from gpugate.installed import installed_config
+    from webhook.kube.listing import list_pages
+
+    async def read(api: "Api") -> tuple[Store, str, list[Json]]:
+        config = load_config(origin.config_file)
+        if origin.config_file is None:
+            config = await installed_config(api, origin.own_namespace) or config
+        store, denied = await origin.list_cluster(api, config, pods=not for_replay)
+        for name in denied:
+            warn(f"not allowed to list {name}; going without")
+        pages = list_pages(api, sources.PODS.path, Json, sources.PODS.params)
+        return store, api.namespace, [p async for page in pages for p in page] if for_replay else []
+
+    return origin.with_api(read)
 
 
 def _print(results: list[Result], nothing: str) -> None:

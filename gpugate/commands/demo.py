@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from gpugate.demo import fleet, handover, shipped, tools
+from gpugate.demo import handover, nodes, shipped, tools
 from gpugate.demo.api import UNREACHABLE
 from gpugate.demo.cluster import Cluster
 from gpugate.demo.story import Story, heading
@@ -70,8 +70,8 @@ def _run(keep: bool, folder: Path | None) -> None:
         click.echo("  etcd, API server, scheduler, controller manager; kubectl apply -k manifests")
         cluster = stack.enter_context(Cluster(replicas=0))
         click.echo("  Simulated nodes, as the labeler reports them:")
-        for node in fleet.add_nodes(cluster):
-            click.echo(f"    {fleet.describe(node)}")
+        for node in nodes.add_nodes(cluster):
+            click.echo(f"    {nodes.describe(node)}")
         click.echo("  The webhook, with a certificate of its own")
         cluster.start_replicas(1)
         Story(cluster).tell()

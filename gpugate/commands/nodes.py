@@ -1,7 +1,6 @@
-"""`gpugate nodes`: each kind of GPU node, as the webhook reads it."""
+"""`gpugate nodes`: each flavor of GPU node, as the webhook reads it."""
 
 import time
-from typing import Any
 
 import click
 
@@ -12,8 +11,7 @@ from gpugate.options import Origin
 
 @click.command("nodes")
 @options.live_or_snapshot
-def command(output: str, **where: Any) -> None:
+def command(output: str, origin: Origin) -> None:
     """Show each kind of GPU node: what it offers, and how much of that pods hold."""
-    reading.quieten()
-    found = nodes.report(reading.read(Origin(**where), members=False), time.time())
+    found = nodes.report(reading.read(origin, members=False), time.time())
     screen.show(output, found, nodes.render(found))

@@ -3,10 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import click
-import msgspec
 from rich.live import Live
 from rich.text import Text
 
@@ -21,13 +19,11 @@ from gpugate.terminal import echo_json
 @click.argument("name", required=False)
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 @options.live_or_snapshot
-def command(name: str | None, watch: bool, output: str, **where: Any) -> None:
+def command(name: str | None, watch: bool, output: str, origin: Origin) -> None:
     """Show the queue tree, the use of each cap, and the pod at the head of each line.
 
     NAME narrows it to one queue, with its ancestors and descendants.
     """
-    origin = Origin(**where)
-    reading.quieten()
     if not watch:
         found = queues.report(reading.read(origin), name)
         screen.show(output, found, queues.render(found, time.time()))
@@ -42,14 +38,14 @@ def command(name: str | None, watch: bool, output: str, **where: Any) -> None:
 
 @contextmanager
 def _display(output: str) -> Iterator[Callable[[QueuesReport], None]]:
-    """A terminal is drawn over. A pipe gets the whole report again, each time that it differs."""
+    """Yield a function that redraws a terminal, or that writes each changed report to a pipe."""
     console = screen.console()
     last: QueuesReport | None = None
 
     def append(found: QueuesReport) -> None:
         nonlocal last
         if found != last and output == "json":
-            echo_json(msgspec.to_builtins(found))
+            echo_json(found)
         elif found != last:
             screen.write([screen.line(time.strftime("%X")), *queues.render(found, None), Text()])
         last = found

@@ -1,11 +1,9 @@
 """`gpugate ungate`: lift our gates, in an emergency or before uninstalling."""
 
-from typing import Any
-
 import click
 
 from gpugate import installed, options
-from gpugate.inspection import reading, screen, ungate
+from gpugate.inspection import screen, ungate
 from gpugate.options import Origin
 from webhook.kube.api import Api
 
@@ -28,7 +26,7 @@ def command(
     uninstall: bool,
     dry_run: bool,
     output: str,
-    **where: Any,
+    origin: Origin,
 ) -> None:
     """Lift gpugate's scheduling gate, whatever the caps say. Works with the webhook down.
 
@@ -40,16 +38,13 @@ def command(
         raise click.UsageError("--uninstall needs --all-namespaces")
     if namespace is not None:
         installed.checked_name("namespace", namespace)
-    reading.quieten()
 
     async def work(api: Api) -> ungate.UngateReport:
         if uninstall:
             return await ungate.uninstall(api, dry_run=dry_run)
-        if pods:
-            names = [name.removeprefix("pod/") for name in pods]
-            return await ungate.named(api, namespace or api.namespace, names, dry_run=dry_run)
-        return await ungate.every(api, namespace, dry_run=dry_run)
+        names = list(dict.fromkeys(name.removeprefix("pod/") for name in pods))
+        return await ungate.lift(api, namespace, names, dry_run=dry_run)
 
-    found = Origin(**where).with_api(work)
+    found = origin.with_api(work)
     screen.show(output, found, ungate.render(found))
     raise SystemExit(int(found.failed))

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from typing import Any
 
 import click
 
 from gpugate import options
-from gpugate.inspection import gather, reading, screen, why, why_text
+from gpugate.inspection import gather, screen, why
 from gpugate.options import Origin
+from gpugate.scores import node_scores, render
 from webhook.errors import InputError
 from webhook.kube.api import Api
 
@@ -18,18 +18,16 @@ from webhook.kube.api import Api
 @click.option("-n", "--namespace", help="Default: the context's.")
 @click.option("--scores", is_flag=True, help="Add each node's placement score, term by term.")
 @options.live_or_snapshot
-def command(pod: str, namespace: str | None, scores: bool, output: str, **where: Any) -> None:
+def command(pod: str, namespace: str | None, scores: bool, output: str, origin: Origin) -> None:
     """Explain why POD waits or is pending, its place in line, and who holds the cap.
 
     POD is a name, pod/NAME, or NAMESPACE/NAME as `gpugate queues` prints it.
     """
-    origin = Origin(**where)
     prefix, _, name = pod.rpartition("/")
     if prefix not in ("", "pod", "pods"):
         if namespace not in (None, prefix):
             raise click.UsageError("POD names one namespace and -n another")
         namespace = prefix
-    reading.quieten()
 
     async def answer(api: Api | None) -> why.WhyReport:
         if api:
@@ -38,17 +36,13 @@ def command(pod: str, namespace: str | None, scores: bool, output: str, **where:
             facts = gather.from_files(origin, namespace or "default", name)
         found = why.report(facts)
         if scores:
-            from gpugate.scores import node_scores
-
             if facts.view is None:
                 raise InputError("--scores needs to list nodes and pods (ClusterRole gpugate-view)")
             found.scores = await node_scores(api, facts.view.store, facts.pod)
         return found
 
     found = origin.with_api(answer) if origin.live else asyncio.run(answer(None))
-    lines = why_text.render(found, time.time())
+    lines = why.render(found, time.time())
     if found.scores is not None:
-        from gpugate.scores import render
-
         lines += [screen.line(), *map(screen.line, render(found.scores))]
     screen.show(output, found, lines)

@@ -8,14 +8,14 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator
 from http.client import HTTPException
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import urllib3
 
 from common.client import Client
 from common.credentials import Credentials
-from gpugate.demo.processes import DemoError
+from gpugate.demo.processes import Closing, DemoError
 
 Object = dict[str, Any]
 Target = str | Object
@@ -116,7 +116,7 @@ class Api:
         self._client.close()
 
 
-class Watch:
+class Watch(Closing):
     """Calls `handle(type, object)` from a thread for every change to a collection, until closed.
 
     It lists at the start and whenever it cannot resume: `handle` then gets ("LISTED", the list),
@@ -143,12 +143,6 @@ class Watch:
             self._thread.join(0.05)
         if self._error:
             raise self._error
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _list(self) -> str | None:
         listed = self._api.get(self._path, **self._query)

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 from gpugate.demo import tools
 from gpugate.demo.api import UNREACHABLE, Api, Object
 from gpugate.demo.pki import Authority
-from gpugate.demo.processes import DemoError, Process, Processes, free_port
+from gpugate.demo.processes import Closing, DemoError, Process, Processes, free_port
 
 # No node lifecycle controller: with no kubelet to send heartbeats, it would evict every pod.
 CONTROLLERS = (
@@ -31,7 +31,7 @@ class Identity(NamedTuple):
     token: str | None
 
 
-class ControlPlane:
+class ControlPlane(Closing):
     """etcd and kube-apiserver, and if asked kube-scheduler and kube-controller-manager.
 
     `scheduler` may be a dict: top-level keys of a KubeSchedulerConfiguration. `apiserver_flags`
@@ -57,9 +57,6 @@ class ControlPlane:
             self.close()
             raise
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._stack.close()

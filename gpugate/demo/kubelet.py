@@ -5,24 +5,21 @@ Nothing is run. A bound pod is Running until it is deleted or `finish` ends it.
 
 import contextlib
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
-from typing import Self
 
 from gpugate.demo.api import UNREACHABLE, Api, Object, Watch, path_of
+from gpugate.demo.processes import Closing
+from webhook.clock import timestamp
 
 HANDS_OFF = "demo.gpugate.io/no-kubelet"
 """A pod with this label is left alone: it stays Pending when bound and Terminating when deleted."""
+_CAPACITY = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"}
 
 
 def node(name: str, capacity: dict[str, str], labels: dict[str, str]) -> Object:
     """A Ready node, as a kubelet would register it."""
-    capacity = {
-        "cpu": "64",
-        "memory": "512Gi",
-        "ephemeral-storage": "1Ti",
-        "pods": "250",
-    } | capacity
+    capacity = _CAPACITY | capacity
     own = {
         "kubernetes.io/arch": "amd64",
         "kubernetes.io/hostname": name,
@@ -46,7 +43,7 @@ def finish(api: Api, pod: Object, phase: str = "Succeeded") -> None:
     api.patch(f"{path_of(pod)}/status", {"status": {"phase": phase}})
 
 
-class Kubelet:
+class Kubelet(Closing):
     """Serves every node of one cluster, from a single watch on the bound pods."""
 
     def __init__(self, api: Api) -> None:
@@ -65,12 +62,6 @@ class Kubelet:
         self._closed.set()
         self._watch.close()
         self._workers.shutdown(cancel_futures=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _notice(self, event: str, pod: Object) -> None:
         if event not in ("ADDED", "MODIFIED"):
@@ -94,7 +85,7 @@ class Kubelet:
 
 
 def _running(pod: Object) -> Object:
-    started = _now()
+    started = timestamp(time.time())
     ready = [_condition(kind, "True") for kind in ("Initialized", "ContainersReady", "Ready")]
     containers = [
         {
@@ -116,8 +107,4 @@ def _running(pod: Object) -> Object:
 
 
 def _condition(kind: str, status: str) -> Object:
-    return {"type": kind, "status": status, "lastTransitionTime": _now()}
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"type": kind, "status": status, "lastTransitionTime": timestamp(time.time())}

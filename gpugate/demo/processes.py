@@ -30,6 +30,19 @@ class DemoError(InputError):
     """A part of the local cluster failed. The message names it and quotes its log."""
 
 
+class Closing:
+    """Calls `close` at the end of a `with` block."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
 def free_port() -> int:
     while True:
         port = random.SystemRandom().choice(_PORTS)
@@ -109,7 +122,7 @@ class Process:
             time.sleep(0.05)
 
 
-class Processes:
+class Processes(Closing):
     """A temporary folder and the programs that run in it. Both go when it closes."""
 
     def __init__(self) -> None:
@@ -154,9 +167,3 @@ class Processes:
         if self._janitor.poll() is None:
             os.killpg(self._janitor.pid, signal.SIGKILL)
             self._janitor.wait()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 RESEARCH, SERVING, INTERNS = "example-research", "example-serving", "example-interns"
 GATE = {"name": "gpugate.io/queue"}
+TIMEOUT_SECONDS = 60
 
 
 class Conversion(NamedTuple):
@@ -48,9 +49,8 @@ class Line(NamedTuple):
 
 
 def example(name: str) -> list[Object]:
-    objects: list[Object] = list(
-        yaml.safe_load_all((shipped.EXAMPLES / f"{name}.yaml").read_text())
-    )
+    text = (shipped.EXAMPLES / f"{name}.yaml").read_text()
+    objects: list[Object] = list(yaml.safe_load_all(text))
     for obj in objects:
         if obj["kind"] != "Namespace":
             obj["metadata"].setdefault("namespace", "default")
@@ -62,8 +62,8 @@ def heading(text: str) -> None:
 
 
 class Story:
-    def __init__(self, cluster: Cluster, patience: float = 60) -> None:
-        self._cluster, self._api, self._patience = cluster, cluster.api, patience
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._api = cluster, cluster.api
         self._created: list[Object] = []
 
     def tell(self) -> None:
@@ -187,7 +187,7 @@ class Story:
         self._until("pods left", lambda: len(self._api.items("/api/v1/pods", **left)), 0)
 
     def _until(self, what: str, read: Callable[[], T], wanted: T) -> T:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while (found := read()) != wanted and time.monotonic() < deadline:
             time.sleep(0.05)
         _expect(what, found, wanted)

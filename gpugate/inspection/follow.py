@@ -1,8 +1,8 @@
-"""A view that keeps itself true, for `--watch`."""
+"""Keeps a view of the cluster up to date, for `--watch`."""
 
 import asyncio
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import suppress
 
 from gpugate import installed
@@ -18,6 +18,7 @@ from webhook.kube.api import Api, ApiError
 from webhook.policy.cluster import ClusterState
 from webhook.policy.model.config import Member
 from webhook.policy.state import State
+from webhook.runtime import until_one_ends
 
 WATCH_SECONDS = 30.0
 FRAME_SECONDS = 0.25
@@ -25,34 +26,16 @@ FRAME_SECONDS = 0.25
 CONFIG_SECONDS = 5.0
 
 
-class _Follower:
-    """A mirror, less the sources that the caller may not list."""
-
-    def __init__(self, api: Api, store: Store, denied: Container[str] = ()) -> None:
-        self._store = store
-        informers = Informers(api, store, store.state.own_namespace, WATCH_SECONDS)
-        self._watches = [w for source, w in informers.watches.items() if source.name not in denied]
-        self.synced = informers.synced
-
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for watch in self._watches:
-                tasks.create_task(watch.run())
-                await watch.synced.wait()
-            while True:
-                self._store.tick()
-                await asyncio.sleep(1)
-
-    def problem(self) -> str | None:
-        stale = (watch for watch in self._watches if not watch.fresh)
-        return next((watch.error or f"waiting for {watch.path}" for watch in stale), None)
+def _problem(informers: Informers) -> str | None:
+    stale = (watch for watch in informers.watches.values() if not watch.fresh)
+    return next((watch.error or f"waiting for {watch.path}" for watch in stale), None)
 
 
 async def follow(origin: Origin, api: Api, draw: Callable[[View], None]) -> None:
     """Call `draw` at once, and after each change. It ends only by an error."""
     while True:
         # A plain list first: it fails with the cause, where a watch would only keep trying.
-        first = await reading.advised(reading.read_live(origin, api))
+        first = await reading.with_role_hint(reading.read_live(origin, api))
         draw(first)
         await _until_reconfigured(origin, api, first, draw)
 
@@ -65,20 +48,27 @@ async def _until_reconfigured(
     view = View(Store(state, Clock(), None, changed.set), first.denied)
     own = sources.own_config_maps(origin.own_namespace)
     by_name = not await installed.may(api, "watch", "", own.plural, own.namespace)
-    home = _Follower(api, view.store, [*first.denied, own.name] if by_name else first.denied)
-    members: dict[str, _Follower | str] = {each.name: "not read yet" for each in config.clusters}
+    denied = [*first.denied, own.name] if by_name else first.denied
+    home = Informers(api, view.store, WATCH_SECONDS, skip=denied)
+    members: dict[str, Informers | str] = {each.name: "not read yet" for each in config.clusters}
 
-    async def member(each: Member) -> None:
-        await home.synced.wait()
+    async def watch_clusters() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(home.run())
+            await home.synced.wait()
+            for each in config.clusters:
+                tasks.create_task(watch_member(each))
+
+    async def watch_member(each: Member) -> None:
         try:
-            async with await Api.connect(each.kubeconfig, None) as its:
+            async with await Api.connect(each.kubeconfig, None) as member_api:
                 store = Store(state, Clock(), ClusterState(each.name), changed.set)
-                members[each.name] = follower = _Follower(its, store)
-                await follower.run()
+                members[each.name] = informers = Informers(member_api, store, WATCH_SECONDS)
+                await informers.run()
         except InputError as error:
             members[each.name] = str(error)
 
-    async def poll() -> None:
+    async def poll_config() -> None:
         await home.synced.wait()
         while True:
             with suppress(ApiError, InputError):
@@ -90,7 +80,7 @@ async def _until_reconfigured(
                         return
             await asyncio.sleep(CONFIG_SECONDS)
 
-    async def frames() -> None:
+    async def redraw() -> None:
         await home.synced.wait()
         took = 0.0
         while True:
@@ -100,26 +90,18 @@ async def _until_reconfigured(
                 await asyncio.wait_for(changed.wait(), 1)
             changed.clear()
             view.remarks = list(first.remarks)
-            if problem := home.problem():
+            if problem := _problem(home):
                 view.remarks.append(f"this may be out of date: {problem}")
             view.unread = {}
             for name, found in members.items():
                 if isinstance(found, str):
                     view.unread[name] = found
                 elif not found.synced.is_set():
-                    view.unread[name] = found.problem() or "not read yet"
-                elif problem := found.problem():
+                    view.unread[name] = _problem(found) or "not read yet"
+                elif problem := _problem(found):
                     view.remarks.append(f"usage in cluster {name} is the last known: {problem}")
             started = time.monotonic()
             draw(view)
             took = time.monotonic() - started
 
-    ending = [asyncio.create_task(work) for work in (home.run(), poll(), frames())]
-    tasks = [*ending, *(asyncio.create_task(member(each)) for each in config.clusters)]
-    try:
-        done, _ = await asyncio.wait(ending, return_when=asyncio.FIRST_COMPLETED)
-        done.pop().result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    await until_one_ends(watch_clusters(), poll_config(), redraw())

@@ -3,7 +3,7 @@
 import time
 
 from gpugate import installed
-from gpugate.inspection import lease, podstatus, reading
+from gpugate.inspection import podstatus, reading
 from gpugate.inspection.podstatus import Reported
 from gpugate.inspection.why import Facts
 from gpugate.options import Origin
@@ -27,8 +27,8 @@ def from_files(origin: Origin, namespace: str, name: str) -> Facts:
 
 
 async def from_cluster(origin: Origin, api: Api, namespace: str, name: str) -> Facts:
-    await installed.pod(api, namespace, name)  # A slip in the name should not cost a long list.
-    view, notes = None, []
+    await installed.pod(api, namespace, name)  # A typo should fail before the long list.
+    view, notes, own = None, [], origin.own_namespace
     try:
         view = await reading.read_live(origin, api)
     except ApiError as error:
@@ -38,7 +38,7 @@ async def from_cluster(origin: Origin, api: Api, namespace: str, name: str) -> F
             "its place in line, who holds the cap and whether it can ever fit need the right to "
             "list nodes, namespaces and all pods (ClusterRole gpugate-view), which you lack"
         )
-    # Read last, so that the pod is not older than what it is held against.
+    # Read the pod again, so that it is not older than the state it is compared with.
     answer = await api.request("GET", installed.pod_path(namespace, name))
     pod = wire.Decoder(Pod).decode(answer)
     facts = Facts(pod, wire.Decoder(Reported).decode(answer).status, view, notes=notes)
@@ -52,7 +52,7 @@ async def from_cluster(origin: Origin, api: Api, namespace: str, name: str) -> F
         notes.append(f"cannot read its Events: {error}")
     try:
         if view and not view.store.queue_cache.homed:
-            facts.vacancy = await lease.vacancy(api, origin.own_namespace, time.time())
+            facts.lease_problem = await installed.lease_problem(api, own, time.time())
     except ApiError as error:
         notes.append(f"cannot tell whether a releaser runs: {error}")
     return facts

@@ -10,6 +10,8 @@ SEVERAL_REPLICAS = "maximum request size for shared resources is 1"
 
 
 class Remark(ApiObject, frozen=True):
+    """The fields that a condition, a container's state, a pod's status and an Event share."""
+
     type: str = ""
     status: str = ""
     reason: str = ""

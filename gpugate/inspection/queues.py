@@ -5,11 +5,14 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from gpugate.inspection import reading, screen
+from gpugate.inspection import screen
 from gpugate.inspection.reading import View
-from gpugate.inspection.screen import Line, count, line
+from gpugate.inspection.screen import Line, line
+from gpugate.terminal import duration
+from webhook import clock
 from webhook.errors import InputError
 from webhook.policy import query
+from webhook.policy.messages.wording import plural
 from webhook.policy.model import keys, quantity
 from webhook.policy.query import CapUse, Head, QueueUse, Report
 
@@ -38,7 +41,7 @@ def shown_as(cap: str, value: float) -> str:
 
 
 def _tree(queues: list[QueueUse]) -> Iterator[tuple[QueueUse, str, str]]:
-    """Each queue once, under its first parent, with the art of its first line and of the rest."""
+    """Each queue once, under its first parent, with the prefixes of its first and later lines."""
     ids, seen = {queue.id for queue in queues}, set()
     children: dict[str | None, list[QueueUse]] = defaultdict(list)
     for queue in queues:
@@ -66,7 +69,7 @@ def render(found: QueuesReport, now: float | None) -> list[Line]:
         lines = [line(f"No queue has a cap or a GPU pod. Annotate a Namespace: {keys.MAX_GPUS}=8")]
     footer = []
     for queue, _, _ in tree:
-        footer += [_banner(queue, cap, cap.head_of_line) for cap in queue.caps if cap.head_of_line]
+        footer += [_head_of_line(queue, c, c.head_of_line) for c in queue.caps if c.head_of_line]
         footer += [line(("misconfigured: ", "red"), f"{queue.name}: {f}") for f in queue.faults]
     footer += screen.notes(found.notes)
     return [*lines, *([line(), *footer] if footer else [])]
@@ -95,9 +98,9 @@ def _stacked(queue: QueueUse, first: str, rest: str, now: float | None) -> list[
     ]
 
 
-def _name(queue: QueueUse, art: str) -> Line:
+def _name(queue: QueueUse, prefix: str) -> Line:
     kind = "" if queue.kind == "Namespace" else f" ({queue.kind})"
-    return line((art, "dim"), (queue.name, "bold"), kind)
+    return line((prefix, "dim"), (queue.name, "bold"), kind)
 
 
 def _ratio(cap: CapUse) -> str:
@@ -109,8 +112,8 @@ def _gpus(queue: QueueUse) -> str:
 
 
 def _waiting(queue: QueueUse, now: float | None) -> str:
-    oldest = reading.age(queue.oldest_waiting_since, now) if now else None
-    return str(queue.waiting) + ("" if oldest is None else f" for {screen.duration(oldest)}")
+    oldest = clock.age(queue.oldest_waiting_since, now) if now else None
+    return str(queue.waiting) + ("" if oldest is None else f" for {duration(oldest)}")
 
 
 def _settings(queue: QueueUse) -> str:
@@ -123,10 +126,10 @@ def _settings(queue: QueueUse) -> str:
     return ", ".join(words)
 
 
-def _banner(queue: QueueUse, cap: CapUse, head: Head) -> Line:
+def _head_of_line(queue: QueueUse, cap: CapUse, head: Head) -> Line:
     who = f"gang {head.gang} ({head.pod})" if head.gang else str(head.pod)
     free = shown_as(cap.name, max(0, cap.limit - cap.used))
-    behind = f"; {count(head.behind, 'pod')} behind it" if head.behind else ""
+    behind = f"; {plural(head.behind, 'pod')} behind it" if head.behind else ""
     return line(
         (f"head of line in {queue.name}: ", "bold yellow"),
         f"{who} needs {shown_as(cap.name, head.needs)} of {cap.name}, {free} free{behind}",

@@ -1,10 +1,8 @@
-"""The cluster as the releaser sees it, rebuilt with the caller's rights, and what is missing."""
+"""Rebuilds the releaser's state with the caller's rights, and notes what could not be read."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import TypeVar
 
 from gpugate import installed
@@ -26,6 +24,8 @@ MEMBER_SECONDS = 5.0
 
 @dataclass
 class View:
+    """The state as a command could read it."""
+
     store: Store
     # Sources that the caller may not list.
     denied: list[str] = field(default_factory=list)
@@ -56,13 +56,8 @@ class View:
         return found
 
 
-def quieten() -> None:
-    """The watches and lists log for a server; a command says the same in its own output."""
-    logging.getLogger("webhook").addHandler(logging.NullHandler())
-
-
-async def advised(work: Awaitable[T]) -> T:
-    """Name the role that a refused caller needs."""
+async def with_role_hint(work: Awaitable[T]) -> T:
+    """Await `work`, and turn a 403 into an error that names the role to ask for."""
     try:
         return await work
     except ApiError as error:
@@ -73,7 +68,7 @@ async def advised(work: Awaitable[T]) -> T:
 
 def read(origin: Origin, *, members: bool = True) -> View:
     if origin.live:
-        return origin.with_api(lambda api: advised(read_live(origin, api, members=members)))
+        return origin.with_api(lambda api: with_role_hint(read_live(origin, api, members=members)))
     view = View(origin.read_files())
     if members:
         names = (member.name for member in view.state.config.clusters)
@@ -91,7 +86,7 @@ async def read_live(origin: Origin, api: Api, *, members: bool = True) -> View:
 
 
 async def _config(origin: Origin, api: Api) -> tuple[Config, list[str]]:
-    """A broken configuration must not take these commands away from whoever repairs it."""
+    """The configuration, or else the defaults and a note: a broken one must not stop a repair."""
     if origin.config_file is not None:
         return load_config(origin.config_file), []
     namespace = installed.checked_name("namespace", origin.own_namespace)
@@ -109,14 +104,7 @@ async def _read_member(view: View, member: Member) -> None:
     try:
         async with await Api.connect(member.kubeconfig, None) as api:
             await api.request("GET", "/version", timeout=MEMBER_SECONDS)
-            await list_once(api, store, view.state.own_namespace)
+            await list_once(api, store)
     except (ApiError, InputError) as error:
         view.unread[member.name] = str(error)
         store.drop_cluster()
-
-
-def age(timestamp: str | None, now: float) -> int | None:
-    try:
-        return max(0, int(now - datetime.fromisoformat(timestamp or "").timestamp()))
-    except (ValueError, OverflowError, OSError):
-        return None

@@ -1,4 +1,4 @@
-"""A report on its way out: JSON, or lines that are coloured on a terminal and whole in a pipe."""
+"""Prints a report as JSON or as text. Text is coloured and wrapped only on a terminal."""
 
 import math
 import os
@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Sequence
 
 import click
-import msgspec
 from rich.console import Console
 from rich.text import Text
 
@@ -36,11 +35,11 @@ def table(rows: Sequence[Sequence[str | Text]], indent: str = "", wrap: bool = F
     for row in cells:
         for i, cell in enumerate(row[:-1]):
             widths[i] = max(widths.get(i, 0), cell.cell_len)
-    if wrap and (room := width() - len(indent) - sum(widths.values()) - 2 * len(widths)) >= 30:
+    if wrap and (spare := width() - len(indent) - sum(widths.values()) - 2 * len(widths)) >= 30:
         cells = [
             [*([Text()] * (len(row) - 1) if i else row[:-1]), part]
             for row in cells
-            for i, part in enumerate(row[-1].wrap(console(), room))
+            for i, part in enumerate(row[-1].wrap(console(), spare))
         ]
     lines = []
     for row in cells:
@@ -53,7 +52,7 @@ def table(rows: Sequence[Sequence[str | Text]], indent: str = "", wrap: bool = F
 
 
 def width() -> int:
-    """The terminal's columns. A pipe has no end."""
+    """The terminal's width in columns; unlimited in a pipe."""
     return console().width if sys.stdout.isatty() else sys.maxsize
 
 
@@ -74,7 +73,7 @@ def glyphs(fancy: str, ascii_only: str) -> str:
 
 
 def bar(used: float, limit: float, size: int = 20) -> Line:
-    """It is empty only at 0, and full only when nothing is left."""
+    """A bar of usage, rounded so that it is empty only at 0 and full only at the limit."""
     if used >= limit:
         filled, colour = size, "red"
     else:
@@ -82,17 +81,6 @@ def bar(used: float, limit: float, size: int = 20) -> Line:
         colour = "yellow" if used >= 0.8 * limit else "green"
     full, empty = glyphs("█ ░", "# .").split()
     return line((full * filled, colour), (empty * (size - filled), "dim"))
-
-
-def count(amount: int, noun: str) -> str:
-    return f"{amount} {noun}{'' if amount == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    for unit, size in ("d", 86400), ("h", 3600), ("m", 60):
-        if seconds >= 2 * size:
-            return f"{int(seconds // size)}{unit}"
-    return f"{max(0, int(seconds))}s"
 
 
 def notes(texts: Iterable[str]) -> list[Line]:
@@ -116,6 +104,6 @@ def write(lines: Iterable[Line]) -> None:
 
 def show(output: str, report: Report, lines: Iterable[Line]) -> None:
     if output == "json":
-        echo_json(msgspec.to_builtins(report))
+        echo_json(report)
     else:
         write(lines)

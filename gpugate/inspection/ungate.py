@@ -5,9 +5,10 @@ import time
 
 from certs.store import CONFIGURATIONS
 from gpugate import installed
-from gpugate.inspection.screen import Line, count, line
+from gpugate.inspection.screen import Line, line
 from webhook.errors import InputError
 from webhook.kube.api import Api, ApiError
+from webhook.policy.messages.wording import plural
 from webhook.policy.model.objects import Pod
 from webhook.policy.query import Report
 from webhook.policy.request import podfacts
@@ -45,30 +46,23 @@ class UngateReport(Report):
         return any(pod.outcome == "failed" for pod in self.pods)
 
 
-async def named(api: Api, namespace: str, names: list[str], *, dry_run: bool) -> UngateReport:
-    """Every name is looked up first, so a slip in one lifts none."""
-    pods = [await installed.pod(api, namespace, name) for name in dict.fromkeys(names)]
-    outcomes = await _lift_all(api, pods, dry_run=dry_run)
-    return UngateReport(dry_run=dry_run, configurations=[], pods=outcomes)
-
-
-async def every(api: Api, namespace: str | None, *, dry_run: bool) -> UngateReport:
-    outcomes = await _lift_all(api, await _gated(api, namespace), dry_run=dry_run)
-    return UngateReport(dry_run=dry_run, configurations=[], pods=outcomes)
+async def lift(api: Api, namespace: str | None, names: list[str], *, dry_run: bool) -> UngateReport:
+    """Lift the named pods' gates, or else all. Names are looked up first, so a typo lifts none."""
+    pods = [await installed.pod(api, namespace or api.namespace, name) for name in names]
+    outcomes = await _lift_all(api, pods or await _gated(api, namespace), dry_run=dry_run)
+    return UngateReport(dry_run, [], outcomes)
 
 
 async def uninstall(api: Api, *, dry_run: bool) -> UngateReport:
-    """Stop new gates, then lift until a list shows none that has not been tried."""
+    """Stop new pods from being gated, then lift gates until a list shows no untried pod."""
     if not await installed.may(api, "lift", "gpugate.io", "gates"):
         raise InputError(f"nothing was changed: {NEEDS_LIFT}")
     if not await installed.may(api, "patch", "", "pods"):
         raise InputError("nothing was changed: you may not patch pods in every namespace")
     pods = await _gated(api, None)
     present = await _delete_configurations(api, dry_run=True)
-    found = UngateReport(dry_run=dry_run, configurations=present, pods=[])
     if dry_run:
-        found.pods = await _lift_all(api, pods, dry_run=True)
-        return found
+        return UngateReport(dry_run, present, await _lift_all(api, pods, dry_run=True))
     await _delete_configurations(api, dry_run=False)
     outcomes: dict[str, Outcome] = {}
     quiet_at = time.monotonic() + (QUIET_SECONDS if present else 0)
@@ -77,12 +71,11 @@ async def uninstall(api: Api, *, dry_run: bool) -> UngateReport:
         outcomes |= zip((pod.metadata.uid for pod in pods), lifted, strict=True)
         await asyncio.sleep(0 if pods else max(0, quiet_at - time.monotonic()))
         pods = [pod for pod in await _gated(api, None) if pod.metadata.uid not in outcomes]
-    found.pods = list(outcomes.values())
-    return found
+    return UngateReport(dry_run, present, list(outcomes.values()))
 
 
 async def _delete_configurations(api: Api, *, dry_run: bool) -> list[str]:
-    """The validating one goes first: alone, it would refuse capped pods for lacking a gate."""
+    """Delete the validating one first: alone, it would refuse capped pods for lacking a gate."""
     deleted = []
     for path in reversed(CONFIGURATIONS):
         try:
@@ -102,24 +95,22 @@ async def _gated(api: Api, namespace: str | None) -> list[Pod]:
 async def _lift_all(api: Api, pods: list[Pod], *, dry_run: bool) -> list[Outcome]:
     slots = asyncio.Semaphore(lifts.PARALLEL)
 
-    async def lift(pod: Pod) -> Outcome:
-        meta = pod.metadata
-        result = Outcome(namespace=meta.namespace, name=meta.name, outcome="lifted")
+    async def attempt(pod: Pod) -> tuple[str, str | None]:
         if not podfacts.gated(pod):
-            result.outcome = "not_gated"
-        elif dry_run:
-            result.outcome = "would_lift"
-        else:
-            try:
-                async with slots:
-                    await lifts.lift(api, meta.namespace, meta.name, None)
-            except ApiError as error:
-                result.outcome = "gone" if error.status == 404 else "failed"
-                if error.status != 404:
-                    result.error = NEEDS_LIFT if "gates.gpugate.io" in str(error) else str(error)
-        return result
+            return "not_gated", None
+        if dry_run:
+            return "would_lift", None
+        try:
+            async with slots:
+                await lifts.lift(api, pod.metadata.namespace, pod.metadata.name, None)
+        except ApiError as error:
+            if error.status == 404:
+                return "gone", None
+            return "failed", NEEDS_LIFT if "gates.gpugate.io" in str(error) else str(error)
+        return "lifted", None
 
-    return await asyncio.gather(*map(lift, pods))
+    results = zip(pods, await asyncio.gather(*map(attempt, pods)), strict=True)
+    return [Outcome(pod.metadata.namespace, pod.metadata.name, *result) for pod, result in results]
 
 
 def render(found: UngateReport) -> list[Line]:
@@ -133,5 +124,5 @@ def render(found: UngateReport) -> list[Line]:
     if not found.pods:
         lines.append(line("no pod has gpugate's gate"))
     elif lifted := sum(pod.outcome == "lifted" for pod in found.pods):
-        lines.append(line(f"{count(lifted, 'gate')} lifted, whatever the caps say"))
+        lines.append(line(f"{plural(lifted, 'gate')} lifted, whatever the caps say"))
     return lines

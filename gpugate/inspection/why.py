@@ -3,8 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpugate.inspection import screen
 from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Event, Status
+from gpugate.inspection.queues import shown_as
 from gpugate.inspection.reading import View
+from gpugate.inspection.screen import Line, line
+from gpugate.terminal import duration
+from webhook import clock
 from webhook.policy import query
 from webhook.policy.messages import words
 from webhook.policy.model import keys
@@ -12,6 +17,9 @@ from webhook.policy.model.objects import Pod
 from webhook.policy.model.refusals import Refusal
 from webhook.policy.query import HeldCap, Place, Report, Standing
 from webhook.policy.request import podfacts
+
+HOLDERS_SHOWN = 10
+_COLOURS = {"running": "green", "succeeded": "green", "failed": "red"}
 
 
 @dataclass
@@ -22,7 +30,7 @@ class Facts:
     view: View | None
     event: Event | None = None
     # Why no replica seems to lift gates.
-    vacancy: str | None = None
+    lease_problem: str | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -61,12 +69,12 @@ def report(facts: Facts) -> WhyReport:
         notes=[*facts.notes, *(view.notes if view else ())],
     )
     if found.state == "waiting":
-        _gates(found, facts, standing)
+        _explain_gates(found, facts, standing)
     elif found.state == "pending":
-        found.reasons += _unfit(standing) if standing else []
-        found.reasons.append(_scheduler(pod, facts.status))
+        found.reasons += _no_node_reasons(standing) if standing else []
+        found.reasons.append(_scheduler_reason(pod, facts.status))
     elif found.state in ("starting", "failed"):
-        found.reasons += _kubelet(facts.status)
+        found.reasons += _kubelet_reasons(facts.status)
     return found
 
 
@@ -80,71 +88,109 @@ def _state(pod: Pod) -> str:
     return "waiting" if pod.spec.scheduling_gates else "pending"
 
 
-def _gates(found: WhyReport, facts: Facts, standing: Standing | None) -> None:
+def _explain_gates(found: WhyReport, facts: Facts, standing: Standing | None) -> None:
     pod, reasons = facts.pod, found.reasons
     ours = podfacts.gated(pod)
     others = podfacts.held_by_others(pod) if ours else [g.name for g in pod.spec.scheduling_gates]
     if others:
         after = "It joins gpugate's line after that." if ours else "gpugate does not hold it."
         text = f"It has the gate {', '.join(others)}, which its own controller lifts. {after}"
-        reasons.append(Reason(code="other_gate", message=text))
+        reasons.append(Reason("other_gate", text))
         return
     if standing and standing.obstacle:
         reasons.append(_refusal(standing.obstacle))
         found.line, found.cap = standing.place, standing.cap
-    if facts.vacancy:
+    if facts.lease_problem:
         text = (
-            f"No webhook replica lifts gates: {facts.vacancy}. `gpugate doctor` shows why; "
+            f"No webhook replica lifts gates: {facts.lease_problem}. `gpugate doctor` shows why; "
             "in an emergency, `gpugate ungate` lifts them."
         )
-        reasons.append(Reason(code="no_releaser", message=text))
+        reasons.append(Reason("no_releaser", text))
     event = facts.event
     if event and event.reason == "LiftRefused" and not (facts.view and reasons):
         text = f"The API server refused to lift its gate: {event.message}"
-        reasons.append(Reason(code="lift_refused", message=text))
+        reasons.append(Reason("lift_refused", text))
     elif facts.view is None:
         said = f"The releaser last said: {event.message}" if event else "No Event says why."
-        reasons.append(Reason(code="gated", message=f"It has gpugate's gate. {said}"))
+        reasons.append(Reason("gated", f"It has gpugate's gate. {said}"))
     elif not reasons:
         partial = facts.view.unread or facts.view.store.queue_cache.homed
         text = "No cap holds it now, so the releaser is about to lift its gate."
         if partial:
             text = "No cap holds it by the usage that is known here, which is not all of it."
             text += f" The releaser last said: {event.message}" if event else ""
-        reasons.append(Reason(code="gated" if partial else "releasing", message=text))
+        reasons.append(Reason("gated" if partial else "releasing", text))
 
 
 def _refusal(refusal: Refusal) -> Reason:
-    return Reason(code=refusal.code, message=words.detail(refusal))
+    return Reason(refusal.code, words.detail(refusal))
 
 
-def _unfit(standing: Standing) -> list[Reason]:
+def _no_node_reasons(standing: Standing) -> list[Reason]:
     if standing.needs_new_node:
         text = "No node that exists now fits it. It waits for an autoscaler or a person to add one."
-        return [Reason(code="no_node_yet", message=text)]
+        return [Reason("no_node_yet", text)]
     return [_refusal(standing.obstacle)] if standing.obstacle else []
 
 
-def _scheduler(pod: Pod, status: Status) -> Reason:
+def _scheduler_reason(pod: Pod, status: Status) -> Reason:
     name = pod.spec.scheduler_name or keys.DEFAULT_SCHEDULER
     for each in status.conditions:
         if each.type == "PodScheduled" and each.message and each.reason != "SchedulingGated":
-            return Reason(code="unschedulable", message=f"{name} says: {each.message}")
+            return Reason("unschedulable", f"{name} says: {each.message}")
     text = f"{name} has said nothing of it yet. If that lasts, see that this scheduler runs."
-    return Reason(code="not_scheduled", message=text)
+    return Reason("not_scheduled", text)
 
 
-def _kubelet(status: Status) -> list[Reason]:
+def _kubelet_reasons(status: Status) -> list[Reason]:
     if SEVERAL_REPLICAS in status.message:
         text = (
             "The device plugin gives a container one replica at most. Ask for one, or set "
             f"multiReplica: never in gpugate's configuration. It said: {status.message}"
         )
-        return [Reason(code="several_replicas", message=text)]
+        return [Reason("several_replicas", text)]
     texts = [str(status)] if str(status) else []
     texts += [
         f"container {each.name}: {each.state.waiting}"
         for each in (*status.init_container_statuses, *status.container_statuses)
         if each.state.waiting
     ]
-    return [Reason(code="kubelet", message=text) for text in texts]
+    return [Reason("kubelet", text) for text in texts]
+
+
+def render(found: WhyReport, now: float) -> list[Line]:
+    verb = "has" if found.state in ("succeeded", "failed") else "is"
+    word = "being deleted" if found.state == "deleting" else found.state
+    age = clock.age(found.created, now)
+    lines = [
+        line(
+            (f"{found.namespace}/{found.name}", "bold"),
+            f" {verb} ",
+            (word, _COLOURS.get(found.state, "yellow")),
+            f" on {found.node}" if found.node else "",
+            "" if age is None else f", created {duration(age)} ago",
+        )
+    ]
+    rows = [["queue", found.queue]] if found.queue else []
+    rows += [["asks for", found.asks]] if found.asks else []
+    if place := found.line:
+        rows.append(["in line", f"{place.position} of {place.length} ({place.scheduling})"])
+    lines += screen.table(rows, "  ")
+    for reason in found.reasons:
+        lines += [line(), line((f"{reason.code}: ", "bold"), reason.message)]
+    if cap := found.cap:
+        lines += [line(), *_holders(cap)]
+    return [*lines, *([line()] if found.notes else []), *screen.notes(found.notes)]
+
+
+def _holders(cap: HeldCap) -> list[Line]:
+    use = f"{shown_as(cap.name, cap.used)}/{shown_as(cap.name, cap.limit)}"
+    title = line(f"{cap.name} of {cap.queue}  ", screen.bar(cap.used, cap.limit), f"  {use}")
+    rows = [
+        [shown_as(cap.name, each.amount), str(each.pod), each.node or "not bound yet"]
+        for each in cap.holders[:HOLDERS_SHOWN]
+    ]
+    lines = [title, *screen.table(rows, "  ")]
+    if more := len(cap.holders[HOLDERS_SHOWN:]):
+        lines.append(line(f"  and {more} more; -o json lists them all"))
+    return lines

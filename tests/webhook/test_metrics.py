@@ -17,8 +17,8 @@ def registry(namespaces, config=None):
     for name, settings in namespaces.items():
         annotations = {f"gpugate.io/{key}": value for key, value in settings.items()}
         store.put(sources.NAMESPACES, QueueObject(Metadata(name, annotations=annotations)))
-    process = metrics.Process(bool, bool, bool, lambda: None, list, Counter())
-    return metrics.registry(store.state, process)
+    status = metrics.Replica(False, False, False, None, [], Counter())
+    return metrics.registry(store.state, lambda: status)
 
 
 FAULTS = {

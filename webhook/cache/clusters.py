@@ -34,11 +34,9 @@ class Clusters:
         self.namespace = state.own_namespace
         # Set whenever something has changed that could let a pod go.
         self.changed = asyncio.Event()
-        self.home = Informers(
-            api, Store(state, clock, None, self.changed.set), self.namespace, watch_seconds
-        )
+        self.home = Informers(api, Store(state, clock, None, self.changed.set), watch_seconds)
         self.members: dict[Member, Informers] = {}
-        # Which cluster each entry of the configuration leads to, and each cluster's informers.
+        # Each member's identity, which is the uid of its kube-system, and each identity's watches.
         self._identities: dict[Member, str] = {}
         self._followed: dict[str, Informers] = {}
         self._seconds = watch_seconds
@@ -78,13 +76,13 @@ class Clusters:
                 await self._reconfigured.wait()
 
     async def _follow(self, member: Member) -> None:
-        """A cluster is watched once: of two watches, the later would undo what the other shows."""
-        async with await _persist(member, lambda: Api.connect(member.kubeconfig, None)) as api:
-            self._followed[await _persist(member, lambda: _identify(self.home.api))] = self.home
-            identity = self._identities[member] = await _persist(member, lambda: _identify(api))
+        """Watch a member, unless it is watched under another name: two watches would conflict."""
+        async with await _retry(member, lambda: Api.connect(member.kubeconfig, None)) as api:
+            self._followed[await _retry(member, lambda: _identify(self.home.api))] = self.home
+            identity = self._identities[member] = await _retry(member, lambda: _identify(api))
             try:
-                if twin := self._followed.get(identity):
-                    other = twin.store.cluster.name or "this one"
+                if duplicate := self._followed.get(identity):
+                    other = duplicate.store.cluster.name or "this one"
                     log.warning("cluster %s is the same as %s; it counts once", member.name, other)
                 while identity in self._followed:
                     await asyncio.sleep(RETRY_SECONDS)
@@ -96,7 +94,7 @@ class Clusters:
 
     async def _run_member(self, member: Member, identity: str, api: Api) -> None:
         store = Store(self.state, self.clock, ClusterState(member.name), self.changed.set)
-        informers = Informers(api, store, self.namespace, self._seconds)
+        informers = Informers(api, store, self._seconds)
         self.members[member] = self._followed[identity] = informers
         try:
             await informers.run()
@@ -113,7 +111,7 @@ async def _identify(api: Api) -> str:
         raise ApiError(0, f"{api.server} is not a Kubernetes API server: {error}") from None
 
 
-async def _persist(member: Member, attempt: Callable[[], Awaitable[T]]) -> T:
+async def _retry(member: Member, attempt: Callable[[], Awaitable[T]]) -> T:
     problem = LogOnce(log.error)
     while True:
         try:

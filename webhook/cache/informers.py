@@ -1,6 +1,7 @@
-"""One live cluster, followed into a store; or listed once, for a command."""
+"""Fills a store from a live cluster: by watching it, or by listing it once for a command."""
 
 import asyncio
+from collections.abc import Container
 from typing import Any
 
 from webhook.cache import node_cache, queue_cache, sources
@@ -13,7 +14,7 @@ from webhook.policy.model.objects import Metadata, Pod
 
 
 class ObjectSink:
-    """Remembers each object's name, to tell which of them a new list lacks."""
+    """Feeds a watch into the store. It keeps the names, to delete those that a new list lacks."""
 
     def __init__(self, store: Store, source: Source) -> None:
         self._store, self._source = store, source
@@ -41,7 +42,7 @@ class ObjectSink:
 
 
 class PodSink:
-    """The state knows the pods already, so their uids are noted only while a list runs."""
+    """The same for pods. The state has their uids already, so no copy is kept between lists."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -63,20 +64,20 @@ class PodSink:
             self._store.delete(sources.PODS, Metadata(uid=uid))
 
 
-def _stages(store: Store, namespace: str) -> list[tuple[Source, ...]]:
-    """Remembered nodes are held against those that exist, and pods are charged against both."""
+def _stages(store: Store) -> list[tuple[Source, ...]]:
+    """The order of reading: remembered nodes need the real ones, and pods need both."""
     first = sources.OF_MEMBERS if store.cluster.name else sources.BEFORE_PODS
-    own = () if store.cluster.name else (sources.own_config_maps(namespace),)
+    own = () if store.cluster.name else (sources.own_config_maps(store.state.own_namespace),)
     return [first, own, (sources.PODS,)]
 
 
 class Informers:
-    """The watches of one cluster. They start in stages, pods last."""
+    """The watches of one cluster, but for the sources named in `skip`. Pods start last."""
 
-    def __init__(self, api: Api, store: Store, namespace: str, seconds: float) -> None:
+    def __init__(self, api: Api, store: Store, seconds: float, skip: Container[str] = ()) -> None:
         self.api = api
         self.store = store
-        self._stages = _stages(store, namespace)
+        self._stages = [[s for s in stage if s.name not in skip] for stage in _stages(store)]
         self.watches: dict[Source, Watch[Any]] = {
             source: Watch(
                 api,
@@ -109,9 +110,8 @@ class Informers:
         for source, watch in self.watches.items():
             if not watch.fresh:
                 state = "is stale" if watch.synced.is_set() else "is not filled yet"
-                return f"the cache of {source.name} {state}" + (
-                    f": {watch.error}" if watch.error else ""
-                )
+                cause = f": {watch.error}" if watch.error else ""
+                return f"the cache of {source.name} {state}{cause}"
         return None
 
     async def relist_pods(self) -> None:
@@ -119,7 +119,7 @@ class Informers:
 
 
 async def read_own_config_maps(api: Api, store: Store) -> bool:
-    """By name, for a caller who may not list them. False if that is refused too."""
+    """Read our ConfigMaps by name, for a caller who may not list them. False if refused."""
     source = sources.own_config_maps(store.state.own_namespace)
     for name in node_cache.CONFIG_MAP, queue_cache.CONFIG_MAP:
         named = {"fieldSelector": f"metadata.name={name}"}
@@ -134,8 +134,8 @@ async def read_own_config_maps(api: Api, store: Store) -> bool:
     return True
 
 
-async def list_once(api: Api, store: Store, namespace: str, *, pods: bool = True) -> list[str]:
-    """Fill a store. Gives the lesser sources that may not be read; other failures raise."""
+async def list_once(api: Api, store: Store, *, pods: bool = True) -> list[str]:
+    """Fill a store, and return the names of optional sources that the caller may not list."""
     needed = (sources.NODES, sources.NAMESPACES, sources.PODS)
     denied = []
 
@@ -147,11 +147,11 @@ async def list_once(api: Api, store: Store, namespace: str, *, pods: bool = True
         except ApiError as error:
             if source in needed or error.status not in (403, 404):
                 raise
-            own = source.namespace == namespace and source is not sources.AUTOSCALER
+            own = source.namespace == store.state.own_namespace and source is not sources.AUTOSCALER
             if error.status == 403 and not (own and await read_own_config_maps(api, store)):
                 denied.append(source.name)
 
-    for stage in _stages(store, namespace)[: None if pods else -1]:
+    for stage in _stages(store)[: None if pods else -1]:
         for outcome in await asyncio.gather(*map(read, stage), return_exceptions=True):
             if outcome:
                 raise outcome

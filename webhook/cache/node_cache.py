@@ -1,4 +1,8 @@
-"""Keeps a site's fleet true: nodes that exist, pools that can appear, and kinds that are gone."""
+"""Keeps a cluster's node index up to date: real nodes, configured pools, and remembered nodes.
+
+A pool that scales to zero must still admit pods. So when the last of a set of identical nodes is
+deleted, a template of it stays in the index for `rememberNodesFor`, and is stored in a ConfigMap.
+"""
 
 import logging
 from collections import Counter
@@ -47,11 +51,11 @@ class NodeCache:
     def __init__(self, state: State, cluster: ClusterState) -> None:
         self._cluster = cluster
         self._state = state
-        # A node's likeness is the same for all of its pool.
-        self._likeness: dict[str, int] = {}
-        self._alike: dict[int, tuple[Node, set[str]]] = {}
+        # Nodes that differ only in their names have one key: see `_template_key`.
+        self._keys: dict[str, int] = {}
+        self._present: dict[int, tuple[Node, set[str]]] = {}
         self._gone: dict[int, NodeTemplate] = {}
-        self._recalled = False
+        self._restored = False
 
     def put(self, node: Node, now: float) -> None:
         cluster, name = self._cluster, node.metadata.name
@@ -64,12 +68,13 @@ class NodeCache:
             cluster.fraction_nodes.discard(name)
         if revision == cluster.nodes.revision:
             return
-        self._unlist(name)
+        self._untrack(name)
         if not info.flavor.blank:
-            self._list(node, info)
-        # A node that loses its labels has the same cards as before.
+            self._track(node, info)
+        # Pods stay charged by the old flavor if the node has merely lost its labels.
         old = cluster.charged_as.get(name)
-        if old != info.flavor and (old is None or _telling(info.flavor) or not _telling(old)):
+        lost_labels = old and _names_its_models(old) and not _names_its_models(info.flavor)
+        if old != info.flavor and not lost_labels:
             cluster.charged_as[info.name] = info.flavor
             self._state.recharge(self._state.pods.on_node(cluster, name))
 
@@ -77,33 +82,30 @@ class NodeCache:
         cluster = self._cluster
         cluster.nodes.remove(name)
         cluster.fraction_nodes.discard(name)
-        if last := self._unlist(name):
-            self._remember(last[0], NodeTemplate(_named(last[1], name), int(now)), now)
+        if last := self._untrack(name):
+            key, template = last
+            self._remember(key, NodeTemplate(_renamed(template, name), int(now)), now)
 
-    def _list(self, node: Node, info: NodeInfo) -> None:
-        likeness = self._likeness[info.name] = _likeness(info.name, info.labels, info.flavor)
-        if likeness not in self._alike:
-            self._alike[likeness] = _outline(node, info), set()
-        self._alike[likeness][1].add(info.name)
-        if self._gone.pop(likeness, None):
-            self._cluster.nodes.remove(f"gone/{likeness}")
+    def _track(self, node: Node, info: NodeInfo) -> None:
+        key = self._keys[info.name] = _template_key(info.name, info.labels, info.flavor)
+        if key not in self._present:
+            self._present[key] = _template(node, info), set()
+        self._present[key][1].add(info.name)
+        if self._gone.pop(key, None):
+            self._cluster.nodes.remove(f"gone/{key}")
 
-    def _unlist(self, name: str) -> tuple[int, Node] | None:
-        """Gives the likeness and its outline, if this was the last such node."""
-        likeness = self._likeness.pop(name, None)
-        if likeness is None:
+    def _untrack(self, name: str) -> tuple[int, Node] | None:
+        """Return the node's key and template, if it was the last node with that key."""
+        if (key := self._keys.pop(name, None)) is None:
             return None
-        outline, names = self._alike[likeness]
+        names = self._present[key][1]
         names.discard(name)
-        if names:
-            return None
-        del self._alike[likeness]
-        return likeness, outline
+        return None if names else (key, self._present.pop(key)[0])
 
-    def _remember(self, likeness: int, sketch: NodeTemplate, now: float) -> None:
-        if sketch.seen > now - config.seconds(self._state.config.remember_nodes_for):
-            self._gone[likeness] = sketch
-            self._cluster.nodes.put(_named(sketch.node, f"gone/{likeness}"), present=False)
+    def _remember(self, key: int, template: NodeTemplate, now: float) -> None:
+        if template.seen > now - config.seconds(self._state.config.remember_nodes_for):
+            self._gone[key] = template
+            self._cluster.nodes.put(_renamed(template.node, f"gone/{key}"), present=False)
 
     def _flavor(self, name: str) -> Flavor:
         return self._cluster.nodes.by_name[name].flavor
@@ -113,15 +115,15 @@ class NodeCache:
         return None if age is None else now - config.seconds(age)
 
     def tick(self, now: float) -> None:
-        """Let labels grow stale, and forget kinds that have been gone for long."""
+        """Mark flavors whose labels are too old, and forget nodes that have been gone too long."""
         cluster, nodes = self._cluster, self._cluster.nodes
-        horizon = now - config.seconds(self._state.config.remember_nodes_for)
+        cutoff = now - config.seconds(self._state.config.remember_nodes_for)
         gone = ((each, self._flavor(f"gone/{each}"), s.seen) for each, s in self._gone.items())
-        for rank, likeness in enumerate(_by_worth(gone)):
-            if self._gone[likeness].seen <= horizon or rank >= MAX_REMEMBERED:
-                del self._gone[likeness]
-                nodes.remove(f"gone/{likeness}")
-        if len(cluster.charged_as) > len(self._likeness):
+        for rank, key in enumerate(_by_priority(gone)):
+            if self._gone[key].seen <= cutoff or rank >= MAX_REMEMBERED:
+                del self._gone[key]
+                nodes.remove(f"gone/{key}")
+        if len(cluster.charged_as) > len(self._keys):
             for name in cluster.charged_as.keys() - nodes.by_name.keys():
                 if not self._state.pods.on_node(cluster, name):
                     del cluster.charged_as[name]
@@ -145,42 +147,42 @@ class NodeCache:
             node = Node(Metadata(name, labels=pool.labels), spec, NodeStatus(pool.capacity))
             nodes.put(node, present=False)
 
-    def memory(self, now: float) -> str:
-        """What a later process needs to know which kinds have gone. It changes hourly at most."""
+    def dump(self, now: float) -> str:
+        """The templates as JSON, for `restore`. Times are rounded to the hour, to save writes."""
         hour = int(now) // STAMP_SECONDS * STAMP_SECONDS
         found = [
             ((s.node.metadata.name, s.node, s.seen), self._flavor(f"gone/{each}"), s.seen)
             for each, s in self._gone.items()
         ]
-        for outline, names in self._alike.values():
+        for node, names in self._present.values():
             name = min(names)
-            found.append(((name, outline, hour), self._flavor(name), hour))
-        best = _by_worth(sorted(found, key=lambda each: each[0][0]))[: 3 * MAX_REMEMBERED]
-        sketches = [NodeTemplate(_named(node, name), seen) for name, node, seen in best]
+            found.append(((name, node, hour), self._flavor(name), hour))
+        best = _by_priority(sorted(found, key=lambda each: each[0][0]))[: 3 * MAX_REMEMBERED]
+        templates = [NodeTemplate(_renamed(node, name), seen) for name, node, seen in best]
         # A ConfigMap holds 1 MiB.
-        while len(text := msgspec.json.encode(StoredNodes(1, tuple(sketches)))) > 900_000:
-            del sketches[len(sketches) * 3 // 4 :]
+        while len(text := msgspec.json.encode(StoredNodes(1, tuple(templates)))) > 900_000:
+            del templates[len(templates) * 3 // 4 :]
         return text.decode()
 
-    def recall(self, text: str, now: float) -> None:
-        """Take what an earlier process stored. Call it once the nodes that exist are known."""
-        if self._recalled:
+    def restore(self, text: str, now: float) -> None:
+        """Remember what an earlier process stored. Call it once the real nodes are known."""
+        if self._restored:
             return
-        self._recalled = True
+        self._restored = True
         try:
-            sketches = msgspec.json.decode(text, type=StoredNodes).nodes
+            templates = msgspec.json.decode(text, type=StoredNodes).nodes
         except (ValueError, RecursionError) as error:
             log.warning("ignoring the ConfigMap %s: %s", CONFIG_MAP, error)
             return
-        for sketch in sketches:
-            meta = sketch.node.metadata
-            likeness = _likeness(meta.name, meta.labels, flavors.flavor_of(sketch.node))
-            if meta.name not in self._cluster.nodes.by_name and likeness not in self._alike:
-                self._remember(likeness, sketch, now)
+        for template in templates:
+            meta = template.node.metadata
+            key = _template_key(meta.name, meta.labels, flavors.flavor_of(template.node))
+            if meta.name not in self._cluster.nodes.by_name and key not in self._present:
+                self._remember(key, template, now)
 
 
-def _by_worth(nodes: Iterable[tuple[T, Flavor, int]]) -> list[T]:
-    """The latest seen of each kind first, so that one pool's churn cannot push another out."""
+def _by_priority(nodes: Iterable[tuple[T, Flavor, int]]) -> list[T]:
+    """Order by last seen, with flavors taking turns, so that one pool cannot evict another."""
     turns: Counter[Flavor] = Counter()
     ranked = []
     for node, flavor, _ in sorted(nodes, key=lambda each: -each[2]):
@@ -189,22 +191,22 @@ def _by_worth(nodes: Iterable[tuple[T, Flavor, int]]) -> list[T]:
     return [node for _, node in sorted(ranked, key=lambda each: each[0])]
 
 
-def _telling(flavor: Flavor) -> bool:
+def _names_its_models(flavor: Flavor) -> bool:
     offers = flavor.offers
     return bool(offers) and not flavor.blank and all(o.model(c) for o in offers for c in o.cards)
 
 
-def _common(name: str, labels: dict[str, str]) -> dict[str, str]:
+def _pool_labels(name: str, labels: dict[str, str]) -> dict[str, str]:
     own = (keys.HOSTNAME, keys.TIMESTAMP)
     return {key: value for key, value in labels.items() if key not in own and value != name}
 
 
-def _likeness(name: str, labels: dict[str, str], flavor: Flavor) -> int:
-    return hash((frozenset(_common(name, labels).items()), flavor.offers, flavor.taints))
+def _template_key(name: str, labels: dict[str, str], flavor: Flavor) -> int:
+    return hash((frozenset(_pool_labels(name, labels).items()), flavor.offers, flavor.taints))
 
 
-def _outline(node: Node, info: NodeInfo) -> Node:
-    """Thousands may be kept, so it shares what it can with the machine and with its like."""
+def _template(node: Node, info: NodeInfo) -> Node:
+    """The node without what decisions do not read. Thousands may be kept, so values are shared."""
     meta, status = node.metadata, node.status
     capacity, allocatable = (
         dict(shared(tuple(d.items()))) for d in (status.capacity, status.allocatable)
@@ -217,7 +219,9 @@ def _outline(node: Node, info: NodeInfo) -> Node:
     )
 
 
-def _named(node: Node, name: str) -> Node:
-    """Under another name, and without the labels that were its own."""
+def _renamed(node: Node, name: str) -> Node:
+    """The node under another name, without the labels that were particular to it."""
     meta = node.metadata
-    return replace(node, metadata=replace(meta, name=name, labels=_common(meta.name, meta.labels)))
+    return replace(
+        node, metadata=replace(meta, name=name, labels=_pool_labels(meta.name, meta.labels))
+    )

@@ -1,15 +1,17 @@
 """The queues in force: this cluster's own, or those that its home cluster publishes to it."""
 
 import logging
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from webhook.policy.model import keys
 from webhook.policy.model.caps import QueueId, System
+from webhook.policy.model.keys import is_queue_setting
 from webhook.policy.model.objects import ApiObject, Metadata
 from webhook.policy.quota import settings
 from webhook.policy.quota.podinfo import QueueAccount
-from webhook.policy.quota.settings import Queue, QueueObject
+from webhook.policy.quota.settings import QueueObject
 from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
@@ -31,28 +33,19 @@ class QueueCache:
         self.homed = False
         self._published: str | None = None
 
-    def put(self, system: System, source: QueueObject) -> None:
-        meta = source.metadata
-        ours = {key: text for key, text in meta.annotations.items() if keys.is_queue_setting(key)}
-        slim = QueueObject(Metadata(meta.name, annotations=ours), source.spec, source.status)
-        name = QueueId(system, meta.name)
-        if self._own.get(name) != slim:
-            self._own[name], self._published = slim, None
-            if not self.homed:
-                self._set(name, settings.read(system, slim))
-
-    def remove(self, system: System, name: str) -> None:
+    def update(self, name: QueueId, source: QueueObject | None) -> None:
+        """Take one of this cluster's own queues; None if it was deleted."""
+        if source:
+            ours = {k: v for k, v in source.metadata.annotations.items() if is_queue_setting(k)}
+            source = replace(source, metadata=Metadata(name.name, annotations=ours))
+        if self._own.get(name) == source:
+            return
         self._published = None
-        if self._own.pop(QueueId(system, name), None) and not self.homed:
-            self._set(QueueId(system, name), None)
-
-    def _set(self, name: QueueId, new: Queue | None) -> None:
-        by_id, accounts = self._state.queues.by_id, self._state.accounts.values()
-        if new is None:
-            by_id.pop(name, None)
-        else:
-            by_id[name] = new
-        self._state.resolve_again(account for account in accounts if _concerns(account, name))
+        set_or_remove(self._own, name, source)
+        if not self.homed:
+            state = self._state
+            set_or_remove(state.queues.by_id, name, source and settings.read(name.system, source))
+            state.resolve_again(a for a in state.accounts.values() if _concerns(a, name))
 
     def published(self) -> str:
         """The queues, as a member cluster's webhook reads them."""
@@ -66,7 +59,7 @@ class QueueCache:
         return self._published
 
     def follow(self, text: str | None) -> None:
-        """Go by a home cluster's queues; without any text, by our own again."""
+        """Use the queues that a home cluster has published, or our own again if there are none."""
         if not text and not self.homed:
             return
         self.homed = bool(text)
@@ -91,3 +84,10 @@ def _concerns(account: QueueAccount, name: QueueId) -> bool:
         name.name in (each.id.name, each.parent, each.own_parent, each.default_queue)
         for each in path.queues
     )
+
+
+def set_or_remove(mapping: dict[Any, Any], key: object, value: object) -> None:
+    if value is None:
+        mapping.pop(key, None)
+    else:
+        mapping[key] = value

@@ -56,6 +56,8 @@ class ClusterPolicy(ApiObject, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """A collection on the API server, and the type that its objects are decoded into."""
+
     kind: str
     api_version: str
     plural: str
@@ -114,7 +116,7 @@ AUTOSCALER = Source(
 QUEUES = (NAMESPACES, VOLCANO_QUEUES, KAI_QUEUES)
 # What a home cluster needs of a member, pods apart.
 OF_MEMBERS = (NODES, POD_GROUPS, KARPENTER_POOLS, AUTOSCALER)
-# Pods are not among these: they are read last, so that each is priced once.
+# Pods are not among these: they are read last, so that each is charged once.
 BEFORE_PODS = (*QUEUES, *OF_MEMBERS, QUOTAS, RUNTIME_CLASSES, PRIORITY_CLASSES, CLUSTER_POLICIES)
 
 

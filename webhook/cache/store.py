@@ -1,4 +1,4 @@
-"""Objects in, policy's state out. Watches and snapshots both feed a cluster through here."""
+"""Applies a cluster's objects to the state, whether they come from a watch or a snapshot."""
 
 import logging
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from webhook.cache import node_cache, queue_cache, sources
 from webhook.cache.node_cache import NodeCache
-from webhook.cache.queue_cache import QueueCache
+from webhook.cache.queue_cache import QueueCache, set_or_remove
 from webhook.cache.sources import ClusterPolicy, ConfigMap, PodGroupObject, ResourceQuota, Source
 from webhook.clock import Clock, timestamp
 from webhook.policy.cluster import ClusterState
@@ -21,7 +21,6 @@ from webhook.policy.model.requests import SIZED, Invalid
 from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
-
 
 SYSTEMS: dict[Source, System] = {
     sources.NAMESPACES: "Namespace",
@@ -59,7 +58,7 @@ class Store:
         self.on_change()
 
     def take(self, source: Source, obj: Any) -> None:
-        """`put` for what an API server has stored, which can hold a number beyond our limits."""
+        """Like `put`, but log and skip an object with a number beyond our limits."""
         try:
             self.put(source, obj)
         except (Invalid, BadValue) as error:
@@ -105,18 +104,15 @@ class Store:
             else:
                 self.node_cache.remove(name, self.clock.now())
         elif system := SYSTEMS.get(source):
-            if obj:
-                self.queue_cache.put(system, obj)
-            else:
-                self.queue_cache.remove(system, name)
+            self.queue_cache.update(QueueId(system, name), obj)
         elif source is sources.POD_GROUPS:
             self._pod_group(meta, obj)
         elif source is sources.QUOTAS:
             self._quota(meta, obj)
         elif source is sources.RUNTIME_CLASSES:
-            _set(cluster.runtime_classes, name, obj)
+            set_or_remove(cluster.runtime_classes, name, obj)
         elif source is sources.PRIORITY_CLASSES:
-            _set(cluster.priority_classes, name, obj)
+            set_or_remove(cluster.priority_classes, name, obj)
         elif source is sources.CLUSTER_POLICIES:
             self._cluster_policy(name, obj)
         elif source in (sources.AUTOSCALER, sources.KARPENTER_POOLS):
@@ -129,23 +125,23 @@ class Store:
         key, state = (meta.namespace, meta.name), self.state
         group = PodGroup(obj.spec.queue or "default", obj.spec.min_member) if obj else None
         if self.cluster.pod_groups.get(key) != group:
-            _set(self.cluster.pod_groups, key, group)
+            set_or_remove(self.cluster.pod_groups, key, group)
             state.resolve_again(a for a in state.accounts.values() if a.ref.pod_group == meta.name)
 
     def _quota(self, meta: Metadata, obj: ResourceQuota | None) -> None:
         quota = QueueId("ResourceQuota", meta.name)
         caps = [cap for cap in self.cluster.quotas.get(meta.namespace, ()) if cap.queue != quota]
-        # A quota with scopes covers only some pods; the API server judges those.
+        # A quota with scopes covers only some pods; it is left to the API server.
         if obj and not obj.spec.scopes and obj.spec.scope_selector is None:
             caps += [
                 Cap(quota, "hard", Resource(key.removeprefix("requests.")), quantity.milli(text))
                 for key, text in obj.spec.hard.items()
                 if key in SIZED or key.startswith(("requests.", "hugepages-"))
             ]
-        _set(self.cluster.quotas, meta.namespace, tuple(caps) or None)
+        set_or_remove(self.cluster.quotas, meta.namespace, tuple(caps) or None)
 
     def _cluster_policy(self, name: str, obj: ClusterPolicy | None) -> None:
-        _set(self._policies, name, _features(obj) if obj else None)
+        set_or_remove(self._policies, name, _features(obj) if obj else None)
         features = self._policies[min(self._policies)] if self._policies else (False, False)
         if features != (self.cluster.cdi, self.cluster.nri):
             self.cluster.cdi, self.cluster.nri = features
@@ -153,21 +149,11 @@ class Store:
 
     def _own_config_map(self, name: str, obj: ConfigMap | None) -> None:
         data = obj.data if obj else {}
-        if (
-            name == queue_cache.CONFIG_MAP
-            and not self.cluster.name
-            and not self.state.config.clusters
-        ):
+        may_have_home = not self.cluster.name and not self.state.config.clusters
+        if name == queue_cache.CONFIG_MAP and may_have_home:
             self.queue_cache.follow(data.get(queue_cache.KEY))
         elif name == node_cache.CONFIG_MAP and node_cache.KEY in data:
-            self.node_cache.recall(data[node_cache.KEY], self.clock.now())
-
-
-def _set(mapping: dict[Any, Any], key: object, value: object) -> None:
-    if value is None:
-        mapping.pop(key, None)
-    else:
-        mapping[key] = value
+            self.node_cache.restore(data[node_cache.KEY], self.clock.now())
 
 
 def _features(policy: ClusterPolicy) -> tuple[bool, bool]:

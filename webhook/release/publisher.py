@@ -1,4 +1,4 @@
-"""What the leader stores in ConfigMaps: the kinds of node, and the queues for member clusters."""
+"""What the leader stores in ConfigMaps: node templates, and the queues for member clusters."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 SECONDS = 1.0
 # How often what is stored is written again, in case somebody has deleted it.
 REWRITE_SECONDS = 60.0
-# The part of the event loop that listing the kinds of node may take, while nodes come and go.
+# The share of the event loop's time that encoding the node templates may take.
 NODES_SHARE = 0.002
 
 
@@ -29,9 +29,9 @@ class Publisher:
         self._problems = defaultdict[tuple[str, str], LogOnce](lambda: LogOnce(log.warning))
 
     async def run(self) -> None:
-        await asyncio.gather(self._keep_nodes(), self._keep_queues())
+        await asyncio.gather(self._publish_nodes(), self._publish_queues())
 
-    async def _keep_nodes(self) -> None:
+    async def _publish_nodes(self) -> None:
         home = self._clusters.home
         known, text = None, ""
         while True:
@@ -39,12 +39,12 @@ class Publisher:
             state = home.store.cluster.nodes.revision, now // node_cache.STAMP_SECONDS
             if state != known:
                 known, began = state, time.thread_time()
-                text = home.store.node_cache.memory(now)
+                text = home.store.node_cache.dump(now)
                 spent = time.thread_time() - began
             await self._write(home.api, node_cache.CONFIG_MAP, node_cache.KEY, text)
             await asyncio.sleep(max(SECONDS, spent / NODES_SHARE))
 
-    async def _keep_queues(self) -> None:
+    async def _publish_queues(self) -> None:
         """Each member has a task of its own, so that one that is silent delays no other."""
         serving: dict[Member, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
@@ -52,18 +52,18 @@ class Publisher:
                 serving = {member: task for member, task in serving.items() if not task.done()}
                 for member, informers in self._clusters.members.items():
                     if member not in serving and informers.synced.is_set():
-                        serving[member] = tasks.create_task(self._serve(member))
+                        serving[member] = tasks.create_task(self._publish_to(member))
                 await asyncio.sleep(SECONDS / 5)
 
-    async def _serve(self, member: Member) -> None:
+    async def _publish_to(self, member: Member) -> None:
         while informers := self._clusters.members.get(member):
             await self.tell(informers)
             await asyncio.sleep(SECONDS)
-        while self._has_left(member) and not await self._dismiss(member):
+        while self._has_left(member) and not await self._withdraw_queues(member):
             await asyncio.sleep(5 * SECONDS)
 
     def _has_left(self, member: Member) -> bool:
-        """A new name or a new path is the same cluster."""
+        """Whether a member was removed from the configuration, and not just renamed or moved."""
         listed = self._clusters.state.config.clusters
         return all(m.name != member.name and m.kubeconfig != member.kubeconfig for m in listed)
 
@@ -72,8 +72,8 @@ class Publisher:
         text = self._clusters.home.store.queue_cache.published()
         return await self._write(member.api, queue_cache.CONFIG_MAP, queue_cache.KEY, text)
 
-    async def _dismiss(self, member: Member) -> bool:
-        """False if it is worth another try."""
+    async def _withdraw_queues(self, member: Member) -> bool:
+        """Empty a former member's ConfigMap, so that it lifts its own gates. False: try again."""
         try:
             async with await Api.connect(member.kubeconfig, None) as api:
                 return await self._write(api, queue_cache.CONFIG_MAP, queue_cache.KEY, "")
@@ -83,7 +83,7 @@ class Publisher:
             return True
 
     async def _write(self, api: Api, name: str, key: str, text: str) -> bool:
-        """False if a gpugate in that cluster may not have the text."""
+        """Write one key of a ConfigMap. False if a gpugate in that cluster may still lack it."""
         place = api.server, name
         last, at = self._written.get(place, (None, 0.0))
         if last == text and self._clusters.clock.monotonic() < at + REWRITE_SECONDS:

@@ -1,4 +1,4 @@
-"""Runs every check. One that cannot read what it needs is skipped aloud, and the others go on."""
+"""Runs every check. One that cannot read what it needs is reported as skipped."""
 
 import asyncio
 import time
@@ -10,10 +10,11 @@ from gpugate.inspection import reading, screen
 from gpugate.inspection.doctor import certificates, hardware, installation, tenants
 from gpugate.inspection.doctor.findings import Finding, Installation, skipped
 from gpugate.inspection.reading import View
-from gpugate.inspection.screen import Line, count, line
+from gpugate.inspection.screen import Line, line
 from gpugate.options import Origin
 from webhook.errors import InputError
 from webhook.kube.api import Api, ApiError
+from webhook.policy.messages.wording import plural
 from webhook.policy.query import Report
 
 Check = Callable[[Installation], AsyncIterator[Finding]]
@@ -52,9 +53,8 @@ async def examine(origin: Origin, api: Api) -> DoctorReport:
         if error.status != 403:
             raise
         view = error
-    subject = Installation(
-        api, installed.checked_name("namespace", origin.own_namespace), time.time(), view
-    )
+    namespace = installed.checked_name("namespace", origin.own_namespace)
+    subject = Installation(api, namespace, time.time(), view)
     results = await asyncio.gather(*(_run(name, each, subject) for name, each in CHECKS.items()))
     findings = [finding for result in results for finding in result]
     if all(finding.status == "skipped" for finding in findings):
@@ -83,6 +83,6 @@ def render(found: DoctorReport) -> list[Line]:
         if each.remedy:
             rows.append(["", "", line(("-> ", "dim"), each.remedy)])
     counts = Counter(finding.status for finding in found.findings)
-    summary = f"{count(counts['fail'], 'failure')}, {count(counts['warn'], 'warning')}"
+    summary = f"{plural(counts['fail'], 'failure')}, {plural(counts['warn'], 'warning')}"
     summary += f", {counts['skipped']} skipped" if counts["skipped"] else ""
     return [*screen.table(rows, wrap=True), line(), *screen.notes(found.notes), line(summary)]

@@ -1,15 +1,15 @@
 """What a check has found, and the cluster that it looks at."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from gpugate import installed
 from gpugate.inspection.reading import View
 from webhook.kube.api import Api
 from webhook.policy.query import Report
 
 Status = Literal["ok", "warn", "fail", "skipped"]
-APPLY = "Apply the manifests again (kubectl apply -k manifests, or helm upgrade)."
+Json = dict[str, Any]
 
 
 class Finding(Report, kw_only=True):
@@ -33,6 +33,12 @@ class Installation:
             raise self.state
         return self.state
 
+    async def get(self, path: str) -> Json | None:
+        return await installed.find(self.api, path, Json)
+
+    async def workload(self, plural: str, name: str) -> Json | None:
+        return await self.get(f"/apis/apps/v1/namespaces/{self.namespace}/{plural}/{name}")
+
 
 def ok(message: str) -> Finding:
     return Finding(status="ok", message=message)
@@ -48,8 +54,3 @@ def fail(message: str, remedy: str) -> Finding:
 
 def skipped(message: str, remedy: str) -> Finding:
     return Finding(status="skipped", message=message, remedy=remedy)
-
-
-def some(names: Iterable[str], most: int = 5) -> str:
-    listed = sorted(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if listed[most:] else "")

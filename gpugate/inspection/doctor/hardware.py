@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
-from gpugate import installed
-from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, some, warn
-from gpugate.inspection.doctor.installation import Json
-from gpugate.inspection.screen import count
+from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, warn
 from webhook.cache import sources
 from webhook.kube.listing import list_pages
 from webhook.policy import query
+from webhook.policy.messages.wording import plural, some
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.config import KAI_MODES, Mode
 from webhook.policy.model.flavor import Flavor
@@ -40,7 +38,7 @@ async def labels(installation: Installation) -> AsyncIterator[Finding]:
         remedy = "Install the device plugin, or list the pools that can appear in nodePools."
         yield warn("no node has a GPU, so no GPU pod can be judged", remedy)
     elif not faults:
-        yield ok(f"labels agree with capacity on {count(seen, 'GPU node')}")
+        yield ok(f"labels agree with capacity on {plural(seen, 'GPU node')}")
 
 
 def label_faults(node: Node, flavor: Flavor) -> Iterator[tuple[str, str]]:
@@ -73,17 +71,12 @@ def label_faults(node: Node, flavor: Flavor) -> Iterator[tuple[str, str]]:
 
 
 async def mode(installation: Installation) -> AsyncIterator[Finding]:
-    served = {
-        source
-        for source in (sources.KAI_QUEUES, sources.VOLCANO_QUEUES)
-        if await installed.find(installation.api, f"/apis/{source.api_version}", Json)
-    }
-    yield judge_mode(
-        installation.view.state, sources.KAI_QUEUES in served, sources.VOLCANO_QUEUES in served
-    )
+    kai = await installation.get(f"/apis/{sources.KAI_QUEUES.api_version}")
+    volcano = await installation.get(f"/apis/{sources.VOLCANO_QUEUES.api_version}")
+    yield mode_finding(installation.view.state, bool(kai), bool(volcano))
 
 
-def judge_mode(state: State, kai: bool, volcano: bool) -> Finding:
+def mode_finding(state: State, kai: bool, volcano: bool) -> Finding:
     chosen = state.config.mode
     name = f"mode is {chosen.value}"
     offered = [offer for flavor in query.flavors(state) for offer in flavor.offers]
@@ -115,10 +108,10 @@ def judge_mode(state: State, kai: bool, volcano: bool) -> Finding:
 
 
 async def runtime(installation: Installation) -> AsyncIterator[Finding]:
-    yield judge_runtime(installation.view.state)
+    yield runtime_finding(installation.view.state)
 
 
-def judge_runtime(state: State) -> Finding:
+def runtime_finding(state: State) -> Finding:
     cluster, name = state.cluster, state.cluster.runtime_class_for_shares(state.config)
     seen = f"CDI is {'on' if cluster.cdi else 'off'} and NRI is {'on' if cluster.nri else 'off'}"
     if name and name not in cluster.runtime_classes:

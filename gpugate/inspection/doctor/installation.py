@@ -1,27 +1,17 @@
 """Is every part installed, does it run, and does the API server reach it?"""
 
 from collections.abc import AsyncIterator
-from typing import Any
 
 from certs.store import CONFIGURATIONS
 from gpugate import installed
-from gpugate.inspection import lease
-from gpugate.inspection.doctor.findings import (
-    APPLY,
-    Finding,
-    Installation,
-    fail,
-    ok,
-    skipped,
-    some,
-    warn,
-)
+from gpugate.inspection.doctor.findings import Finding, Installation, Json, fail, ok, skipped, warn
 from webhook.errors import InputError
 from webhook.kube.api import ApiError
+from webhook.policy.messages.wording import some
 from webhook.policy.model import keys
 from webhook.policy.model.caps import PRIORITIES
 
-Json = dict[str, Any]
+APPLY = "Apply the manifests again (kubectl apply -k manifests, or helm upgrade)."
 
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _POLICIES = {"gpugate-queues": "raise their own caps", "gpugate-gates": "lift their own gates"}
@@ -44,26 +34,17 @@ _PROBE = {
 }
 
 
-async def workload(installation: Installation, plural: str, name: str) -> Json | None:
-    path = f"/apis/apps/v1/namespaces/{installation.namespace}/{plural}/{name}"
-    return await installed.find(installation.api, path, Json)
-
-
 async def registration(installation: Installation) -> AsyncIterator[Finding]:
     faults = []
     for path in CONFIGURATIONS:
-        if await installed.find(installation.api, path, Json) is None:
+        if await installation.get(path) is None:
             name = path.removeprefix(f"{_ADMISSION}/")
             faults.append(fail(f"{name} does not exist, so pods go unchecked", APPLY))
     for name, abuse in _POLICIES.items():
         for plural in "validatingadmissionpolicies", "validatingadmissionpolicybindings":
-            if (
-                await installed.find(installation.api, f"{_ADMISSION}/{plural}/{name}", Json)
-                is None
-            ):
-                faults.append(
-                    fail(f"{plural}/{name} does not exist, so tenants can {abuse}", APPLY)
-                )
+            if await installation.get(f"{_ADMISSION}/{plural}/{name}") is None:
+                problem = f"{plural}/{name} does not exist, so tenants can {abuse}"
+                faults.append(fail(problem, APPLY))
     for finding in faults or [ok("both webhook configurations and the policies are in place")]:
         yield finding
 
@@ -71,8 +52,8 @@ async def registration(installation: Installation) -> AsyncIterator[Finding]:
 async def replicas(installation: Installation) -> AsyncIterator[Finding]:
     namespace = installation.namespace
     service = f"/api/v1/namespaces/{namespace}/services/gpugate-webhook"
-    found = await workload(installation, "deployments", "gpugate-webhook")
-    if found is None or await installed.find(installation.api, service, Json) is None:
+    found = await installation.workload("deployments", "gpugate-webhook")
+    if found is None or await installation.get(service) is None:
         what = f"the {'Service' if found else 'Deployment'} {namespace}/gpugate-webhook"
         elsewhere = "If gpugate is in another namespace, give --gpugate-namespace."
         yield fail(f"{what} does not exist", f"{APPLY} {elsewhere}")
@@ -91,16 +72,15 @@ async def replicas(installation: Installation) -> AsyncIterator[Finding]:
 
 
 async def reachable(installation: Installation) -> AsyncIterator[Finding]:
-    """A dry run tries the whole path: the Service, the network, the certificate, the replica."""
+    """Create a pod in a dry run, which tests the Service, network, certificate and replica."""
     api = installation.api
-    first = await installed.find(api, CONFIGURATIONS[0], Json)
+    first = await installation.get(CONFIGURATIONS[0])
     if first is None:
         return
     namespace = "default" if api.namespace in _unwatched(first) else api.namespace
     untried = "did not try a GPU pod against the webhook"
-    if namespace in _unwatched(first) or not await installed.may(
-        api, "create", "", "pods", namespace
-    ):
+    exempt = namespace in _unwatched(first)
+    if exempt or not await installed.may(api, "create", "", "pods", namespace):
         remedy = "Use a context whose namespace is not exempt, with the right to create pods there."
         yield skipped(f"{untried}: a dry run in namespace {namespace} is not open to you", remedy)
         return
@@ -125,15 +105,16 @@ async def reachable(installation: Installation) -> AsyncIterator[Finding]:
 
 
 async def releaser(installation: Installation) -> AsyncIterator[Finding]:
-    if vacancy := await lease.vacancy(installation.api, installation.namespace, installation.now):
+    api, namespace = installation.api, installation.namespace
+    if problem := await installed.lease_problem(api, namespace, installation.now):
         remedy = "Read the webhook's logs. In an emergency, `gpugate ungate` lifts the gates."
-        yield fail(f"no replica lifts gates: {vacancy}", remedy)
+        yield fail(f"no replica lifts gates: {problem}", remedy)
     else:
         yield ok("a replica holds the releaser's Lease")
 
 
 async def labeler(installation: Installation) -> AsyncIterator[Finding]:
-    found = await workload(installation, "daemonsets", "gpugate-labeler")
+    found = await installation.workload("daemonsets", "gpugate-labeler")
     if found is None:
         yield ok("gpugate's labeler is not installed; another source must label the nodes")
         return
@@ -146,7 +127,7 @@ async def labeler(installation: Installation) -> AsyncIterator[Finding]:
 async def configuration(installation: Installation) -> AsyncIterator[Finding]:
     name = f"the ConfigMap {installation.namespace}/{installed.CONFIG_MAP}"
     path = f"/api/v1/namespaces/{installation.namespace}/configmaps/{installed.CONFIG_MAP}"
-    await installed.find(installation.api, path, Json)  # A refusal must not pass for an absence.
+    await installation.get(path)  # Raises on a 403, which installed_config would report as absent.
     try:
         config = await installed.installed_config(installation.api, installation.namespace)
     except InputError as error:
@@ -160,7 +141,7 @@ async def configuration(installation: Installation) -> AsyncIterator[Finding]:
     if config.enforcement == "warn":
         remedy = "Set enforcement: enforce once `gpugate check --existing` shows no surprise."
         yield warn("enforcement is warn, so no cap holds unless a namespace asks for it", remedy)
-    first = await installed.find(installation.api, CONFIGURATIONS[0], Json)
+    first = await installation.get(CONFIGURATIONS[0])
     exempt = {*config.exempt_namespaces, installation.namespace}
     if first and (differing := _unwatched(first) ^ exempt):
         yield warn(

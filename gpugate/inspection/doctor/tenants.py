@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator
 
-from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, some, warn
+from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, warn
 from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Reported
-from gpugate.inspection.screen import count
 from webhook.cache import sources
 from webhook.kube.listing import list_pages
 from webhook.policy import query
 from webhook.policy.messages import words
+from webhook.policy.messages.wording import plural, some
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.caps import Cap, Resource
 from webhook.policy.model.objects import ApiObject, Metadata
@@ -31,9 +31,8 @@ async def queues(installation: Installation) -> AsyncIterator[Finding]:
         remedy = "Correct it. Until then the pods that it concerns are refused."
         yield fail(f"on {words.queue(fault.queue)}, {fault}", remedy)
     if not faults:
-        yield ok(
-            f"{count(query.capped_queues(state), 'queue')} with caps, and no malformed setting"
-        )
+        capped = plural(query.capped_queues(state), "queue")
+        yield ok(f"{capped} with caps, and no malformed setting")
 
 
 async def quotas(installation: Installation) -> AsyncIterator[Finding]:
@@ -41,7 +40,8 @@ async def quotas(installation: Installation) -> AsyncIterator[Finding]:
     async for page in list_pages(installation.api, sources.QUOTAS.path, Quota):
         for quota in page:
             namespace = quota.metadata.namespace
-            if found := in_the_way(quota, [cap for cap in caps.get(namespace, ()) if cap.waits]):
+            waiting = [cap for cap in caps.get(namespace, ()) if cap.waits]
+            if found := blocking_limits(quota, waiting):
                 clean = False
                 yield warn(
                     f"ResourceQuota {namespace}/{quota.metadata.name} limits {some(found)} where "
@@ -52,8 +52,8 @@ async def quotas(installation: Installation) -> AsyncIterator[Finding]:
         yield ok("no ResourceQuota keeps pods from waiting")
 
 
-def in_the_way(quota: Quota, waiting: list[Cap]) -> list[str]:
-    """Its limits on what those caps count, and any limit on pods that is used up."""
+def blocking_limits(quota: Quota, waiting: list[Cap]) -> list[str]:
+    """The quota's limits on what the waiting caps count, and any used-up limit on pods."""
     if not waiting:
         return []
     resources = {cap.resource.name for cap in waiting if isinstance(cap.resource, Resource)}

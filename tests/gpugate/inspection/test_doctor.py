@@ -44,7 +44,7 @@ BUNDLES = {
 )
 def test_certificates(bundle, chain, days, status, words):
     now = time.time() + days * DAY
-    assert_is(certificates.judge("caBundle", bundle, chain, now), status, words)
+    assert_is(certificates.bundle_finding("caBundle", bundle, chain, now), status, words)
 
 
 NODES = {
@@ -100,7 +100,9 @@ MODES = {
     ("mode", "node", "crd", "status", "words"), MODES.values(), ids=MODES.keys()
 )
 def test_mode_against_what_is_installed(tmp_path, mode, node, crd, status, words):
-    assert_is(hardware.judge_mode(state(tmp_path, [node], {"mode": mode}), crd, crd), status, words)
+    assert_is(
+        hardware.mode_finding(state(tmp_path, [node], {"mode": mode}), crd, crd), status, words
+    )
 
 
 CLASS = build.resource("node.k8s.io/v1", "RuntimeClass", "nvidia", handler="nvidia")
@@ -120,7 +122,7 @@ RUNTIMES = {
 
 @pytest.mark.parametrize(("name", "objects", "status", "words"), RUNTIMES.values(), ids=RUNTIMES)
 def test_cdi_and_nri(tmp_path, name, objects, status, words):
-    found = hardware.judge_runtime(state(tmp_path, [T4, *objects], {"runtimeClassName": name}))
+    found = hardware.runtime_finding(state(tmp_path, [T4, *objects], {"runtimeClassName": name}))
     assert_is(found, status, words)
 
 
@@ -138,4 +140,4 @@ QUOTAS = {
 def test_a_quota_that_defeats_waiting(tmp_path, caps, hard, used, want):
     quota = msgspec.convert({"spec": {"hard": hard}, "status": {"used": used}}, tenants.Quota)
     waiting = state(tmp_path, [queue("a", **caps)]).queues.namespace("a").caps
-    assert tenants.in_the_way(quota, list(waiting)) == want
+    assert tenants.blocking_limits(quota, list(waiting)) == want

@@ -78,15 +78,15 @@ def test_a_later_process_recalls_what_has_gone(later, want):
         first.put(kind, kind)
     first.node_cache.remove("t4", NOW)
     second.put("replacement", "h100")
-    second.node_cache.recall(first.node_cache.memory(NOW), NOW + later)
+    second.node_cache.restore(first.node_cache.dump(NOW), NOW + later)
     assert second.absent() == want
-    assert "kubernetes.io/hostname" not in first.node_cache.memory(NOW)
+    assert "kubernetes.io/hostname" not in first.node_cache.dump(NOW)
 
 
 def test_a_node_with_different_cards_is_recalled_with_all_of_them():
     first, second = Rig(), Rig()
     first.node_cache.put(msgspec.convert(unlike("t4", "a100"), Node), NOW)
-    second.node_cache.recall(first.node_cache.memory(NOW), NOW)
+    second.node_cache.restore(first.node_cache.dump(NOW), NOW)
     (kind,) = second.nodes.flavors
     assert sorted(card.memory for card in kind.offers[0].cards) == [15360, 40960]
 
@@ -94,7 +94,7 @@ def test_a_node_with_different_cards_is_recalled_with_all_of_them():
 @pytest.mark.parametrize("text", ["", "[]", '{"version": 1, "nodes": [1]}'])
 def test_a_spoilt_memory_is_logged_and_ignored(text, caplog):
     rig = Rig()
-    rig.node_cache.recall(text, NOW)
+    rig.node_cache.restore(text, NOW)
     assert rig.absent() == []
     assert "ignoring the ConfigMap gpugate-nodes" in caplog.text
 

@@ -1,1 +1,1 @@
-"""Refusals as values, and their words."""
+"""The text that users read for each refusal and warning."""

@@ -1,10 +1,10 @@
 """The words for `no_node_fits`: one sentence of facts, and one of advice, for each cause."""
 
 import math
-from collections.abc import Iterable, Iterator
+from functools import partial
 
 from webhook.policy.convert.candidates import most_replicas
-from webhook.policy.messages.wording import asks, plural
+from webhook.policy.messages.wording import asks, plural, some
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.flavor import Offer
 from webhook.policy.model.quantity import Number, ratio
@@ -13,6 +13,8 @@ from webhook.policy.model.requests import Share
 from webhook.policy.model.value import quote
 from webhook.policy.nodes.constraints import units_of_type
 
+_some = partial(some, most=8)
+
 
 def explain(unfit: NoNodeFits) -> str:
     facts, advice = _CAUSES[unfit.cause](unfit)
@@ -20,10 +22,10 @@ def explain(unfit: NoNodeFits) -> str:
     return f"{asks(unfit.gpus)}; {facts}. {advice}.{default if unfit.default_type else ''}"
 
 
-def _offers(unfit: NoNodeFits) -> Iterator[tuple[Offer, int]]:
+def _offers(unfit: NoNodeFits) -> list[Offer]:
+    """What the nodes that came closest offer, of the vendors that the pod asks for."""
     vendors = unfit.gpus.vendors()
-    for flavor, nodes in unfit.flavors:
-        yield from ((offer, nodes) for offer in flavor.offers if offer.vendor in vendors)
+    return [o for flavor, _ in unfit.flavors for o in flavor.offers if o.vendor in vendors]
 
 
 def _model(offer: Offer) -> str:
@@ -32,17 +34,15 @@ def _model(offer: Offer) -> str:
     return f"{name}/{offer.profile}" if offer.profile else name
 
 
-def _some(names: Iterable[str]) -> str:
-    unique = sorted(set(names))
-    return ", ".join(unique[:8]) + (f" and {len(unique) - 8} more" if len(unique) > 8 else "")
-
-
 def _where(unfit: NoNodeFits, offer: Offer) -> str:
-    def sort(each: Offer) -> tuple[object, ...]:
+    """The offer's model, and how many nodes have one like it."""
+
+    def key(each: Offer) -> tuple[object, ...]:
         sizes = [card.memory for card in each.cards]
         return _model(each), sizes, each.replicas, each.units if unfit.cause == "count" else 0
 
-    nodes = sum(n for each, n in _offers(unfit) if sort(each) == sort(offer))
+    alike = [each for each in _offers(unfit) if key(each) == key(offer)]
+    nodes = sum(n for flavor, n in unfit.flavors for each in flavor.offers if each in alike)
     return f"({_model(offer)}, {plural(nodes, 'node') if nodes else 'scaled to zero'})"
 
 
@@ -57,9 +57,9 @@ def _resource(unfit: NoNodeFits) -> tuple[str, str]:
 
 
 def _type(unfit: NoNodeFits) -> tuple[str, str]:
-    models = _some(_model(offer) for offer, _ in _offers(unfit))
+    models = _some(map(_model, _offers(unfit)))
     advice = f"Name one of those in {keys.GPU_TYPE}"
-    partitions = [o for o, _ in _offers(unfit) if o.profile and o.prefix != keys.GPU]
+    partitions = [o for o in _offers(unfit) if o.profile and o.prefix != keys.GPU]
     if partitions and unfit.gpus.plain:
         advice += f", or ask for a partition's own resource, such as {partitions[0].resource}"
     return f"the types here are {models}", advice
@@ -80,12 +80,12 @@ def _cuda(unfit: NoNodeFits) -> tuple[str, str]:
 
 def _share(unfit: NoNodeFits) -> tuple[str, str]:
     share = max(unfit.gpus.shares, key=lambda s: (s.whole, s.memory or 0, s.fraction or 0))
-    offers = [offer for offer, _ in _offers(unfit)]
-    largest = max(offers, key=lambda offer: _gives(offer, share, unfit.multi_replica))
+    offers = _offers(unfit)
+    largest = max(offers, key=lambda offer: _largest_share(offer, share, unfit.multi_replica))
     where = _where(unfit, largest)
     if (share.whole or share.devices > 1) and not largest.whole:
         return f"every GPU that would do is shared or partitioned {where}", "Ask for a share of one"
-    size = _gives(largest, share, unfit.multi_replica)
+    size = _largest_share(largest, share, unfit.multi_replica)
     shown = quantity.show_mib(math.floor(size)) if share.memory else _floor(size)
     if not largest.whole:
         whole = "every whole GPU is smaller" if any(o.whole for o in offers) else "no GPU is whole"
@@ -102,14 +102,14 @@ def _floor(fraction: Number) -> str:
     return quantity.decimal(ratio(math.floor(fraction * 1000), 1000))
 
 
-def _gives(offer: Offer, share: Share, multi_replica: str) -> Number:
+def _largest_share(offer: Offer, share: Share, multi_replica: str) -> Number:
     """The most that one container can get of one device."""
     device = max(card.memory or 0 for card in offer.cards) if share.memory else offer.portion
     return ratio(device * most_replicas(offer, multi_replica), offer.replicas)
 
 
 def _count(unfit: NoNodeFits) -> tuple[str, str]:
-    offers = [offer for offer, _ in _offers(unfit)]
+    offers = _offers(unfit)
     short = [
         name
         for name, units in unfit.gpus.units()
@@ -133,9 +133,8 @@ def _count(unfit: NoNodeFits) -> tuple[str, str]:
             f"no node's GPUs can hold all of that at once; the largest has {sizes} {where}",
             "Ask for smaller shares, or for fewer",
         )
-    of_type = (
-        f" of {' or '.join(map(str, types))}" if (types := unfit.gpus.constraints.types) else ""
-    )
+    types = unfit.gpus.constraints.types
+    of_type = f" of {' or '.join(map(str, types))}" if types else ""
     units = units_of_type(most, types)
     replicas = f" replicas, {most.replicas} to a GPU" if most.replicas > 1 else ""
     return (
@@ -186,7 +185,7 @@ def _size(unfit: NoNodeFits) -> tuple[str, str]:
 
 
 def _fitting(unfit: NoNodeFits) -> str:
-    models = _some(_model(offer) for offer, _ in _offers(unfit))
+    models = _some(map(_model, _offers(unfit)))
     count = sum(nodes for _, nodes in unfit.flavors)
     nodes = plural(count, "node") if count else "a pool that is scaled to zero"
     return f"{nodes} ({models})" if models else nodes

@@ -1,4 +1,6 @@
-"""Phrases for a demand, shared by messages, warnings and the record of a conversion."""
+"""Phrases that refusals, warnings and the command line share."""
+
+from collections.abc import Iterable
 
 from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import quote
@@ -6,6 +8,12 @@ from webhook.policy.model.value import quote
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """The first few names in order, and how many are left out."""
+    listed = sorted(set(names))
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if listed[most:] else "")
 
 
 def _amounts(gpus: GpuRequest) -> list[str]:

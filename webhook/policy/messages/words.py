@@ -2,31 +2,16 @@
 
 from webhook.policy.messages.unfit import explain
 from webhook.policy.messages.wording import asks
-from webhook.policy.model import keys
+from webhook.policy.model import keys, refusals
 from webhook.policy.model.caps import Cap, QueueId
 from webhook.policy.model.flavor import Flavor
-from webhook.policy.model.refusals import (
-    Bypass,
-    ExceedsCap,
-    GangIncomplete,
-    GpuTypeUnspecified,
-    InvalidRequest,
-    NoNodeFits,
-    QueueClosed,
-    QueueDepth,
-    QueueForbidden,
-    QueueFull,
-    QueueMisconfigured,
-    QueueNotFound,
-    Refusal,
-    SharingDisabled,
-)
 from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import quote
 from webhook.policy.nodes.assignments import unregistered
 
 
-def say(refusal: Refusal) -> str:
+def say(refusal: refusals.Refusal) -> str:
+    """The whole message: the reason's code, then the detail."""
     return f"{'INFEASIBLE ' if refusal.infeasible else ''}{refusal.code}: {detail(refusal)}"
 
 
@@ -35,62 +20,62 @@ def queue(name: QueueId) -> str:
     return f"{kinds.get(name.system, f'{name.system} queue')} {quote(name.name)}"
 
 
-def detail(refusal: Refusal) -> str:
+def detail(refusal: refusals.Refusal) -> str:
     match refusal:
-        case InvalidRequest(problem):
+        case refusals.InvalidRequest(problem):
             return problem
-        case SharingDisabled(gpus):
+        case refusals.SharingDisabled(gpus):
             return (
                 f"{asks(gpus)}, but this cluster does not share GPUs (mode: Disabled). "
                 "Ask for whole GPUs with nvidia.com/gpu, or for a MIG partition."
             )
-        case QueueNotFound(name, key, system):
+        case refusals.QueueNotFound(name, key, system):
             kinds = f"{system} Queue" if system else "Volcano Queue, KAI Queue or Namespace"
             kinds = "Namespace" if system == "Namespace" else kinds
             return (
                 f"{key} names the queue {quote(name)}, but there is no {kinds} of that name. "
                 "Correct the name, or create the queue."
             )
-        case QueueClosed(name, state):
+        case refusals.QueueClosed(name, state):
             return (
                 f"{queue(name)} is {quote(state)}, not Open. Use another queue, or have it opened."
             )
-        case QueueForbidden(name, namespace):
+        case refusals.QueueForbidden(name, namespace):
             return (
                 f"{queue(name)} does not take pods from namespace {quote(namespace)}. "
                 f"Use another queue, or have the namespace added to its {keys.NAMESPACES}."
             )
-        case QueueMisconfigured(fault):
+        case refusals.QueueMisconfigured(fault):
             return f"on {queue(fault.queue)}, {fault}. Its administrator must correct it."
-        case GpuTypeUnspecified(resource, name):
+        case refusals.GpuTypeUnspecified(resource, name):
             return (
                 f"the pod asks for {resource} of no type, and {queue(name)} caps accelerators by "
                 f"type. Add the annotation {keys.GPU_TYPE}, or a node selector for the model."
             )
-        case NoNodeFits():
+        case refusals.NoNodeFits():
             return explain(refusal)
-        case ExceedsCap(cap, needed, _, True):
+        case refusals.ExceedsCap(cap, needed, _, True):
             return (
                 f"no shared GPU is large enough for this pod, so it gets a whole GPU and needs "
                 f"{cap.show(needed)}; {queue(cap.queue)} has {_limit(cap)} in all. Ask for a share "
                 "that a shared GPU can give, or have the cap raised."
             )
-        case ExceedsCap(cap, needed, gang):
+        case refusals.ExceedsCap(cap, needed, gang):
             who = f"gang {quote(gang)}" if gang else "this pod"
             return (
                 f"{who} needs {cap.show(needed)}, and {queue(cap.queue)} has {_limit(cap)} in all. "
                 "Ask for less, or have the cap raised."
             )
-        case Bypass():
+        case refusals.Bypass():
             return _bypass(refusal)
-        case QueueDepth(name, depth):
+        case refusals.QueueDepth(name, depth):
             return (
                 f"{queue(name)} already holds its depth of {depth} pods, running or waiting. "
                 f"Try again when one ends, or have {keys.DEPTH} raised."
             )
-        case QueueFull():
+        case refusals.QueueFull():
             return _full(refusal)
-        case GangIncomplete(gang, present, size):
+        case refusals.GangIncomplete(gang, present, size):
             return (
                 f"gang {quote(gang)} has {present} of its {size} pods. "
                 "They start together once the rest are created."
@@ -102,7 +87,7 @@ def _limit(cap: Cap) -> str:
     return f"{cap.name} {cap.show(cap.limit)}"
 
 
-def _full(full: QueueFull) -> str:
+def _full(full: refusals.QueueFull) -> str:
     cap = full.cap
     who = f"gang {quote(full.gang)}" if full.gang else "this pod"
     used, waiting = full.used, ""
@@ -134,7 +119,7 @@ def _full(full: QueueFull) -> str:
     return f"{facts} Try again when a pod ends, or set {keys.WHEN_FULL}=wait on the queue."
 
 
-def _bypass(bypass: Bypass) -> str:
+def _bypass(bypass: refusals.Bypass) -> str:
     detail, cap = quote(bypass.detail), bypass.cap
     if cap:
         return (

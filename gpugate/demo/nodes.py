@@ -1,6 +1,5 @@
 """Simulated GPU nodes whose labels come from the real labeler, under its shipped credentials."""
 
-from collections.abc import Mapping
 from functools import partial
 
 from gpugate.demo import kubelet, machines
@@ -8,8 +7,9 @@ from gpugate.demo.api import Object
 from gpugate.demo.cluster import GPUGATE, NAMESPACE, Cluster
 from gpugate.demo.machines import Machine
 from gpugate.demo.processes import Process
+from webhook.policy.model import keys
 
-FLEET = {
+NODES = {
     "h100": machines.H100,
     "t4-sliced": machines.T4_SLICED,
     "rtx3090-sliced": machines.RTX3090_SLICED,
@@ -17,16 +17,16 @@ FLEET = {
 }
 
 
-def add_nodes(cluster: Cluster, fleet: Mapping[str, Machine] = FLEET) -> list[Object]:
+def add_nodes(cluster: Cluster) -> list[Object]:
     """Register a node and start a labeler for each machine. Returns the nodes, once labelled."""
-    for name, machine in fleet.items():
+    for name, machine in NODES.items():
         # The GPU Operator's mark, which draws the shipped DaemonSet's pod to the node.
         present = {"nvidia.com/gpu.present": "true"}
         cluster.api.create(kubelet.node(name, machines.capacity(machine), present))
-    labelers = {name: _start_labeler(cluster, name, machine) for name, machine in fleet.items()}
+    labelers = {name: _start_labeler(cluster, name, machine) for name, machine in NODES.items()}
     for name, labeler in labelers.items():
         labeler.wait_until(partial(_is_labelled, cluster, name))
-    return [cluster.api.get(f"/api/v1/nodes/{name}") for name in fleet]
+    return [cluster.api.get(f"/api/v1/nodes/{name}") for name in NODES]
 
 
 def describe(node: Object) -> str:
@@ -41,7 +41,7 @@ def describe(node: Object) -> str:
 
 
 def _start_labeler(cluster: Cluster, node: str, machine: Machine) -> Process:
-    """Run in the place of the DaemonSet's pod: only that pod's token may label its node."""
+    """Start a labeler with the DaemonSet pod's token, which alone may label that node."""
     library = machines.build_library(cluster.folder)
     pods = partial(
         cluster.api.items,
@@ -59,7 +59,5 @@ def _start_labeler(cluster: Cluster, node: str, machine: Machine) -> Process:
     )
 
 
-def _is_labelled(cluster: Cluster, node: str) -> bool:
-    return (
-        "nvidia.com/gpu.product" in cluster.api.get(f"/api/v1/nodes/{node}")["metadata"]["labels"]
-    )
+def _is_labelled(cluster: Cluster, name: str) -> bool:
+    return keys.PRODUCT in cluster.api.get(f"/api/v1/nodes/{name}")["metadata"]["labels"]
