@@ -7,8 +7,8 @@ import click
 
 from gpugate import options
 from gpugate.inspection import gather, screen, why
+from gpugate.inspection.scores import node_scores, render
 from gpugate.options import Origin
-from gpugate.scores import node_scores, render
 from webhook.errors import InputError
 from webhook.kube.api import Api
 
@@ -44,5 +44,5 @@ def command(pod: str, namespace: str | None, scores: bool, output: str, origin: 
     found = origin.with_api(answer) if origin.live else asyncio.run(answer(None))
     lines = why.render(found, time.time())
     if found.scores is not None:
-        lines += [screen.line(), *map(screen.line, render(found.scores))]
+        lines += [screen.line(), *render(found.scores)]
     screen.show(output, found, lines)

@@ -6,8 +6,9 @@ from ipaddress import IPv4Address
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import NameOID
 
 _LOOPBACK = [x509.DNSName("localhost"), x509.IPAddress(IPv4Address("127.0.0.1"))]
@@ -30,13 +31,8 @@ class Authority:
         builder = builder.add_extension(x509.SubjectAlternativeName(_LOOPBACK), critical=False)
         certificate_file, key_file = stem.with_suffix(".crt"), stem.with_suffix(".key")
         self._write(builder, certificate_file)
-        key_file.write_bytes(
-            key.private_bytes(
-                serialization.Encoding.PEM,
-                serialization.PrivateFormat.TraditionalOpenSSL,
-                serialization.NoEncryption(),
-            )
-        )
+        pem = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+        key_file.write_bytes(pem)
         return certificate_file, key_file
 
     def _builder(self, name: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
@@ -52,7 +48,7 @@ class Authority:
 
     def _write(self, builder: x509.CertificateBuilder, file: Path) -> None:
         certificate = builder.sign(self._key, hashes.SHA256())
-        file.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
+        file.write_bytes(certificate.public_bytes(Encoding.PEM))
 
 
 def _name(user: str, groups: Sequence[str]) -> x509.Name:

@@ -51,11 +51,7 @@ class Store:
             self.node_cache.set_pools(state.config)
 
     def put(self, source: Source, obj: Any) -> None:
-        if source is sources.PODS:
-            self.state.observe(self.cluster, obj, self.clock.monotonic())
-        else:
-            self._change(source, obj.metadata, obj)
-        self.on_change()
+        self._change(source, obj.metadata, obj)
 
     def take(self, source: Source, obj: Any) -> None:
         """Like `put`, but log and skip an object with a number beyond our limits."""
@@ -68,11 +64,7 @@ class Store:
                 self.delete(source, meta)
 
     def delete(self, source: Source, meta: Metadata) -> None:
-        if source is sources.PODS:
-            self.state.forget(meta.uid)
-        else:
-            self._change(source, meta, None)
-        self.on_change()
+        self._change(source, meta, None)
 
     def drop_cluster(self) -> None:
         """Stop counting the pods of a member cluster."""
@@ -98,11 +90,14 @@ class Store:
     def _change(self, source: Source, meta: Metadata, obj: Any) -> None:
         """`obj` is None if the object is gone."""
         cluster, name = self.cluster, meta.name
-        if source is sources.NODES:
-            if obj:
-                self.node_cache.put(obj, self.clock.now())
-            else:
-                self.node_cache.remove(name, self.clock.now())
+        if source is sources.PODS and obj:
+            self.state.observe(cluster, obj, self.clock.monotonic())
+        elif source is sources.PODS:
+            self.state.forget(meta.uid)
+        elif source is sources.NODES and obj:
+            self.node_cache.put(obj, self.clock.now())
+        elif source is sources.NODES:
+            self.node_cache.remove(name, self.clock.now())
         elif system := SYSTEMS.get(source):
             self.queue_cache.update(QueueId(system, name), obj)
         elif source is sources.POD_GROUPS:
@@ -120,6 +115,7 @@ class Store:
             cluster.autoscaler = bool(self._autoscalers)
         else:
             self._own_config_map(name, obj)
+        self.on_change()
 
     def _pod_group(self, meta: Metadata, obj: PodGroupObject | None) -> None:
         key, state = (meta.namespace, meta.name), self.state

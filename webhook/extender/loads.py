@@ -68,7 +68,7 @@ class _Answer(msgspec.Struct):
 
 
 class Loads:
-    """`by_node` keeps its last readings while the source fails; they lapse by their own time."""
+    """Polls node metrics. While the source fails, `by_node` keeps its last readings."""
 
     def __init__(self, api: Api | None, nodes: NodeIndex) -> None:
         self.by_node: dict[str, Load] = {}
@@ -96,7 +96,8 @@ class Loads:
     async def read(self, source: Source) -> None:
         """Raises Unreadable."""
         try:
-            self.by_node = await (self._prometheus(source) if source.address else self._server())
+            reading = self._prometheus(source) if source.address else self._metrics_server()
+            self.by_node = await reading
         except aiohttp.ClientResponseError as error:
             raise Unreadable(f"Prometheus answers with status {error.status}") from None
         except aiohttp.InvalidURL:  # Its text would show the password in the address.
@@ -105,7 +106,7 @@ class Loads:
             name = "Prometheus" if source.address else "metrics-server"
             raise Unreadable(f"{name}: {str(error) or 'timed out'}") from None
 
-    async def _server(self) -> dict[str, Load]:
+    async def _metrics_server(self) -> dict[str, Load]:
         """metrics-server knows only the present, so the average is of our own readings."""
         if self._api is None:
             raise Unreadable("a snapshot has no metrics-server")
@@ -146,20 +147,20 @@ class Loads:
                 async with session.get(url, params={"query": text}, ssl=source.verify) as response:
                     return msgspec.json.decode(await response.read(), type=_Answer).data.result
 
-            hosts = {
+            node_names = {
                 sample.metric.get("instance", ""): sample.metric.get("nodename", "")
                 for sample in await query(NAMES_QUERY)
             }
-            cpu = self._named(await query(CPU_QUERY), hosts)
-            memory = self._named(await query(MEMORY_QUERY), hosts)
+            cpu = self._by_node(await query(CPU_QUERY), node_names)
+            memory = self._by_node(await query(MEMORY_QUERY), node_names)
         now = time.time()
         return {name: Load(cpu[name], memory[name], now) for name in cpu.keys() & memory.keys()}
 
-    def _named(self, samples: list[_Sample], hosts: dict[str, str]) -> dict[str, float]:
+    def _by_node(self, samples: list[_Sample], node_names: dict[str, str]) -> dict[str, float]:
         found = {}
         for sample in samples:
             instance, value = sample.metric.get("instance", ""), float(sample.value[1])
-            names = sample.metric.get("node"), instance.partition(":")[0], hosts.get(instance)
+            names = sample.metric.get("node"), instance.partition(":")[0], node_names.get(instance)
             name = next((each for each in names if each in self._nodes.by_name), None)
             if name and math.isfinite(value):
                 found[name] = _clamp(value)

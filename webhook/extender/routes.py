@@ -1,7 +1,8 @@
 """`/scheduler/*` and `/volcano/*`, served while the configuration has `placement:`."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
 
 import msgspec
 from aiohttp import web
@@ -44,7 +45,7 @@ class Extender:
         self._placement: Placement | None = None
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post(path, self._handler(verb)) for path, verb in VERBS.items()]
+        return [web.post(path, partial(self._handle, verb)) for path, verb in VERBS.items()]
 
     async def run(self) -> None:
         await self._loads.follow(self._source)
@@ -62,31 +63,28 @@ class Extender:
                 log.warning("placement: %s", note)
         return self._placement
 
-    def _handler(self, verb: Verb) -> Callable[[web.Request], Awaitable[web.Response]]:
-        async def handle(http: web.Request) -> web.Response:
-            try:
-                body = await http.read()
-            except web.HTTPRequestEntityTooLarge:
-                return _text(413, f"the body is larger than {http.client_max_size // 2**20} MiB")
-            placement = self._current()
-            if placement is None:
-                return _text(404, "the extender is off: the configuration has no placement section")
-            if not self._synced():
-                return _text(503, "gpugate has not read the cluster yet")
-            # Volcano cannot show a certificate. Such a caller is answered, but changes nothing.
-            trusted = not self._client_certs or bool(http.get_extra_info("peercert"))
-            loads, assuming = self._loads.by_node, self._live and trusted
-            call = Call(self._state, placement, self._occupancy, loads, assuming=assuming)
-            try:
-                answer = msgspec.json.encode(verb(call, Fields(body)))
-            except (Malformed, Invalid) as error:
-                return _text(400, str(error))
-            except Exception:
-                log.exception("cannot answer %s", http.path)
-                return _text(422, "gpugate cannot answer this; see its log")
-            return web.Response(body=answer, content_type="application/json")
-
-        return handle
+    async def _handle(self, verb: Verb, http: web.Request) -> web.Response:
+        try:
+            body = await http.read()
+        except web.HTTPRequestEntityTooLarge:
+            return _text(413, f"the body is larger than {http.client_max_size // 2**20} MiB")
+        placement = self._current()
+        if placement is None:
+            return _text(404, "the extender is off: the configuration has no placement section")
+        if not self._synced():
+            return _text(503, "gpugate has not read the cluster yet")
+        # Volcano cannot show a certificate. Such a caller is answered, but changes nothing.
+        trusted = not self._client_certs or bool(http.get_extra_info("peercert"))
+        loads, assuming = self._loads.by_node, self._live and trusted
+        call = Call(self._state, placement, self._occupancy, loads, assuming=assuming)
+        try:
+            answer = msgspec.json.encode(verb(call, Fields(body)))
+        except (Malformed, Invalid) as error:
+            return _text(400, str(error))
+        except Exception:
+            log.exception("cannot answer %s", http.path)
+            return _text(422, "gpugate cannot answer this; see its log")
+        return web.Response(body=answer, content_type="application/json")
 
 
 def _text(status: int, cause: str) -> web.Response:

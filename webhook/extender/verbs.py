@@ -1,4 +1,4 @@
-"""The extender's verbs: a decoded body in, the answer out. Nothing here waits."""
+"""The extender's verbs. Each takes a decoded body and returns the answer, without I/O."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -38,48 +38,48 @@ class Call:
         self._occupancy, self._loads, self._assuming = occupancy, loads, assuming
 
     def filter(self, body: Fields) -> object:
-        offered = wire.offered(body)
-        scorer = self._scorer(offered.pod)
+        args = wire.extender_args(body)
+        scorer = self._scorer(args.pod)
         failed: dict[str, str] = {}
-        hopeless: dict[str, str] = {}
+        unresolvable: dict[str, str] = {}
         if scorer.filters:
-            for name, room in self._offered_rooms(offered).items():
-                if objection := scorer.objection(name, room):
-                    (failed if objection.resolvable else hopeless)[name] = objection.reason
-        kept = [name for name in offered.names if name not in failed and name not in hopeless]
+            for name, usage in self._usages(args).items():
+                if filtered := scorer.filtered(name, usage):
+                    (failed if filtered.resolvable else unresolvable)[name] = filtered.reason
+        kept = [name for name in args.names if name not in failed and name not in unresolvable]
         if len(kept) == 1:  # The scheduler will not ask for scores.
             self._assume(scorer, kept[0])
-        objects = offered.objects
+        objects = args.objects
         return {
             "Nodes": None if objects is None else {"items": [objects[name][1] for name in kept]},
             "NodeNames": kept if objects is None else None,
             "FailedNodes": failed,
-            "FailedAndUnresolvableNodes": hopeless,
+            "FailedAndUnresolvableNodes": unresolvable,
             "Error": "",
         }
 
     def prioritize(self, body: Fields) -> object:
-        offered = wire.offered(body)
-        scorer = self._scorer(offered.pod)
-        rooms = self._offered_rooms(offered)
-        ranked = ranks(self._totals(scorer, rooms), packing=scorer.packs(rooms))
+        args = wire.extender_args(body)
+        scorer = self._scorer(args.pod)
+        usages = self._usages(args)
+        ranked = ranks(self._totals(scorer, usages), packing=scorer.packs(usages))
         self._assume(scorer, _only_best(ranked))
-        return [{"Host": name, "Score": ranked.get(name, 0)} for name in offered.names]
+        return [{"Host": name, "Score": ranked.get(name, 0)} for name in args.names]
 
     def predicate(self, body: Fields) -> object:
         scorer = self._scorer(wire.task_pod(body.inner("task")))
         node = wire.node_info(body.inner("node"))
-        room = self._volcano_rooms([node], scorer).get(node.name)
-        objection = scorer.objection(node.name, room) if room else None
-        if objection is None:
+        usage = self._volcano_usages([node], scorer).get(node.name)
+        filtered = scorer.filtered(node.name, usage) if usage else None
+        if filtered is None:
             return {"status": "", "code": 0}
-        code = UNSCHEDULABLE if objection.resolvable else UNRESOLVABLE
-        return {"status": objection.reason, "code": code}
+        code = UNSCHEDULABLE if filtered.resolvable else UNRESOLVABLE
+        return {"status": filtered.reason, "code": code}
 
     def order(self, body: Fields) -> object:
         scorer = self._scorer(wire.task_pod(body.inner("task")))
         nodes = [wire.node_info(Fields(raw, "nodes")) for raw in body.get("nodes", list[Raw]) or ()]
-        scores = self._totals(scorer, self._volcano_rooms(nodes, scorer))
+        scores = self._totals(scorer, self._volcano_usages(nodes, scorer))
         self._assume(scorer, _only_best(scores))
         return {"nodeScore": {n.name: scores.get(n.name, 0.0) for n in nodes}, "errorMessage": ""}
 
@@ -91,51 +91,49 @@ class Call:
 
     def _scorer(self, pod: Pod) -> Scorer:
         self._occupancy.settle(time.monotonic(), pod.metadata.uid if self._assuming else "")
-        return Scorer(self._settings, facts.request(self._state, pod), self._loads, time.time())
+        return Scorer(self._settings, facts.incoming(self._state, pod), self._loads, time.time())
 
-    def _totals(self, scorer: Scorer, rooms: Mapping[str, NodeUsage]) -> dict[str, float]:
+    def _totals(self, scorer: Scorer, usages: Mapping[str, NodeUsage]) -> dict[str, float]:
         unmeasured = self._occupancy.unmeasured() if self._settings.usage else {}
-        return totals(rooms, scorer.terms(rooms, unmeasured))
+        return totals(usages, scorer.terms(usages, unmeasured))
 
     def _assume(self, scorer: Scorer, node: str) -> None:
         if self._assuming:
-            self._occupancy.assume(scorer.request, node, time.monotonic())
+            self._occupancy.assume(scorer.pod, node, time.monotonic())
 
-    def _offered_rooms(self, offered: wire.Offered) -> dict[str, NodeUsage]:
+    def _usages(self, args: wire.ExtenderArgs) -> dict[str, NodeUsage]:
         """A node that we know nothing of is left out: it passes, and scores 0."""
-        rooms = self._occupancy.rooms(offered.names)
-        for name, (node, _) in (offered.objects or {}).items():
-            if name not in rooms:
-                rooms[name] = self._unseen(node)
-        return rooms
+        usages = self._occupancy.nodes(args.names)
+        for name, (node, _) in (args.objects or {}).items():
+            if name not in usages:
+                usages[name] = self._unseen(node)
+        return usages
 
-    def _volcano_rooms(self, nodes: Iterable[VolcanoNode], scorer: Scorer) -> dict[str, NodeUsage]:
+    def _volcano_usages(self, nodes: Iterable[VolcanoNode], scorer: Scorer) -> dict[str, NodeUsage]:
         by_name = {node.name: node for node in nodes}
-        rooms = self._occupancy.rooms(by_name)
+        usages = self._occupancy.nodes(by_name)
         for name, node in by_name.items():
-            ours = rooms.get(name) or (self._unseen(node.node) if node.node else None)
+            ours = usages.get(name) or (self._unseen(node.node) if node.node else None)
             if node.allocatable:
-                ours = ours or NodeUsage(Flavor(), {}, {})
-                room = NodeUsage(
-                    ours.flavor, facts.with_cards(ours.flavor, node.allocatable), node.used
-                )
-                # Volcano's totals count slots, or nothing, for a share of a card.
-                if scorer.request.request.gpus.shares or any(
-                    map(facts.slotted, ours.flavor.offers)
-                ):
-                    room.used[keys.GPU] = ours.used.get(keys.GPU, 0)
-                rooms[name] = room
+                usages[name] = _as_volcano_counts(node, ours or NodeUsage(Flavor(), {}, {}), scorer)
             elif ours:
-                rooms[name] = ours
-        return rooms
+                usages[name] = ours
+        return usages
 
     def _unseen(self, node: Node) -> NodeUsage:
         bound = self._state.pods.on_node(self._state.cluster, node.metadata.name)
-        return facts.empty(NodeIndex().put(node)).plus(pod.request for pod in bound)
+        return facts.usage(NodeIndex().put(node), bound)
+
+
+def _as_volcano_counts(node: VolcanoNode, ours: NodeUsage, scorer: Scorer) -> NodeUsage:
+    """Volcano's totals, but ours for shares of a card, where it counts slots or nothing."""
+    if scorer.pod.request.gpus.shares or any(map(facts.counts_slots, ours.flavor.offers)):
+        node.used[keys.GPU] = ours.used.get(keys.GPU, 0)
+    return NodeUsage(ours.flavor, facts.with_cards(ours.flavor, node.allocatable), node.used)
 
 
 def _only_best(scores: Mapping[str, float]) -> str:
-    """Empty if the scheduler will draw lots."""
+    """The node with the highest score; empty for a tie, which the scheduler breaks at random."""
     high = max(scores.values(), default=0)
     best = [name for name, score in scores.items() if score == high]
     return best[0] if len(best) == 1 else ""

@@ -1,4 +1,4 @@
-"""What kube-scheduler and Volcano send. Both are Go programs, to which a key's case is nothing."""
+"""Decodes what kube-scheduler and Volcano send. As in Go, the case of a key is ignored."""
 
 from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -68,7 +68,7 @@ class _NodeList(Struct):
     items: list[Raw] | None = None
 
 
-class Offered(NamedTuple):
+class ExtenderArgs(NamedTuple):
     """kube-scheduler's call. `objects` is None if it sent names alone (`nodeCacheCapable`)."""
 
     pod: Pod
@@ -76,16 +76,16 @@ class Offered(NamedTuple):
     objects: dict[str, tuple[Node, Raw]] | None
 
 
-def offered(body: Fields) -> Offered:
+def extender_args(body: Fields) -> ExtenderArgs:
     pod, names = body.need("Pod", Pod), body.get("NodeNames", list[str])
     if names is not None:
-        return Offered(pod, names, None)
+        return ExtenderArgs(pod, names, None)
     nodes = body.get("Nodes", _NodeList)
     if nodes is None:
         raise Malformed("the body has neither Nodes nor NodeNames")
     pairs = ((_decode(raw, Node, "Nodes"), raw) for raw in nodes.items or ())
     objects = {node.metadata.name: (node, raw) for node, raw in pairs}
-    return Offered(pod, list(objects), objects)
+    return ExtenderArgs(pod, list(objects), objects)
 
 
 class _Resource(Struct):
@@ -124,7 +124,7 @@ def task_pod(task: Fields) -> Pod:
     if asked is None:
         raise Malformed("task has no Pod")
     written = {name: f"{amount}m" for name, amount in asked.amounts().items()}
-    return Pod(_identity(task), _asking(written))
+    return Pod(_identity(task), _spec_requesting(written))
 
 
 class _GroupSpec(ApiObject, frozen=True):
@@ -135,23 +135,23 @@ class _GroupSpec(ApiObject, frozen=True):
 class Job(NamedTuple):
     metadata: Metadata
     queue: str
-    least: PodSpec
+    minimum: PodSpec
 
 
 def job(fields: Fields) -> Job:
     raw = fields.get("PodGroup", Raw)
     spec = (Fields(raw, "PodGroup").get("spec", _GroupSpec) if raw else None) or _GroupSpec()
     # Volcano adds ResourceQuota's spellings of each request, and counts of objects.
-    least = {
+    minimum = {
         name: str(amount)
         for name, amount in (spec.min_resources or {}).items()
         if name != "pods" and not name.startswith(("requests.", "limits.", "count/"))
     }
     # Summed over a job, a share's memory and cores no longer say how many cards it takes.
-    if any(name.startswith("nvidia.com/") and not keys.vendor_of(name) for name in least):
-        least = {name: n for name, n in least.items() if not name.startswith("nvidia.com/")}
-    least = {name: n for name, n in least.items() if not name.startswith("volcano.sh/vgpu-")}
-    return Job(_identity(fields), fields.get("Queue", str) or spec.queue, _asking(least))
+    if any(name.startswith("nvidia.com/") and not keys.vendor_of(name) for name in minimum):
+        minimum = {name: n for name, n in minimum.items() if not name.startswith("nvidia.com/")}
+    minimum = {name: n for name, n in minimum.items() if not name.startswith("volcano.sh/vgpu-")}
+    return Job(_identity(fields), fields.get("Queue", str) or spec.queue, _spec_requesting(minimum))
 
 
 def _identity(fields: Fields) -> Metadata:
@@ -159,6 +159,6 @@ def _identity(fields: Fields) -> Metadata:
     return Metadata(name, namespace=namespace, uid=uid)
 
 
-def _asking(written: dict[str, str]) -> PodSpec:
+def _spec_requesting(written: dict[str, str]) -> PodSpec:
     container = Container("main", Resources(written))
     return PodSpec((container,), scheduler_name=keys.VOLCANO_SCHEDULER)

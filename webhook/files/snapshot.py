@@ -20,7 +20,7 @@ _NAMESPACED = ("Pod", "PodGroup", "ResourceQuota")
 
 
 def read(paths: Iterable[str], namespace: str) -> list[tuple[Source, Document]]:
-    """The objects that we read, in the order in which a store takes them best."""
+    """The objects that gpugate uses, sorted so that pods come after all that they depend on."""
     known = (*sources.BEFORE_PODS, sources.own_config_maps(namespace), sources.PODS)
     versions = {source.kind: source.api_version for source in known if not source.optional}
     found = []
@@ -83,6 +83,6 @@ def load(store: Store, objects: Iterable[tuple[Source, Document]]) -> None:
 
 
 def _check_amounts(node: Node) -> None:
-    """A live node's nonsense counts as unknown; in a file it is a slip that its writer can mend."""
+    """Refuse a bad quantity in a file, which can be corrected. On a live node it is ignored."""
     for name, text in (*node.status.capacity.items(), *node.status.allocatable.items()):
         milli(name, text)

@@ -7,7 +7,7 @@ import msgspec
 
 from webhook.policy.convert.patch import Patch
 from webhook.policy.model import keys
-from webhook.policy.model.objects import Pod, RuntimeClass
+from webhook.policy.model.objects import Pod, Resources, RuntimeClass
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
 from webhook.policy.request import resources
@@ -16,7 +16,7 @@ Json = dict[str, Any]
 
 
 def default(pod: Json) -> None:
-    """A missing request is its limit."""
+    """Set each missing request to its limit."""
     spec = pod.setdefault("spec", {})
     for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
         amounts = container.get("resources", {})
@@ -47,9 +47,9 @@ def apply(pod: Json, patch: Patch) -> None:
 def check_devices(pod: Pod) -> None:
     """An accelerator needs a limit, and a request equal to it. Raises Invalid."""
     for _, _, container in resources.in_start_order(pod.spec):
-        amounts = container.resources
-        for name, text in amounts.requests.items() if amounts else ():
-            limit = amounts.limits.get(name) if amounts else None
+        amounts = container.resources or Resources()
+        for name, text in amounts.requests.items():
+            limit = amounts.limits.get(name)
             if not keys.vendor_of(name):
                 continue
             if limit is None or resources.milli(name, limit) != resources.milli(name, text):

@@ -112,7 +112,7 @@ class Checker:
         pod, message = self._stored(body, uid), None
         if not isinstance(verdict, Reject):
             verdict = validate(self._state, pod, 0, reserve=False).warned(*mutated.warnings)
-            verdict = _as_the_api_server(pod, verdict)
+            verdict = _validated_by_api_server(pod, verdict)
         if not isinstance(verdict, Reject) and (info := self._store(pod)):
             verdict = self._after_release(info, verdict)
             if info.phase is Phase.LIFTING:
@@ -146,13 +146,13 @@ class Checker:
         return []
 
     def _stored(self, body: Json, uid: str | None) -> Pod:
-        """Each pod is younger than all before it."""
+        """The pod as the API server would store it: with a uid, and newer than all before it."""
         pod, number = msgspec.convert(body, Pod), next(self._numbers)
         meta = replace(pod.metadata, uid=uid or f"new-{number}", creation_timestamp=f"9{number:09}")
         return replace(pod, metadata=meta)
 
     def _store(self, pod: Pod) -> PodInfo | None:
-        """Show the pod to the state, as the watch would. Gives its record, if it has our gate."""
+        """Add the pod to the state, as the watch would. Return its record if it is gated."""
         try:
             self._state.observe(self._state.cluster, pod, 0)
         except Invalid:
@@ -167,7 +167,7 @@ class Checker:
             self._state.start_lift(pod)
 
     def _after_release(self, pod: PodInfo, webhooks: Verdict) -> Verdict:
-        """The webhook can only foresee a wait. Whether there is one, the releaser decides."""
+        """The verdict after a release cycle: the webhook predicts a wait, and the cycle decides."""
         if pod.phase in (Phase.LIFTING, Phase.HELD):
             return Admit(warnings=webhooks.warnings, queue=webhooks.queue)
         why = reason_to_wait(self._cycles, pod, self._state.ledger)
@@ -187,14 +187,14 @@ class Checker:
         if not isinstance(verdict, Reject):
             if refusal := self._mutate(pod).refusal:
                 verdict = Reject(refusal, verdict.warnings)
-            verdict = _as_the_api_server(msgspec.convert(pod, Pod), verdict)
+            verdict = _validated_by_api_server(msgspec.convert(pod, Pod), verdict)
             _ungate(pod)
             del pod["metadata"]["ownerReferences"]
         return _result(kind, meta, verdict, pod, None)
 
 
-def _as_the_api_server(pod: Pod, verdict: Verdict) -> Verdict:
-    """The API server validates a pod too, whatever the webhooks say."""
+def _validated_by_api_server(pod: Pod, verdict: Verdict) -> Verdict:
+    """Add the API server's own validation of the pod to the webhooks' verdict."""
     try:
         if not isinstance(verdict, Reject):
             apiserver.check_devices(pod)
@@ -211,11 +211,9 @@ def _changed_fields(patch: Patch, queue: str) -> tuple[str, ...]:
 
 
 def _ungate(body: Json) -> None:
-    gates = [
-        gate for gate in body["spec"].pop("schedulingGates", ()) if gate.get("name") != keys.GATE
-    ]
-    if gates:
-        body["spec"]["schedulingGates"] = gates
+    gates = body["spec"].pop("schedulingGates", ())
+    if others := [gate for gate in gates if gate.get("name") != keys.GATE]:
+        body["spec"]["schedulingGates"] = others
 
 
 def _lift(body: Json, pod: Pod, lifted: PodInfo) -> None:

@@ -9,7 +9,7 @@ _VERSIONS = {kind: f"{group}/v1".lstrip("/") for kind, group in _GROUPS.items()}
 
 
 def is_checked(document: Document) -> bool:
-    """Raises InputError for what was surely meant to be a pod or a workload."""
+    """Whether it is a pod or a workload. Raises InputError if it misspells one."""
     group = _GROUPS.get(document.body["kind"])
     if group is not None and spelling.group(document) in (None, group):
         return True

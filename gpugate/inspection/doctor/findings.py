@@ -1,6 +1,7 @@
 """What a check has found, and the cluster that it looks at."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from gpugate import installed
@@ -12,11 +13,18 @@ Status = Literal["ok", "warn", "fail", "skipped"]
 Json = dict[str, Any]
 
 
-class Finding(Report, kw_only=True):
-    check: str = ""
+class Finding(Report):
+    # The name of the check, which is filled in by whoever runs it.
+    check: str
     status: Status
     message: str
     remedy: str | None = None
+
+
+ok = partial(Finding, "", "ok")
+warn = partial(Finding, "", "warn")
+fail = partial(Finding, "", "fail")
+skipped = partial(Finding, "", "skipped")
 
 
 @dataclass
@@ -38,19 +46,3 @@ class Installation:
 
     async def workload(self, plural: str, name: str) -> Json | None:
         return await self.get(f"/apis/apps/v1/namespaces/{self.namespace}/{plural}/{name}")
-
-
-def ok(message: str) -> Finding:
-    return Finding(status="ok", message=message)
-
-
-def warn(message: str, remedy: str) -> Finding:
-    return Finding(status="warn", message=message, remedy=remedy)
-
-
-def fail(message: str, remedy: str) -> Finding:
-    return Finding(status="fail", message=message, remedy=remedy)
-
-
-def skipped(message: str, remedy: str) -> Finding:
-    return Finding(status="skipped", message=message, remedy=remedy)

@@ -30,7 +30,7 @@ head of line in a: a/large needs 2 of max-gpus, 1 free; 1 pod behind it
 
 
 def test_the_tree_in_a_pipe_is_whole_however_narrow_the_terminal(tmp_path, monkeypatch):
-    monkeypatch.setattr(screen, "duration", lambda _: "AGE")
+    monkeypatch.setattr("gpugate.inspection.queues.duration", lambda _: "AGE")
     assert run("queues", *files(tmp_path, TREE), env={"COLUMNS": "30"}) == TEXT
 
 

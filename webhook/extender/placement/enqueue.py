@@ -13,10 +13,10 @@ from webhook.policy.request import podfacts
 from webhook.policy.state import State
 
 
-def obstacle(state: State, job: Metadata, queue: str, least: PodSpec) -> str | None:
-    """`least` asks for the PodGroup's `minResources`. Raises Invalid.
+def obstacle(state: State, job: Metadata, queue: str, minimum: PodSpec) -> str | None:
+    """Why the job should stay pending, if it should. `minimum` has its PodGroup's `minResources`.
 
-    The answer saves pods that would only wait or be refused; the gates still keep the caps.
+    This only avoids pods that would wait or be refused: gates enforce the caps. Raises Invalid.
     """
     if not state.enforced(job.namespace) or _started(state, job):
         return None
@@ -24,13 +24,11 @@ def obstacle(state: State, job: Metadata, queue: str, least: PodSpec) -> str | N
     path = state.queues.path(ref, PodGroup(queue or "default", 0))
     if path.refusal:
         return f"queue {queue} cannot take it: {path.refusal.code}"
-    request = podfacts.request(Pod(spec=least), state.config.mode)
+    request = podfacts.request(Pod(spec=minimum), state.config.mode)
     caps = (*path.caps, *state.cluster.quotas.get(job.namespace, ()))
-    assignments = _anywhere(state, request.gpus)
+    assignments = _assignments(state, request.gpus)
     for cap in caps:
-        need = min(
-            amount_of(cap.resource, request.requests, assignment) for assignment in assignments
-        )
+        need = min(amount_of(cap.resource, request.requests, each) for each in assignments)
         # Volcano queues for its own limits, and may preempt to make room under them.
         usage = state.ledger if cap in path.holding else Snapshot()
         if usage.short_of([cap], {cap.resource: need}):
@@ -52,8 +50,8 @@ def _started(state: State, job: Metadata) -> bool:
     )
 
 
-def _anywhere(state: State, gpus: GpuRequest) -> list[Assignment]:
+def _assignments(state: State, gpus: GpuRequest) -> list[Assignment]:
     """A job spans nodes, so each flavor with its resources counts, however few it has of them."""
     units = gpus.units()
-    flavors = [k for k in state.cluster.nodes.flavors if all(k.offer(name) for name, _ in units)]
+    flavors = [f for f in state.cluster.nodes.flavors if all(f.offer(name) for name, _ in units)]
     return [assign(flavor, gpus) for flavor in flavors] or [assign(None, GpuRequest())]

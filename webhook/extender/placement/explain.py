@@ -1,6 +1,7 @@
-"""Every node's standing for one pod, for people: its score term by term, or why it is out."""
+"""Each node's score for one pod, term by term, or the reason that it is filtered out."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,40 +23,38 @@ def explain(
     state: State, settings: Placement, pod: Pod, loads: Mapping[str, Load], now: float
 ) -> list[dict[str, Any]]:
     """Best first. A bound pod is scored as if it were to be placed again. Raises Invalid."""
-    request = facts.request(state, replace(pod, spec=replace(pod.spec, node_name="")))
-    scorer = Scorer(settings, request, loads, now)
-    rooms: dict[str, NodeUsage] = {}
-    out: dict[str, str] = {}
+    incoming = facts.incoming(state, replace(pod, spec=replace(pod.spec, node_name="")))
+    scorer = Scorer(settings, incoming, loads, now)
+    passed: dict[str, NodeUsage] = {}
+    filtered: dict[str, str] = {}
     for name, node in state.cluster.nodes.by_name.items():
         if not node.present:
             continue
-        others = (
-            e.request for e in state.pods.on_node(state.cluster, name) if e.uid != request.uid
-        )
-        room = facts.empty(node).plus(others)
-        objection = scorer.objection(name, room)
-        reason = _unfit(request.request.constraints, scorer.asked(room.flavor), node, room)
-        if reason := reason or (objection.reason if objection else None):
-            out[name] = reason
+        others = (p for p in state.pods.on_node(state.cluster, name) if p.uid != incoming.uid)
+        usage, constraints = facts.usage(node, others), incoming.request.constraints
+        ours = scorer.filtered(name, usage)
+        reason = _scheduler_filter(constraints, scorer.asked(usage.flavor), node, usage)
+        if reason := reason or (ours.reason if ours else None):
+            filtered[name] = reason
         else:
-            rooms[name] = room
-    terms = scorer.terms(rooms, {})
-    summed = totals(rooms, terms)
-    ranked = ranks(summed, packing=scorer.packs(rooms))
+            passed[name] = usage
+    terms = scorer.terms(passed, {})
+    summed = totals(passed, terms)
+    ranked = ranks(summed, packing=scorer.packs(passed))
     return [
         {
             "node": name,
             "score": ranked.get(name),
-            "total": round(summed[name], 2) if name in rooms else None,
+            "total": round(summed[name], 2) if name in passed else None,
             "terms": {key: round(term[name], 2) for key, term in terms.items() if name in term},
-            "filtered": out.get(name),
+            "filtered": filtered.get(name),
         }
-        for name in sorted(rooms, key=lambda n: (-ranked[n], -summed[n], n)) + sorted(out)
+        for name in sorted(passed, key=lambda n: (-ranked[n], -summed[n], n)) + sorted(filtered)
     ]
 
 
-def _unfit(
-    constraints: NodeConstraints, asked: Amounts, node: NodeInfo, room: NodeUsage
+def _scheduler_filter(
+    constraints: NodeConstraints, asked: Amounts, node: NodeInfo, usage: NodeUsage
 ) -> str | None:
     """The commonest reasons for which a scheduler drops a node before it asks us."""
     labels = node.labels | {NAME_FIELD: node.name}
@@ -66,9 +65,7 @@ def _unfit(
     if not node.ready:
         return "it is not ready"
     for name, amount in asked.items():
-        if amount > room.idle(name) and (name in room.allocatable or name not in SIZED):
-            free, wanted = (
-                quantity.show_resource(name, n) for n in (max(0, room.idle(name)), amount)
-            )
-            return f"{name}: {free} free, {wanted} asked"
+        if amount > usage.idle(name) and (name in usage.allocatable or name not in SIZED):
+            show = partial(quantity.show_resource, name)
+            return f"{name}: {show(max(0, usage.idle(name)))} free, {show(amount)} asked"
     return None

@@ -14,6 +14,7 @@ from webhook.policy.model.requests import SIZED, UNLIMITED, GpuRequest, Requests
 from webhook.policy.model.value import Value
 from webhook.policy.nodes.assignments import assign
 from webhook.policy.nodes.index import NodeInfo
+from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.quota.settings import Groups
 from webhook.policy.request import resources
 from webhook.policy.request.scheduling import PodRequest
@@ -32,7 +33,9 @@ class Footprint(Value, frozen=True):
     limits: tuple[int, int]
 
 
-class Request(Value, frozen=True):
+class IncomingPod(Value, frozen=True):
+    """The pod that is being placed."""
+
     uid: str
     request: PodRequest
     footprint: Footprint
@@ -62,23 +65,23 @@ class NodeUsage:
     def idle(self, resource: str) -> int:
         return self.allocatable.get(resource, 0) - self.used.get(resource, 0)
 
-    def plus(self, asks: Iterable[PodRequest]) -> "NodeUsage":
+    def plus(self, pods: Iterable[PodRequest]) -> "NodeUsage":
         used = dict(self.used)
-        for request in asks:
-            for name, amount in taken(self.flavor, request.gpus, request.requests).items():
+        for request in pods:
+            for name, amount in held_on(self.flavor, request.gpus, request.requests).items():
                 used[name] = used.get(name, 0) + amount
         return NodeUsage(self.flavor, self.allocatable, used)
 
 
-def request(state: State, pod: Pod) -> Request:
-    """Raises Invalid."""
+def incoming(state: State, pod: Pod) -> IncomingPod:
+    """Read what scoring needs of a pod. Raises Invalid."""
     info = state.read(state.cluster, pod)
     limits = [c.resources.limits for c in pod.spec.containers if c.resources]
     cpu, memory = (
         sum(resources.milli(name, each[name]) for each in limits if name in each)
         for name in ("cpu", "memory")
     )
-    return Request(
+    return IncomingPod(
         pod.metadata.uid,
         info.request,
         Footprint(info.request.requests.size[:2], (cpu, memory)),
@@ -89,7 +92,7 @@ def request(state: State, pod: Pod) -> Request:
 
 
 def own_strategies(annotations: dict[str, str]) -> tuple[Strategy, ...] | None:
-    """A type with missing or bad weights is an empty table; weights alone are nothing."""
+    """The strategies in a pod's annotations. With a type but no valid weights, none applies."""
     scoring = annotations.get(SCORING_TYPE)
     if scoring is None:
         return None
@@ -105,27 +108,29 @@ def own_strategies(annotations: dict[str, str]) -> tuple[Strategy, ...] | None:
 
 
 @cached
-def taken(flavor: Flavor, gpus: GpuRequest, requests: Requests) -> Amounts:
+def held_on(flavor: Flavor, gpus: GpuRequest, requests: Requests) -> Amounts:
     """What a pod holds on a node. A share counts as that much of `nvidia.com/gpu`."""
     # HAMi's memory and cores are part of the share, and no node advertises them.
     amounts = {name: n for name, n in requests.amounts if not name.startswith("nvidia.com/")}
     return amounts | {name: max(1, int(n)) for name, n in assign(flavor, gpus).resources}
 
 
-def slotted(offer: Offer) -> bool:
+def counts_slots(offer: Offer) -> bool:
+    """Whether the node's status counts HAMi's or Volcano's slots, and not cards."""
     return bool(offer.register) or offer.resource == keys.VGPU
 
 
 def with_cards(flavor: Flavor, allocatable: Amounts) -> Amounts:
     """Count cards where a node's status counts slots, or does not speak of its GPUs."""
     for offer in flavor.offers:
-        if slotted(offer):
+        if counts_slots(offer):
             allocatable[keys.GPU] = (offer.units or 0) * 1000
         else:
             allocatable.setdefault(offer.resource, (offer.units or 0) * 1000)
     return allocatable
 
 
-def empty(node: NodeInfo) -> NodeUsage:
+def usage(node: NodeInfo, pods: Iterable[PodInfo]) -> NodeUsage:
     sized = {name: n for name, n in zip(SIZED, node.size, strict=True) if n != UNLIMITED}
-    return NodeUsage(node.flavor, with_cards(node.flavor, sized | dict(node.others)), {})
+    empty = NodeUsage(node.flavor, with_cards(node.flavor, sized | dict(node.others)), {})
+    return empty.plus(pod.request for pod in pods)

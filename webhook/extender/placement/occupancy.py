@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from webhook.extender.placement import facts
-from webhook.extender.placement.facts import Footprint, NodeUsage, Request
+from webhook.extender.placement.facts import Footprint, IncomingPod, NodeUsage
 from webhook.policy.nodes.index import NodeInfo
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.state import State
@@ -22,7 +22,7 @@ MOST_UNMEASURED = 4096
 
 
 class _Assumed(NamedTuple):
-    request: Request
+    pod: IncomingPod
     node: str
     at: float
     # The ledger had the pod, so if it does not now, the pod is gone.
@@ -33,7 +33,7 @@ class _Counted(NamedTuple):
     node: NodeInfo
     described: tuple[object, object]
     pods: tuple[PodInfo, ...]
-    room: NodeUsage
+    usage: NodeUsage
 
 
 class Occupancy:
@@ -43,13 +43,13 @@ class Occupancy:
         self._assumed: dict[str, _Assumed] = {}
         self._bound: deque[_Assumed] = deque(maxlen=MOST_UNMEASURED)
 
-    def assume(self, request: Request, node: str, now: float) -> None:
-        if request.uid and len(self._assumed) < MOST_ASSUMED:
-            known = request.uid in self._state.pods.by_uid
-            self._assumed[request.uid] = _Assumed(request, node, now, known)
+    def assume(self, pod: IncomingPod, node: str, now: float) -> None:
+        if pod.uid and len(self._assumed) < MOST_ASSUMED:
+            known = pod.uid in self._state.pods.by_uid
+            self._assumed[pod.uid] = _Assumed(pod, node, now, known)
 
     def settle(self, now: float, retried: str = "") -> None:
-        """Drop what the watch has shown, what has lapsed, and the pod that is being tried again."""
+        """Stop assuming pods that are bound, gone or timed out, and the one being retried."""
         pods, by_name = self._state.pods.by_uid, self._state.cluster.nodes.by_name
         self._assumed.pop(retried, None)
         for uid, assumed in list(self._assumed.items()):
@@ -64,10 +64,10 @@ class Occupancy:
         if len(self._counted) > len(by_name):
             self._counted = {n: each for n, each in self._counted.items() if n in by_name}
 
-    def rooms(self, names: Iterable[str]) -> dict[str, NodeUsage]:
-        """Those of the nodes that we know. A node's pods are added up only when they change."""
+    def nodes(self, names: Iterable[str]) -> dict[str, NodeUsage]:
+        """The usage of each known node. A node's pods are added up only when they change."""
         cluster, on_node = self._state.cluster, self._state.pods.on_node
-        by_name, rooms = cluster.nodes.by_name, {}
+        by_name, found = cluster.nodes.by_name, {}
         for name in names:
             node = by_name.get(name)
             if node is None:
@@ -75,19 +75,18 @@ class Occupancy:
             now = node, (node.flavor, node.others), tuple(on_node(cluster, name))
             counted = self._counted.get(name)
             if counted is None or counted[:3] != now:
-                room = facts.empty(node).plus(pod.request for pod in now[2])
-                counted = self._counted[name] = _Counted(*now, room)
-            rooms[name] = counted.room
+                counted = self._counted[name] = _Counted(*now, facts.usage(node, now[2]))
+            found[name] = counted.usage
         for assumed in self._assumed.values():
-            if assumed.node in rooms:
-                rooms[assumed.node] = rooms[assumed.node].plus([assumed.request.request])
-        return rooms
+            if assumed.node in found:
+                found[assumed.node] = found[assumed.node].plus([assumed.pod.request])
+        return found
 
     def unmeasured(self) -> dict[str, list[Footprint]]:
         """The pods that we placed lately, by node."""
         pods = self._state.pods.by_uid
-        alive = [each for each in self._bound if each.request.uid in pods]
+        alive = [each for each in self._bound if each.pod.uid in pods]
         found: dict[str, list[Footprint]] = {}
         for each in (*alive, *self._assumed.values()):
-            found.setdefault(each.node, []).append(each.request.footprint)
+            found.setdefault(each.node, []).append(each.pod.footprint)
         return found

@@ -5,8 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 from webhook.extender.placement import facts, formulas
-from webhook.extender.placement.facts import Amounts, Footprint, Load, NodeUsage, Request
-from webhook.extender.placement.formulas import Row
+from webhook.extender.placement.facts import Amounts, Footprint, IncomingPod, Load, NodeUsage
+from webhook.extender.placement.formulas import ScoredResource
 from webhook.extender.placement.settings import FIT, Placement
 from webhook.policy.model.flavor import Flavor
 
@@ -15,7 +15,9 @@ TOP = 10
 RUNNER_UP = 8
 
 
-class Objection(NamedTuple):
+class Filtered(NamedTuple):
+    """Why a node is ruled out."""
+
     reason: str
     # Whether evicting pods could help.
     resolvable: bool = True
@@ -25,17 +27,19 @@ class Scorer:
     """`loads` holds the nodes' metrics, and `now` is the Unix time that they age by."""
 
     def __init__(
-        self, settings: Placement, request: Request, loads: Mapping[str, Load], now: float
+        self, settings: Placement, pod: IncomingPod, loads: Mapping[str, Load], now: float
     ) -> None:
-        self.settings, self.request = settings, request
+        self.settings, self.pod = settings, pod
         self._loads, self._oldest = loads, now - formulas.STALE_SECONDS
-        self._draws = formulas.gpu_draws(request.request.gpus) if settings.device_share else []
+        self._cards = formulas.cards_asked(pod.request.gpus) if settings.device_share else []
         self._by_flavor = cache(self._prepare)  # Thousands of nodes have a few flavors.
 
-    def _prepare(self, flavor: Flavor) -> tuple[Amounts, list[Row]]:
-        request, own, fit = self.request.request, self.request.strategies, self.settings.fit
-        asked = facts.taken(flavor, request.gpus, request.requests)
-        return asked, formulas.rows(fit.strategies if own is None else own, asked) if fit else []
+    def _prepare(self, flavor: Flavor) -> tuple[Amounts, list[ScoredResource]]:
+        request, own, fit = self.pod.request, self.pod.strategies, self.settings.fit
+        asked = facts.held_on(flavor, request.gpus, request.requests)
+        if fit is None:
+            return asked, []
+        return asked, formulas.scored_resources(fit.strategies if own is None else own, asked)
 
     def asked(self, flavor: Flavor) -> Amounts:
         return self._by_flavor(flavor)[0]
@@ -46,80 +50,80 @@ class Scorer:
 
     @property
     def filters(self) -> bool:
-        """Whether any node could be objected to."""
+        """Whether any node could be filtered out."""
         settings = self.settings
-        grouped = settings.node_group and self.request.groups
+        grouped = settings.node_group and self.pod.groups
         return bool(settings.proportions or grouped or (settings.usage and self._loads))
 
-    def objection(self, name: str, room: NodeUsage) -> Objection | None:
-        settings, groups = self.settings, self.request.groups
-        bound_by_groups = settings.node_group and self.request.enforced
-        if bound_by_groups and groups and room.flavor.group not in groups.allowed:
-            return Objection("nodegroup: the node is in no group that the queue may use", False)
+    def filtered(self, name: str, node: NodeUsage) -> Filtered | None:
+        settings, groups = self.settings, self.pod.groups
+        bound_by_groups = settings.node_group and self.pod.enforced
+        if bound_by_groups and groups and node.flavor.group not in groups.allowed:
+            return Filtered("nodegroup: the node is in no group that the queue may use", False)
         load = self.load(name)
         if settings.usage and load and (reason := formulas.overloaded(settings.usage, load)):
-            return Objection(reason, False)
+            return Filtered(reason, False)
         if settings.proportions and (
-            reason := formulas.proportional(settings.proportions, self.asked(room.flavor), room)
+            reason := formulas.proportional(settings.proportions, self.asked(node.flavor), node)
         ):
-            return Objection(reason)
+            return Filtered(reason)
         return None
 
     def terms(
-        self, rooms: Mapping[str, NodeUsage], unmeasured: Mapping[str, Sequence[Footprint]]
+        self, nodes: Mapping[str, NodeUsage], unmeasured: Mapping[str, Sequence[Footprint]]
     ) -> dict[str, dict[str, float]]:
         """Plugin -> node -> score."""
-        settings, prepared, each = self.settings, self._by_flavor, rooms.items()
+        settings, prepared, each = self.settings, self._by_flavor, nodes.items()
         terms: dict[str, dict[str, float]] = {}
         if fit := settings.fit:
             terms[FIT] = {
-                name: formulas.strategy_fit(fit.weight, prepared(room.flavor)[1], room)
-                for name, room in each
+                name: formulas.strategy_fit(fit.weight, prepared(node.flavor)[1], node)
+                for name, node in each
             }
         if scarce := settings.scarce:
             terms["sra"] = {
-                name: formulas.scarce(scarce, prepared(room.flavor)[0], room) for name, room in each
+                name: formulas.scarce(scarce, prepared(node.flavor)[0], node) for name, node in each
             }
         if share := settings.device_share:
-            draws = self._draws if self._shares(rooms.values()) else []
+            cards = self._cards if self._shares(nodes.values()) else []
             terms["deviceshare"] = {
-                name: formulas.device_share(share, draws, prepared(room.flavor)[0], room)
-                for name, room in each
+                name: formulas.device_share(share, cards, prepared(node.flavor)[0], node)
+                for name, node in each
             }
         if usage := settings.usage:
             terms["usage"] = {
-                name: formulas.usage(usage, load, unmeasured.get(name, ()), room)
+                name: formulas.usage(usage, load, unmeasured.get(name, ()), node)
                 if (load := self.load(name))
                 else 0
-                for name, room in each
+                for name, node in each
             }
         if node_group := settings.node_group:
-            groups = self.request.groups
+            groups = self.pod.groups
             terms["nodegroup"] = {
-                name: formulas.node_group(node_group, groups, room.flavor.group) if groups else 0
-                for name, room in each
+                name: formulas.node_group(node_group, groups, node.flavor.group) if groups else 0
+                for name, node in each
             }
         return terms
 
-    def _shares(self, rooms: Iterable[NodeUsage]) -> bool:
+    def _shares(self, nodes: Iterable[NodeUsage]) -> bool:
         """Whether the pod could get part of a card on any of the nodes.
 
         All are then scored alike, or a plain `nvidia.com/gpu` would be drawn to sliced cards.
         """
-        if self.request.request.gpus.shares:
+        if self.pod.request.gpus.shares:
             return True
         return any(
             (offer := flavor.offer(name)) and not offer.whole
-            for flavor in {room.flavor for room in rooms}
-            for name, _ in self._draws
+            for flavor in {node.flavor for node in nodes}
+            for name, _ in self._cards
         )
 
-    def packs(self, rooms: Mapping[str, NodeUsage]) -> bool:
+    def packs(self, nodes: Mapping[str, NodeUsage]) -> bool:
         """Whether a term favours nodes that are fuller."""
         share, fit = self.settings.device_share, self.settings.fit
-        if share and share.binpack and self._shares(rooms.values()):
+        if share and share.binpack and self._shares(nodes.values()):
             return True
-        flavors = {room.flavor for room in rooms.values()} if fit and fit.weight else ()
+        flavors = {node.flavor for node in nodes.values()} if fit and fit.weight else ()
         return any(
             strategy.most for flavor in flavors for *_, strategy in self._by_flavor(flavor)[1]
         )

@@ -34,8 +34,8 @@ class PodPatch:
         self.annotations = dict(pod.metadata.annotations)
         self._lists: set[str] = set()
 
-    def set(self, path: str, value: object) -> None:
-        self.operations.append({"op": "add", "path": path, "value": value})
+    def set(self, path: str, value: object, op: str = "add") -> None:
+        self.operations.append({"op": op, "path": path, "value": value})
 
     def append(self, path: str, existing: Sequence[object], value: object) -> None:
         if existing or path in self._lists:
@@ -60,11 +60,10 @@ class PodPatch:
         self.annotations[key] = value
 
     def container(self, container: ContainerRequest) -> tuple[str, Container]:
+        spec, index = self.pod.spec, container.index
         if container.role is Role.MAIN:
-            return f"/spec/containers/{container.index}", self.pod.spec.containers[container.index]
-        return f"/spec/initContainers/{container.index}", self.pod.spec.init_containers[
-            container.index
-        ]
+            return f"/spec/containers/{index}", spec.containers[index]
+        return f"/spec/initContainers/{index}", spec.init_containers[index]
 
     def resources(
         self, target: ContainerRequest, drop: Iterable[str], add: Mapping[str, str]
@@ -89,21 +88,16 @@ class PodPatch:
             self.append(f"{path}/env", container.env, wanted)
         for i in places:
             if container.env[i] != wanted:
-                self.operations.append(
-                    {"op": "replace", "path": f"{path}/env/{i}", "value": wanted}
-                )
+                self.set(f"{path}/env/{i}", wanted, "replace")
 
     def node_affinity(self, terms: tuple[Term, ...], prefer: Sequence[Preference] = ()) -> None:
         """Set the required terms, and add preferences. Call it once."""
         affinity = self.pod.spec.affinity
         old = (affinity and affinity.node_affinity) or _NO_AFFINITY
         preferred = old.preferred_during_scheduling_ignored_during_execution
-        new = NodeAffinity(
-            NodeSelector(terms)
-            if terms
-            else old.required_during_scheduling_ignored_during_execution,
-            (*preferred, *(each for each in prefer if each not in preferred)),
-        )
+        required = old.required_during_scheduling_ignored_during_execution
+        added = tuple(each for each in prefer if each not in preferred)
+        new = NodeAffinity(NodeSelector(terms) if terms else required, preferred + added)
         if new == old:
             return
         if affinity is None:

@@ -1,4 +1,4 @@
-"""A flavor is a node reduced to what GPU decisions can tell apart. A large cluster has few."""
+"""A flavor is all that GPU decisions read of a node. Even a large cluster has only a few."""
 
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Taint
@@ -47,7 +47,7 @@ class Offer(Value, frozen=True):
         return label_prefix(self.resource)
 
     def model(self, card: Card) -> str:
-        """All words that a type name is held against; empty if the model is not known."""
+        """The text that type names are matched against; empty if the model is not known."""
         return f"{card.product} {self.cloud_model}".strip()
 
 
@@ -75,5 +75,5 @@ class Flavor(Value, frozen=True):
 
     @property
     def blank(self) -> bool:
-        """It has NVIDIA cards, but does not yet say what it will make of them."""
+        """Whether it has NVIDIA cards, but does not advertise them as resources yet."""
         return any(offer.vendor == "nvidia" and offer.units is None for offer in self.offers)

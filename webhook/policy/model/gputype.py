@@ -74,7 +74,7 @@ def _vendor_of(words: list[str]) -> str:
 
 
 def parse_list(text: str) -> tuple[GpuType, ...]:
-    """Types apart by commas or new lines: any of them will do."""
+    """Read a list of acceptable types, separated by commas or new lines."""
     names = [name.strip() for name in re.split(r"[,\n]", text) if name.strip()]
     if not 0 < len(names) <= 32:
         raise BadValue("must name 1 to 32 types, such as H100 or A100,H100")

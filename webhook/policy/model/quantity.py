@@ -93,7 +93,7 @@ def whole(text: str, least: int = 0) -> int:
 
 
 def label_number(text: str | None) -> int | None:
-    """A label's whole number. Nonsense is the same as no label."""
+    """A label's value as a whole number, or None if it is not one."""
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 19 else None
 
 

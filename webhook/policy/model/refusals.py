@@ -69,7 +69,7 @@ class NoNodeFits(Refusal, frozen=True):
     infeasible = True
     cause: Cause
     gpus: GpuRequest
-    # The kinds that met the conditions before it, with their numbers of nodes.
+    # The flavors that met the conditions before it, with their numbers of nodes.
     flavors: tuple[tuple[Flavor, int], ...]
     taint: Taint | None = None
     # For `size`: the resource, and the thousandths asked and the most on offer.

@@ -36,7 +36,7 @@ class Role(Enum):
 
 
 class ContainerRequest(Value, frozen=True):
-    """A container, and those of its resources that speak of accelerators, as written."""
+    """A container, and its accelerator resources as they were written."""
 
     name: str
     role: Role
@@ -49,7 +49,7 @@ class ContainerRequest(Value, frozen=True):
 
 
 class Requests(Value, frozen=True):
-    """What a pod takes of its node, accelerators apart."""
+    """What a pod requests, apart from accelerators."""
 
     amounts: Amounts = ()
     size: Size = (0, 0, 0)
@@ -62,7 +62,7 @@ class Requests(Value, frozen=True):
 
 
 def peak(amounts: Iterable[tuple[Role, N]]) -> N:
-    """The most held at one time. Init containers come first, in their order."""
+    """The most that containers hold at one time, as the scheduler counts it. Give them in order."""
     running: N = 0
     starting: N = 0
     for role, amount in amounts:
@@ -98,9 +98,8 @@ class Share(Value, frozen=True):
     def __str__(self) -> str:
         if self.whole:
             return "a whole GPU" if self.devices == 1 else f"{self.devices} whole GPUs"
-        part = (
-            quantity.show_mib(self.memory) if self.memory else quantity.decimal(self.fraction or 0)
-        )
+        memory = self.memory
+        part = quantity.show_mib(memory) if memory else quantity.decimal(self.fraction or 0)
         return f"{part} of " + ("one GPU" if self.devices == 1 else f"each of {self.devices} GPUs")
 
 

@@ -11,6 +11,8 @@ from webhook.policy.model.value import Value
 from webhook.policy.nodes import offers
 from webhook.policy.request.styles import hami, volcano
 
+_REGISTERS = {hami.STYLE: keys.HAMI_REGISTER, volcano.STYLE: keys.VOLCANO_REGISTER}
+
 
 class Fit(IntEnum):
     """How sure it is that a node could take a pod. The `max` of several is the worst."""
@@ -98,9 +100,7 @@ def offers_used(flavor: Flavor, gpus: GpuRequest) -> list[Offer | None]:
 
 def unregistered(flavor: Flavor, share: Share) -> bool:
     """Whether the node lacks the annotation by which the share's scheduler knows its cards."""
-    register = {hami.STYLE: keys.HAMI_REGISTER, volcano.STYLE: keys.VOLCANO_REGISTER}.get(
-        share.style
-    )
+    register = _REGISTERS.get(share.style)
     offer = share_offer(flavor, share)
     return bool(register and offer and offer.register != register)
 
@@ -120,7 +120,7 @@ def fit_of(flavor: Flavor, gpus: GpuRequest) -> Fit:
         fit = max(fit, _share_fit(flavor, share))
     if len(gpus.shares) + len(gpus.plain) > 1 and gpus.shares and fit < Fit.NEVER:
         offer = share_offer(flavor, gpus.shares[0])
-        if offer and offer.units is not None and _least(gpus, offer) > offer.units:
+        if offer and offer.units is not None and _fewest_cards(gpus, offer) > offer.units:
             return Fit.NEVER
     return fit
 
@@ -143,7 +143,7 @@ def _share_fit(flavor: Flavor, share: Share) -> Fit:
     return max(fit, fit_from([answer], flavor))
 
 
-def _least(gpus: GpuRequest, offer: Offer) -> Number:
+def _fewest_cards(gpus: GpuRequest, offer: Offer) -> Number:
     """The fewest cards that all containers together take."""
     largest = max(card.memory or 2**40 for card in offer.cards)
     held = [(s.container.role, s.devices * _part(s, largest)) for s in gpus.shares]
@@ -185,9 +185,8 @@ def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = 
             if offer
             else Device("nvidia", cost, cost, (), types, excluded)
         )
-    return Assignment(
-        flavor, flavor.group if flavor else None, tuple(devices), tuple(resources.items())
-    )
+    group = flavor.group if flavor else None
+    return Assignment(flavor, group, tuple(devices), tuple(resources.items()))
 
 
 def _smallest(offer: Offer | None, share: Share) -> int | None:

@@ -32,13 +32,13 @@ def _fold(cards: Iterable[tuple[str, int | None]]) -> tuple[Card, ...]:
 
 
 def _records(text: str, memory: int, model: int) -> tuple[Card, ...]:
-    """The older form: a card's fields are apart by commas, and cards by colons."""
+    """The older form: a card's fields are separated by commas, and cards by colons."""
     rows = [row.split(",") for row in text.split(":") if row.strip()]
     return _fold((row[model], max(0, int(row[memory][:13]))) for row in rows)
 
 
 def registered(annotations: Mapping[str, str], key: str) -> tuple[Card, ...]:
-    """HAMi's or Volcano's cards, sick ones too. Nonsense counts as no annotation."""
+    """The cards in HAMi's or Volcano's annotation, healthy or not; none if it is malformed."""
     text = annotations.get(key, "").strip()
     try:
         if key == keys.VOLCANO_REGISTER:
@@ -60,7 +60,7 @@ def listed(annotations: Mapping[str, str], *, with_mig: bool) -> tuple[Card, ...
 
 
 def notes(annotations: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
-    """The annotations that list cards. Ours loses its UUIDs, so that like nodes share it."""
+    """The annotations that list cards. UUIDs are dropped from ours, so that equal nodes match."""
     found = {key: annotations[key] for key in _KEYS if key in annotations}
     if text := found.get(keys.CARDS):
         with suppress(ValueError, RecursionError):

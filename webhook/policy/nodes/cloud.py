@@ -116,9 +116,8 @@ def expects_nvidia(labels: Mapping[str, str]) -> bool:
     makers = {labels[key].lower() for key in _MAKER_LABELS if key in labels}
     if makers:
         return "nvidia" in makers
-    return any(labels.get(key) == "true" for key in _NVIDIA_PRESENT) or bool(
-        model(labels, "nvidia")
-    )
+    present = any(labels.get(key) == "true" for key in _NVIDIA_PRESENT)
+    return present or bool(model(labels, "nvidia"))
 
 
 def spellings(words: tuple[str, ...]) -> dict[str, tuple[str, ...]]:

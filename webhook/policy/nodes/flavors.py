@@ -11,7 +11,7 @@ from webhook.policy.model.requests import SIZED, UNLIMITED, Amounts, Size, Writt
 from webhook.policy.nodes import cards, cloud, offers
 
 # Taints that Kubernetes, an autoscaler or a starting agent sets and later removes.
-_PASSING_PREFIXES = (
+_TEMPORARY_PREFIXES = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "node.cluster.x-k8s.io/",
@@ -25,7 +25,7 @@ _PASSING_PREFIXES = (
     "aws-node-termination-handler/",
     "readiness.k8s.io/",
 )
-_PASSING_SUFFIXES = ("not-ready", "/uninitialized")
+_TEMPORARY_SUFFIXES = ("not-ready", "/uninitialized")
 _DESCRIBING = ("product", "memory", "replicas", "sharing-strategy", "count", "slices.gi")
 _NODE_WIDE = (
     keys.PRODUCT,
@@ -39,7 +39,7 @@ _NODE_WIDE = (
 
 
 def flavor_of(node: Node, *, stale: bool = False) -> Flavor:
-    """All nodes of a pool give the same answer, so it is looked up by what it depends on."""
+    """A node's flavor. Only the fields that matter are passed on, so a pool shares one result."""
     meta = node.metadata
     return _flavor(
         tuple([label for label in meta.labels.items() if _describes(label[0])]),
@@ -74,23 +74,21 @@ def _flavor(
         labels.get(keys.GROUP),
         mode if found and mode in ("graphics", "compute") else None,
         _cuda(labels) if found else None,
-        tuple(sorted(t for t in blocking if t not in gpu_taints and _lasts(t))),
+        tuple(sorted(t for t in blocking if t not in gpu_taints and not _temporary(t))),
         tuple(sorted(gpu_taints)),
         stale and bool(found),
     )
 
 
-def _lasts(taint: Taint) -> bool:
-    return not (taint.key.startswith(_PASSING_PREFIXES) or taint.key.endswith(_PASSING_SUFFIXES))
+def _temporary(taint: Taint) -> bool:
+    return taint.key.startswith(_TEMPORARY_PREFIXES) or taint.key.endswith(_TEMPORARY_SUFFIXES)
 
 
 def cuda_prefix(labels: Mapping[str, str]) -> str | None:
     """The family of labels that gives this node's CUDA version."""
     for prefix in keys.CUDA_PREFIXES:
-        major, minor = (
-            quantity.label_number(labels.get(f"{prefix}.{p}")) for p in ("major", "minor")
-        )
-        if major and minor is not None:
+        major = quantity.label_number(labels.get(f"{prefix}.major"))
+        if major and quantity.label_number(labels.get(f"{prefix}.minor")) is not None:
             return prefix
     return None
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from webhook.policy.model import gputype, keys, quantity
 from webhook.policy.model.flavor import Card, Offer, label_prefix
 from webhook.policy.model.quantity import MIB, BadValue, Fraction, Number, label_number
@@ -33,17 +35,17 @@ def read(
         for name, vendor in keys.OTHER_VENDORS.items()
         if name in counted
     ]
-    slotted = [
-        _slots(resource, key, found, labels)
+    registered = [
+        _registered(resource, key, found, labels)
         for resource, key in ((keys.GPU, keys.HAMI_REGISTER), (keys.VGPU, keys.VOLCANO_REGISTER))
         if (found := cards.registered(annotations, key))
     ]
     advertised: dict[str, int | None] = {name: n for name, n in counted.items() if n}
-    if not advertised and not slotted:
+    if not advertised and not registered:
         advertised = _expected(labels, counted)
-    for offer in slotted:
+    for offer in registered:
         advertised.pop(offer.resource, None)
-    offers += slotted + [_nvidia(name, n, labels, annotations) for name, n in advertised.items()]
+    offers += registered + [_nvidia(name, n, labels, annotations) for name, n in advertised.items()]
     return tuple(sorted(offers, key=lambda offer: offer.resource))
 
 
@@ -52,11 +54,8 @@ def _expected(labels: Mapping[str, str], status: Mapping[str, int]) -> dict[str,
     expected: dict[str, int | None] = {}
     for key, text in labels.items():
         prefix, _, suffix = key.rpartition(".")
-        if (
-            suffix != "count"
-            or keys.vendor_of(prefix) != "nvidia"
-            or not (count := label_number(text))
-        ):
+        count = label_number(text)
+        if not count or suffix != "count" or keys.vendor_of(prefix) != "nvidia":
             continue
         replicas = label_number(labels.get(f"{prefix}.replicas"))
         product = labels.get(f"{prefix}.product")
@@ -65,9 +64,7 @@ def _expected(labels: Mapping[str, str], status: Mapping[str, int]) -> dict[str,
         renamed = (replicas or 1) > 1 and product and not product.endswith("-SHARED")
         expected[f"{prefix}.shared" if renamed else prefix] = count * (replicas or 1)
     if not expected and (status or keys.PRODUCT in labels or cloud.expects_nvidia(labels)):
-        count = next(
-            filter(None, (label_number(labels.get(key)) for key in cloud.COUNT_LABELS)), None
-        )
+        count = next(filter(None, map(label_number, map(labels.get, cloud.COUNT_LABELS))), None)
         cut = cloud.GKE_SHARING in labels or cloud.GKE_PARTITION in labels
         expected = dict.fromkeys(status or [keys.GPU], None if cut else count)
     return expected
@@ -80,12 +77,14 @@ def _other(resource: str, vendor: str, units: int, labels: Mapping[str, str]) ->
 
 
 def _cloud_model(labels: Mapping[str, str]) -> tuple[str | None, str]:
-    """An instance type pins a size as well as a model, so it is used only without GFD."""
+    """The cloud's label and model. An instance type also fixes a size, so GFD's label wins."""
     key, model = cloud.model(labels, "nvidia") or (None, "")
     return (None, "") if key == cloud.INSTANCE_TYPE and keys.PRODUCT in labels else (key, model)
 
 
-def _slots(resource: str, key: str, found: tuple[Card, ...], labels: Mapping[str, str]) -> Offer:
+def _registered(
+    resource: str, key: str, found: tuple[Card, ...], labels: Mapping[str, str]
+) -> Offer:
     label, model = _cloud_model(labels)
     total = sum(card.count or 0 for card in found)
     return Offer(
@@ -125,20 +124,11 @@ def _nvidia(
         found = (Card(product, memory, units and max(1, units // replicas)),)
 
     label, model = _cloud_model(labels)
-    cost, portion = (1, 1) if not profile else _partition(profile, found[0], prefix, labels, model)
-    return Offer(
-        resource,
-        "nvidia",
-        units,
-        found,
-        replicas,
-        strategy,
-        profile or None,
-        cost,
-        portion,
-        label,
-        model,
-    )
+    offer = Offer(resource, "nvidia", units, found, replicas, strategy)
+    if profile:
+        cost, portion = _partition(profile, found[0], prefix, labels, model)
+        offer = replace(offer, profile=profile, cost=cost, portion=portion)
+    return replace(offer, type_label=label, cloud_model=model)
 
 
 def _sharing(
@@ -148,7 +138,7 @@ def _sharing(
         label_number(labels.get(f"{prefix}.replicas")) or 1,
         label_number(labels.get(cloud.GKE_CLIENTS)) or 1,
     )
-    # Status wins. Fewer units than labelled may be a lost card, unless there is one for each.
+    # Status overrides labels. Too few units may mean a lost card, unless there is one per card.
     some_cut = prefix == keys.GPU and any(key.startswith(keys.MIG) for key in labels)
     if units and count and (units > count * replicas or (units == count and not some_cut)):
         replicas = units // count
@@ -178,7 +168,7 @@ def partition_shares(
     match = gputype.PROFILE.fullmatch(profile)
     if not match:
         return 1, 1
-    total = 4 if any(flavor.covers(model) for flavor in _FOUR_SLICES) else 7
+    total = 4 if any(each.covers(model) for each in _FOUR_SLICES) else 7
     compute = min(Fraction(max(1, int(match[1] or match[2])), total), Fraction(1))
     if not parent:
         return quantity.exact(compute), quantity.exact(compute)

@@ -40,8 +40,9 @@ def matches(requirements: Iterable[Requirement], flavor: Flavor) -> bool:
 def excluding(
     requirements: Requirements, good: Sequence[Flavor], bad: Iterable[Flavor]
 ) -> tuple[Requirements, list[Flavor]]:
-    """Add what rules out the bad flavors and no good one. Also gives those that no label can."""
-    goods = [dict(flavor.labels) for flavor in good]
+    """Add requirements that rule out only the bad flavors. Also return those they cannot."""
+    good_labels = [dict(flavor.labels) for flavor in good]
+    in_every_good = set.intersection(*map(set, good_labels)) if good_labels else set()
     banned: dict[str, list[str]] = {}
     alike = []
     for flavor in bad:
@@ -49,23 +50,21 @@ def excluding(
             continue
         labels = dict(flavor.labels)
         # A ban is preferred: a node that lacks the label, as one yet to be made does, passes it.
-        theirs = [k for k, value in labels.items() if all(g.get(k) != value for g in goods)]
-        ours = (
-            [k for k in goods[0] if k not in labels and all(k in g for g in goods)] if goods else []
-        )
-        if theirs:
-            key = min(theirs, key=_telling)
+        only_bad = [k for k, v in labels.items() if all(g.get(k) != v for g in good_labels)]
+        only_good = [k for k in in_every_good if k not in labels]
+        if only_bad:
+            key = min(only_bad, key=_preference)
             banned.setdefault(key, []).append(labels[key])
-        elif ours:
-            key = min(ours, key=_telling)
-            requirements += (one_of(key, (each[key] for each in goods)),)
+        elif only_good:
+            key = min(only_good, key=_preference)
+            requirements += (one_of(key, (each[key] for each in good_labels)),)
         else:
             alike.append(flavor)
     return (*requirements, *(none_of(*ban) for ban in sorted(banned.items()))), alike
 
 
-def _telling(key: str) -> tuple[int, str]:
-    """Labels in the order in which they best tell flavors apart, and change least."""
+def _preference(key: str) -> tuple[int, str]:
+    """A sort key: first the labels that best tell flavors apart, and that change least."""
     if key in cloud.ALL_TYPE_LABELS:
         return 0, key
     for rank, suffix in enumerate((".product", keys.GROUP, ".replicas", ".memory"), 1):
@@ -77,10 +76,10 @@ def _telling(key: str) -> tuple[int, str]:
 def term(nodes: NodeIndex, requirements: Requirements, alike: Iterable[Flavor]) -> Term:
     """The requirements, and as a last resort a ban by name on nodes that no label rules out."""
     banned = [node for flavor in alike for node in nodes.each(nodes.present(flavor))]
-    hosts = [node.labels[keys.HOSTNAME] for node in banned if keys.HOSTNAME in node.labels]
+    hostnames = [node.labels[keys.HOSTNAME] for node in banned if keys.HOSTNAME in node.labels]
     names = sorted(node.name for node in banned if keys.HOSTNAME not in node.labels)
     return Term(
-        (*requirements, none_of(keys.HOSTNAME, hosts)) if hosts else requirements,
+        (*requirements, none_of(keys.HOSTNAME, hostnames)) if hostnames else requirements,
         tuple(none_of(NAME_FIELD, [name]) for name in names),
     )
 

@@ -65,6 +65,8 @@ class QueueObject(ApiObject, frozen=True):
 
 
 class Groups(Value, frozen=True):
+    """The node groups of a queue's affinity."""
+
     allowed: tuple[str, ...]
     required: tuple[str, ...] = ()
     preferred: tuple[str, ...] = ()
@@ -186,7 +188,7 @@ def _limit(text: str, example: str = "8, 500m or 64Gi") -> Number:
     return value
 
 
-def _entry(name: str, text: str, parse: Callable[[str], T]) -> T:
+def _item(name: str, text: str, parse: Callable[[str], T]) -> T:
     try:
         return parse(text)
     except BadValue as error:
@@ -207,10 +209,10 @@ def _max_gpus(text: str) -> Limits:
 def _max_types(text: str) -> Limits:
     limits: dict[QuotaResource, Number] = {}
     for name, amount in listing.pairs(text, "H100=10, A100/1g.5gb=4").items():
-        resource = OfType(_entry(name, name, gputype.parse))
+        resource = OfType(_item(name, name, gputype.parse))
         if resource in limits:
             raise BadValue(f"names {resource.type} twice")
-        limits[resource] = _entry(name, amount, _gpus)
+        limits[resource] = _item(name, amount, _gpus)
     return list(limits.items())
 
 
@@ -221,7 +223,7 @@ def _resources(amounts: Mapping[str, str], group: str | None = None) -> Limits:
                 f"has {quote(name)}, which is not a resource such as cpu, memory or nvidia.com/gpu"
             )
     return [
-        (Resource(name, group), quantity.exact(_entry(name, text, _limit) * 1000))
+        (Resource(name, group), quantity.exact(_item(name, text, _limit) * 1000))
         for name, text in amounts.items()
     ]
 
@@ -233,7 +235,7 @@ def _max_resources(text: str) -> Limits:
 def _capability(text: str) -> Limits:
     """Volcano takes any resource name, so none is a fault."""
     amounts = listing.as_flat_map(listing.tree(text), '{"cpu": "8"}')
-    return [(Resource(n), quantity.exact(_entry(n, t, _limit) * 1000)) for n, t in amounts.items()]
+    return [(Resource(n), quantity.exact(_item(n, t, _limit) * 1000)) for n, t in amounts.items()]
 
 
 def _group_name(name: str) -> str:

@@ -1,1 +1,1 @@
-"""What a pod asks for: its resources, and its demand in any style."""
+"""Reads what a pod asks for: its resources, its nodes, and its GPUs in any style."""

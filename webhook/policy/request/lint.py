@@ -50,19 +50,19 @@ _NODE_LABELS = {
 }
 
 
-def _squeeze(key: str) -> str:
+def _normalised(key: str) -> str:
     return re.sub(r"[^a-z0-9]", "", key.lower())
 
 
 def _closest(key: str, known: Iterable[str]) -> str | None:
     """The known key that this one misspells, or spells with another prefix."""
-    by_key = {_squeeze(each): each for each in known}
-    by_name = {_squeeze(each.rpartition("/")[2]): each for each in known}
-    name = _squeeze(key.rpartition("/")[2])
+    by_key = {_normalised(each): each for each in known}
+    by_name = {_normalised(each.rpartition("/")[2]): each for each in known}
+    name = _normalised(key.rpartition("/")[2])
     if key.startswith(keys.OURS):
         return by_name[get_close_matches(name, by_name, 1, 0)[0]]
-    for spelt, among in (_squeeze(key), by_key), (name, by_name):
-        if close := get_close_matches(spelt, among, 1, 0.88):
+    for spelling, among in (_normalised(key), by_key), (name, by_name):
+        if close := get_close_matches(spelling, among, 1, 0.88):
             return among[close[0]]
     return None
 
@@ -112,7 +112,7 @@ def _label(key: str) -> str | None:
         meant = _closest(key, _LABELS + _REQUESTS)
         return f"the label {quote(key)} is not read. Did you mean {meant}?"
     for right in kai.FRACTION, kai.MEMORY:
-        if _squeeze(key) == _squeeze(right):
+        if _normalised(key) == _normalised(right):
             return f"the label {quote(key)} is not read. Did you mean the annotation {right}?"
     return _node_label(key, "a pod's label")
 
@@ -125,7 +125,7 @@ def _resource(key: str) -> str | None:
         return None
     if "gpu" not in key.lower():
         return None
-    if _squeeze(key) == "nvidiacomgpumemory" and key not in _NODE_LABELS:
+    if _normalised(key) == "nvidiacomgpumemory" and key not in _NODE_LABELS:
         right: str | None = hami.MEMORY
     elif _is_request(name := key.rpartition("/")[2]):
         right = f"the annotation {name}"

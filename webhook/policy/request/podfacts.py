@@ -1,4 +1,4 @@
-"""Small facts of a pod that both admission and the ledger need."""
+"""Facts about a pod that both admission and the state need."""
 
 from webhook.policy.model import keys
 from webhook.policy.model.cache import shared
@@ -20,7 +20,7 @@ def gated(pod: Pod) -> bool:
 
 
 def held_by_others(pod: Pod) -> list[str]:
-    """The gates that go before ours. Volcano's own waits for ours, so it is not among them."""
+    """The gates to be lifted before ours. Volcano's is lifted after ours, so it is left out."""
     return [gate.name for gate in pod.spec.scheduling_gates if gate.name not in _NOT_BEFORE_OURS]
 
 

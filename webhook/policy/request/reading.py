@@ -58,7 +58,7 @@ def asked(containers: tuple[ContainerRequest, ...], written: Written) -> GpuRequ
         for read in (decimal.read, hami.read, volcano.read)
         if container.gpu and (share := read(container))
     ]
-    # The annotations of a converted pod remain, but its resources now speak for them.
+    # A converted pod keeps its annotations, but its resources replace them.
     converted = keys.CONVERTED in annotations
     shares += [
         s for s in annotated(annotations, containers) if not (converted and _has_gpu(s.container))
@@ -73,7 +73,7 @@ def asked(containers: tuple[ContainerRequest, ...], written: Written) -> GpuRequ
 def scheduled(
     containers: tuple[ContainerRequest, ...], written: Written, mode: Mode, scheduler: str
 ) -> GpuRequest:
-    """What the scheduler will hand out, which is what is charged. Nonsense gets no GPU."""
+    """What the scheduler will allocate, and so what is charged. Malformed values count as none."""
     annotations = dict(written)
     reads: list[Callable[[ContainerRequest], Share | None]] = [volcano.read]
     if mode is Mode.HAMI or scheduler == keys.HAMI_SCHEDULER:

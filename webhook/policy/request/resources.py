@@ -41,7 +41,7 @@ def milli(resource: str, text: str) -> int:
 
 
 def split(pod: Pod) -> tuple[tuple[ContainerRequest, ...], Requests]:
-    """Part a pod's resources into each container's accelerators, and all the rest."""
+    """Split a pod's resources into each container's accelerators, and the total of the rest."""
     spec = pod.spec
     containers, asked = [], []
     for role, index, container in in_start_order(spec):

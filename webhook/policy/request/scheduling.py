@@ -113,9 +113,8 @@ def of(spec: PodSpec) -> NodeConstraints:
     affinity = spec.affinity and spec.affinity.node_affinity
     required = affinity and affinity.required_during_scheduling_ignored_during_execution
     terms = required.node_selector_terms if required else ()
-    return NodeConstraints(
-        spec.node_name, tuple(spec.node_selector.items()), terms, spec.tolerations
-    )
+    selector = tuple(spec.node_selector.items())
+    return NodeConstraints(spec.node_name, selector, terms, spec.tolerations)
 
 
 def holds(requirement: Requirement, value: str | None) -> bool:
@@ -143,7 +142,7 @@ def tolerates(toleration: Toleration, taint: Taint) -> bool:
 
 
 def _join(terms: Sequence[Term], alternatives: Sequence[Term]) -> tuple[Term, ...]:
-    """Both must hold. Requirements are only ever appended, and none is repeated."""
+    """Terms that match where one of each list does. Requirements are appended, never repeated."""
     if not terms or not alternatives:
         return tuple(terms or alternatives)
     joined: list[Term] = []
@@ -154,12 +153,6 @@ def _join(terms: Sequence[Term], alternatives: Sequence[Term]) -> tuple[Term, ..
 
 
 def _both(term: Term, other: Term) -> Term:
-    def append(
-        old: tuple[Requirement, ...], new: tuple[Requirement, ...]
-    ) -> tuple[Requirement, ...]:
-        return (*old, *(requirement for requirement in new if requirement not in old))
-
-    return Term(
-        append(term.match_expressions, other.match_expressions),
-        append(term.match_fields, other.match_fields),
-    )
+    expressions = tuple(r for r in other.match_expressions if r not in term.match_expressions)
+    fields = tuple(r for r in other.match_fields if r not in term.match_fields)
+    return Term(term.match_expressions + expressions, term.match_fields + fields)

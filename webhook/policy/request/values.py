@@ -13,7 +13,6 @@ from webhook.policy.model.value import quote
 
 T = TypeVar("T")
 
-
 # No card has this much (16 TiB), so such a number of MiB was meant in another unit.
 ABSURD_MIB = 2**24
 
@@ -55,7 +54,7 @@ def positive(text: str, example: str = "50") -> Number:
 
 
 def bare_mib(text: str) -> int:
-    """Memory in a resource that counts MiB, where `3k` is 3000 and `16Gi` is a slip."""
+    """Memory in a resource that counts MiB, where `3k` is 3000 and `16Gi` is a mistake."""
     value = positive(text, "4096")
     if value >= ABSURD_MIB or quantity.unit_of(text) in ("Mi", "Gi", "Ti", "G", "T"):
         raise BadValue(f"counts MiB and takes no unit: write {-(-value // MIB)}")

@@ -25,11 +25,11 @@ def cases(table):
 def judged(placement, asking, *objects, load=None, unmeasured=(), **config):
     """The terms of the node `n`, and the objection to it."""
     state = cluster(placement, *objects, **config).state
-    request = facts.request(state, typed(asking))
-    judge = Scorer(settings.read(placement), request, {"n": load} if load else {}, NOW)
-    rooms = Occupancy(state).rooms(state.cluster.nodes.by_name)
-    terms = {key: term["n"] for key, term in judge.terms(rooms, {"n": unmeasured}).items()}
-    return terms, judge.objection("n", rooms["n"])
+    request = facts.incoming(state, typed(asking))
+    scorer = Scorer(settings.read(placement), request, {"n": load} if load else {}, NOW)
+    nodes = Occupancy(state).nodes(state.cluster.nodes.by_name)
+    terms = {key: term["n"] for key, term in scorer.terms(nodes, {"n": unmeasured}).items()}
+    return terms, scorer.filtered("n", nodes["n"])
 
 
 def most(weight=1):
@@ -121,7 +121,7 @@ DEVICE_SHARE = {
     "partitions": (BINPACK, pod(limits={MIG: 1}), [node("n", "a100-mig")], 100 / 7),
     "spread, an empty node": (SPREAD, pod(gpus=1), [SLICED], 100),
     "spread, a used one": (SPREAD, pod(gpus=1), [SLICED, pod("a", on="n", gpus=4)], 75),
-    "no room": (BINPACK, pod(gpus=1), [SLICED, pod("a", on="n", gpus=16)], 0),
+    "no usage": (BINPACK, pod(gpus=1), [SLICED, pod("a", on="n", gpus=16)], 0),
     "whole GPUs": (BINPACK, pod(gpus=1), [H100], 0),
     "whole GPUs beside slices": (BINPACK, pod(gpus=1), [H100, node("m", "t4-sliced")], 12.5),
     "no GPU": (BINPACK, pod(cpu=1), [SLICED], 0),

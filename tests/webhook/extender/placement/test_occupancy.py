@@ -9,7 +9,7 @@ from webhook.extender.placement.occupancy import ASSUMED_SECONDS, UNMEASURED_SEC
 
 
 def idle(occupancy):
-    return [room.idle(GPU) // 1000 for room in occupancy.rooms("ab").values()]
+    return [usage.idle(GPU) // 1000 for usage in occupancy.nodes("ab").values()]
 
 
 def two_nodes():
@@ -49,7 +49,7 @@ CASES = {
 def test_an_assumed_pod(case):
     event, now, retried, want, estimated = case
     store, occupancy = two_nodes()
-    occupancy.assume(facts.request(store.state, typed(pod(gpus=1))), "a", 0)
+    occupancy.assume(facts.incoming(store.state, typed(pod(gpus=1))), "a", 0)
     if event:
         event(store)
     occupancy.settle(now, retried)

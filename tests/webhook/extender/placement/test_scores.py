@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpugate import scores
+from gpugate.inspection import scores
 from tests.e2e.build import node
 from tests.webhook.extender.placement.worlds import BINPACK, FIT, cluster, pod, typed
 from webhook.errors import InputError
@@ -20,7 +20,8 @@ async def test_each_node_has_its_terms_or_its_reason():
         pod("b", on="full", gpus=16),
         asking,
     )
-    assert scores.render(await scores.node_scores(None, store, typed(asking))) == [
+    lines = scores.render(await scores.node_scores(None, store, typed(asking)))
+    assert [line.plain for line in lines] == [
         "NODE     SCORE     TOTAL  resource-strategy-fit  deviceshare",
         "used        10     800.0                  750.0         50.0",
         "empty        0     756.2                  750.0          6.2",

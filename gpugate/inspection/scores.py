@@ -3,7 +3,9 @@
 import time
 from typing import Any
 
-from gpugate.terminal import plain, warn
+from gpugate.inspection import screen
+from gpugate.inspection.screen import Line, line
+from gpugate.terminal import warn
 from webhook.cache.store import Store
 from webhook.errors import InputError
 from webhook.extender.loads import Loads, Unreadable
@@ -37,23 +39,17 @@ async def node_scores(api: Api | None, store: Store, pod: Pod) -> list[dict[str,
         raise InputError(f"the pod cannot be scored: {error}") from None
 
 
-def render(scores: list[dict[str, Any]]) -> list[str]:
+def render(scores: list[dict[str, Any]]) -> list[Line]:
     """A table, with a column for each term. A filtered node has its reason in their place."""
     if not scores:
-        return ["There are no nodes to score."]
-    terms = list(scores[0]["terms"])
-    width = max(len("NODE"), *(len(plain(row["node"])) for row in scores))
-    heads = ["SCORE", "TOTAL", *terms]
-    widths = [max(len(head), 5 if head == "SCORE" else 8) for head in heads]
-
-    def line(node: str, cells: list[str]) -> str:
-        return "  ".join([plain(node).ljust(width), *map(str.rjust, cells, widths)])
-
-    lines = [line("NODE", heads)]
+        return [line("There are no nodes to score.")]
+    heads = [name.rjust(8) for name in ("TOTAL", *scores[0]["terms"])]
+    rows = [["NODE", "SCORE", *heads]]
     for row in scores:
         if row["filtered"]:
-            lines.append(f"{line(row['node'], ['-'])}  filtered: {plain(row['filtered'])}")
+            rows.append([row["node"], "-".rjust(5), f"filtered: {row['filtered']}"])
         else:
-            numbers = [row["total"], *(row["terms"][term] for term in terms)]
-            lines.append(line(row["node"], [str(row["score"]), *(f"{n:.1f}" for n in numbers)]))
-    return lines
+            numbers = zip((row["total"], *row["terms"].values()), heads, strict=True)
+            cells = (f"{number:{len(head)}.1f}" for number, head in numbers)
+            rows.append([row["node"], f"{row['score']:5}", *cells])
+    return screen.table(rows)
