@@ -9,6 +9,7 @@ import click
 
 from benchmarks import (
     burst,
+    caches,
     check,
     cpu,
     decisions,
@@ -16,6 +17,7 @@ from benchmarks import (
     release,
     report,
     results,
+    scaling,
     soak,
     startup,
 )
@@ -25,7 +27,13 @@ from benchmarks.results import Invalid, Outcome
 from benchmarks.reviews import MIXES, ROUTES
 from gpugate.demo.processes import DemoError
 
-ALONE = {"cpu": cpu.measure, "burst": burst.measure, "check": check.measure}
+ALONE = {
+    "cpu": cpu.measure,
+    "burst": burst.measure,
+    "check": check.measure,
+    "scaling": scaling.measure,
+    "caches": caches.measure,
+}
 # These share an API server and a leader. Those that measure memory come first, and `latency`
 # last, as it slows the API server down for good.
 ON_FILLED = {
@@ -36,7 +44,7 @@ ON_FILLED = {
 }
 # These print their own figures, which other pages of the docs hold.
 PRINTING = ("labeler", "placement")
-ORDER = ("profile", "cpu", *ON_FILLED, "burst", "check", *PRINTING, "report")
+ORDER = ("profile", "cpu", *ON_FILLED, "burst", "check", "scaling", "caches", *PRINTING, "report")
 DEFAULT = tuple(part for part in ORDER if part not in ("profile", "soak", "report"))
 
 
@@ -84,6 +92,8 @@ def _size(name: str, least: int, text: str):
 @_size("reviews", 100, "cpu, profile: reviews timed for each server, route and mix.")
 @_size("seconds", 1, "latency: the length of a phase. release takes a third of it.")
 @_size("waiting", release.SHORT, "release: the long line.")
+@_size("waiting-queues", 20, "scaling, latency: queues that each have a pod waiting.")
+@_size("gang", 20, "scaling: the members of the gang.")
 @_size("burst", 1, "burst: pods created at once.")
 @_size("soak-seconds", 5, "soak: its length.")
 @click.option("--mix", "mixes", multiple=True, type=click.Choice(MIXES), default=MIXES)

@@ -77,16 +77,23 @@ class Cluster:
         if with_pods:
             yield from (resident.manifest() for resident in self.residents)
 
+    def encoded(self, *, with_pods: bool = True) -> list[tuple[str, bytes]]:
+        """The kind and the JSON of each object."""
+        return [(o["kind"], msgspec.json.encode(o)) for o in self.objects(with_pods=with_pods)]
+
     def store(self, *, with_pods: bool = True) -> Store:
-        """The state that a webhook would hold."""
-        store = Store(State(msgspec.convert(CONFIG, Config)), Clock())
-        known = sources.RUNTIME_CLASSES, sources.NAMESPACES, sources.NODES, sources.PODS
-        by_kind = {source.kind: source for source in known}
-        for obj in self.objects(with_pods=with_pods):
-            source = by_kind[obj["kind"]]
-            store.put(source, msgspec.json.decode(msgspec.json.encode(obj), type=source.type))
-        store.tick()
-        return store
+        return store_of(self.encoded(with_pods=with_pods))
+
+
+def store_of(objects: list[tuple[str, bytes]]) -> Store:
+    """The state that a webhook would hold."""
+    store = Store(State(msgspec.convert(CONFIG, Config)), Clock())
+    known = sources.RUNTIME_CLASSES, sources.NAMESPACES, sources.NODES, sources.PODS
+    by_kind = {source.kind: source for source in known}
+    for kind, data in objects:
+        store.put(by_kind[kind], msgspec.json.decode(data, type=by_kind[kind].type))
+    store.tick()
+    return store
 
 
 def uid(random: Random) -> str:

@@ -1,4 +1,4 @@
-"""The time to answer a review: when all is quiet, under a stream of pod events, and in a relist."""
+"""The time to answer a review: when quiet, under pod events, in a relist, and while many wait."""
 
 import asyncio
 import itertools
@@ -7,15 +7,16 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import uvloop
 from msgspec.structs import replace
 
 from benchmarks import clusters, machine, reviews, storage
-from benchmarks.filled import Filled, Read
+from benchmarks.filled import WAITING_ASKS, Filled, Read
 from benchmarks.load import Client, Timing
 from benchmarks.options import Options
+from benchmarks.release import Line
 from benchmarks.results import Figure, Invalid, Outcome
 from benchmarks.reviews import Sample
 from gpugate.demo.replica import Replica
@@ -103,6 +104,10 @@ def measure(cluster: Filled, options: Options) -> Outcome:
         quiet = _paced(replica, work, _after(options.seconds))
         with churning(cluster, options.seconds) as rate:
             busy = _paced(replica, work, rate.done)
+        with closing(Line(cluster, replica, options.waiting_queues, WAITING_ASKS[:1])) as line:
+            line.grow(options.waiting_queues)
+            with churning(cluster, options.seconds) as crowded_rate:
+                crowded = _paced(replica, work, crowded_rate.done)
         replica.process.wait_until(lambda: cluster.counted_by(replica))
     relisting = [timing for timing in around if first.at <= timing.sent_at <= last.at]
     events = f"at {rate.result():.0f} pod events a second"
@@ -111,6 +116,7 @@ def measure(cluster: Filled, options: Options) -> Outcome:
     phases = {
         "when quiet": quiet,
         events: busy,
+        f"at {crowded_rate.result():.0f}, with {options.waiting_queues:,} queues waiting": crowded,
         "during a relist": relisting,
     }
     figures = [

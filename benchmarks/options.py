@@ -13,6 +13,8 @@ class Options:
     reviews: int = 4000
     seconds: float = 15
     waiting: int = 10_000
+    waiting_queues: int = 2000
+    gang: int = 4000
     burst: int = 2000
     soak_seconds: float = 600
     mixes: tuple[str, ...] = MIXES

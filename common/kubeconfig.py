@@ -8,7 +8,6 @@ Importing `kubernetes` costs about 16 MiB, so import this module only to read a 
 """
 
 import base64
-import io
 import os
 import time
 from collections.abc import Sequence
@@ -19,9 +18,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 import yaml
-from kubernetes.config import ConfigException
+from kubernetes.client import Configuration
 from kubernetes.config.exec_provider import ExecProvider
-from kubernetes.config.kube_config import ConfigNode, FileOrData, KubeConfigMerger
+from kubernetes.config.kube_config import ConfigNode, FileOrData, KubeConfigLoader
 
 from common import credentials
 from common.credentials import Certificates, Credentials, explained
@@ -50,8 +49,14 @@ class _Entry:
             raise ValueError(f"{key} is not PEM, or {key}-data is not PEM in base64") from None
 
 
-def load(paths: Sequence[str], context: str | None, old: Credentials | None) -> Credentials:
-    """Read everything afresh. This blocks for as long as a credential plugin runs."""
+def load(
+    paths: Sequence[str], context: str | None, old: Credentials | None, *, refresh: bool = False
+) -> Credentials:
+    """Read everything afresh. This blocks for as long as a credential plugin runs.
+
+    `refresh` renews an auth-provider's expired token. That can use up the refresh token, and we
+    do not write the new one back, so a command that people run beside kubectl must not ask for it.
+    """
     files = [_read(Path(os.path.expanduser(path))) for path in paths]
     with explained(os.pathsep.join(paths)):
         context = context or next(filter(None, (f.get("current-context") for f in files)), None)
@@ -62,7 +67,8 @@ def load(paths: Sequence[str], context: str | None, old: Credentials | None) -> 
         user = _find(files, "user", name) if (name := chosen.get("user")) else _Entry({}, Path())
         server = _server(cluster)
 
-        token, renew_at = _stored_token(user), time.time() + credentials.REREAD_SECONDS
+        token = (refresh and _provider_token(user)) or _stored_token(user)
+        renew_at = time.time() + credentials.REREAD_SECONDS
         certificate, key = user.pem("client-certificate"), user.pem("client-key")
         if user.get("exec", dict) and not token:
             status = _run_plugin(user, cluster)
@@ -93,10 +99,9 @@ def load(paths: Sequence[str], context: str | None, old: Credentials | None) -> 
 def _read(path: Path) -> _Entry:
     with explained(path):
         try:
-            # The loader refuses tabs, with which JSON may be indented.
-            found = KubeConfigMerger(io.BytesIO(path.read_bytes().replace(b"\t", b" "))).config
-        except ConfigException:  # The file is empty, which kubectl allows.
-            found = {}
+            # PyYAML refuses tabs, with which JSON may be indented. kubectl reads one document.
+            documents = yaml.safe_load_all(path.read_bytes().replace(b"\t", b" "))
+            found: object = next(filter(None, documents), {})
         except yaml.MarkedYAMLError as error:  # Its whole text quotes a line: maybe a token.
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = ", ".join(filter(None, [error.context, error.problem]))
@@ -132,12 +137,29 @@ def _stored_token(user: _Entry) -> str:
         return Path(user.folder, file).read_text().strip()
     token: str = user.get("token")
     if not token and (fields := user.get("auth-provider", dict)):
-        # Never refreshed: that can use up the refresh token, and we do not write kubeconfigs.
         provider = _Entry(fields, user.folder)
         token = provider.get("config", dict[str, str]).get("id-token", "")
         if not token:
             raise ValueError(f"auth-provider {provider.get('name')!r} needs an exec plugin instead")
     return token.strip()
+
+
+def _provider_token(user: _Entry) -> str:
+    """The token of an `oidc` or `gcp` auth-provider, renewed by the official loader."""
+    if not (provider := user.get("auth-provider", dict)):
+        return ""
+    parts = {
+        "context": {"cluster": "_", "user": "_"},
+        "cluster": {},
+        "user": {"auth-provider": provider},
+    }
+    config = {f"{kind}s": [{"name": "_", kind: fields}] for kind, fields in parts.items()}
+    try:
+        loader = KubeConfigLoader(config, active_context="_")
+        loader.load_and_set(Configuration())
+    except Exception as error:
+        raise ValueError(f"auth-provider {provider.get('name')!r} failed: {error}") from None
+    return str(getattr(loader, "token", "")).removeprefix("Bearer ")
 
 
 def _run_plugin(user: _Entry, cluster: _Entry) -> dict[str, str | None]:

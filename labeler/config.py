@@ -3,6 +3,7 @@
 The file is shared with the device plugin, so keys that do not bear on labels are ignored.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from yaml.composer import Composer
 
 from labeler.errors import ConfigError
 from labeler.keys import CONFIG_CHOICE, NVIDIA
@@ -79,9 +79,7 @@ def parse(content: bytes, source: str) -> Config:
     try:
         return _config(_document(content))
     except yaml.MarkedYAMLError as error:
-        # libyaml puts the end of the text on a line after the last.
-        last = content.count(b"\n")
-        line = f", line {min(error.problem_mark.line, last) + 1}" if error.problem_mark else ""
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{source}{line}: {error.problem}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{source}: {str(error).splitlines()[0]}") from error
@@ -89,23 +87,10 @@ def parse(content: bytes, source: str) -> Config:
         raise ConfigError(f"{source}: nested too deeply") from error
 
 
-class _Loader(Composer, yaml.CSafeLoader):
-    """libyaml reads JSON too. Its own composer would overflow the stack on deep input."""
-
-    def __init__(self, text: str) -> None:
-        yaml.CSafeLoader.__init__(self, text)
-        Composer.__init__(self)
-
-
-# 5e9 is a number in JSON and to the device plugin, but text to PyYAML.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"-?\d+(\.\d+)?[eE][-+]?\d+$"), None
-)
-
-
 def _document(content: bytes) -> object:
-    text = content.decode(json.detect_encoding(content))
-    documents = [found for found in yaml.load_all(text, _Loader) if found is not None]
+    with contextlib.suppress(ValueError):  # JSON first: PyYAML refuses the tabs that JSON allows
+        return json.loads(content)
+    documents = [found for found in yaml.safe_load_all(content) if found is not None]
     if len(documents) > 1:
         raise ValueError(f"holds {len(documents)} YAML documents, and a config is one")
     return documents[0] if documents else None

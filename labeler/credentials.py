@@ -19,7 +19,7 @@ def load(listed: str | None, context: str | None, old: Credentials | None) -> Cr
     paths = (listed or "~/.kube/config").split(os.pathsep)
     existing = [path for path in paths if os.path.exists(os.path.expanduser(path))]
     try:
-        return kubeconfig.load(existing or paths, context, old)
+        return kubeconfig.load(existing or paths, context, old, refresh=True)
     except CredentialsError as error:
         hint = "`--oneshot -o -` prints the labels without a cluster"
         raise ConfigError(f"cannot use the kubeconfig {error} ({hint})") from error

@@ -180,7 +180,7 @@ def test_in_a_pod_a_refusal_is_retried_with_the_rotated_token(rig, node):
         KUBERNETES_SERVICE_HOST="127.0.0.1",
         KUBERNETES_SERVICE_PORT=str(node.plane.port),
     )
-    eventually(lambda: "401 Unauthorized" in labeler.get("/readyz")[1])
+    eventually(lambda: "401 Unauthorized" in labeler.get("/readyz")[1], outage=True)
     (mounted / "token").write_text(node.account.token)
     labeler.wait_ready()
     assert node.label("gpu.product") == "Tesla-T4"

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from typing import TypeVar
-from urllib.error import HTTPError, URLError
+from urllib.error import HTTPError
 
 from gpugate.demo.api import UNREACHABLE, ApiError
 
@@ -35,8 +35,6 @@ def eventually(
 def _is_outage(error: Exception) -> bool:
     if isinstance(error, ApiError | HTTPError):
         return error.status >= 500
-    if isinstance(error, URLError):  # A program that is starting has not opened /readyz yet.
-        return not isinstance(error.reason, ConnectionRefusedError)
     return not isinstance(error, AssertionError | FileNotFoundError)
 
 

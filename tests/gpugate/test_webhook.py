@@ -75,7 +75,7 @@ def test_it_decides_logs_and_ends_cleanly(processes):
     process = processes.start(
         "webhook", argv(port, metrics_port, SNAPSHOT, *TLS, "--drain-seconds=0")
     )
-    eventually(lambda: readyz(metrics_port) == b"ok\n")
+    eventually(lambda: readyz(metrics_port) == b"ok\n", outage=True)
     secret = build.container(limits={build.GPU: 99}, env=[{"name": "KEY", "value": "hunter2"}])
     body = review(build.pod("team", "train", containers=[secret]), uid="7")
     with Direct(port) as direct:

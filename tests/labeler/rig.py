@@ -64,11 +64,11 @@ class Running:
         return values[f"gpugate_labeler_{name}"]
 
     def wait_passes(self, count: int = 1, counter: str = "passes_total") -> None:
-        (before,) = eventually(lambda: [self.metric(counter)])
+        (before,) = eventually(lambda: [self.metric(counter)], outage=True)
         eventually(lambda: self.metric(counter) >= before + count)
 
     def wait_ready(self) -> None:
-        eventually(lambda: self.get("/readyz")[0] == 200)
+        eventually(lambda: self.get("/readyz")[0] == 200, outage=True)
 
     def log(self) -> str:
         return self._log.read_text()

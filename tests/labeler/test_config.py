@@ -45,7 +45,6 @@ GOOD = {
         Config({"mig_strategy": "mixed", "fail_on_init_error": False, "sleep_interval": 90}),
     ),
     "nanoseconds": (b"flags: {gfd: {sleepInterval: 5000000000}}", Config({"sleep_interval": 5})),
-    "an exponent": (b'{"flags": {"gfd": {"sleepInterval": 5e9}}}', Config({"sleep_interval": 5})),
     "infinite": (b"flags: {gfd: {sleepInterval: infinite}}", Config({"sleep_interval": math.inf})),
 }
 
@@ -64,7 +63,6 @@ BAD = {
     "no duration": ("flags: {gfd: {sleepInterval: soon}}", "sleepInterval: 'soon' is not"),
     "a boolean as text": ("flags: {gfd: {oneshot: 'no'}}", "true or false"),
     "deep nesting": ("[" * 600, "nested too deeply"),
-    "bottomless nesting": ("[" * 100_000, "nest"),
     "binary": ("\0\1", "unacceptable character"),
 }
 

@@ -97,7 +97,7 @@ def test_labels_survive_failed_passes(rig):
         (machine(T4, fault=DRIVER_NOT_LOADED), "Driver Not Loaded"),
     ):
         rig.set(broken)
-        eventually(lambda cause=cause: cause in labeler.get("/readyz")[1])
+        eventually(lambda cause=cause: cause in labeler.get("/readyz")[1], outage=True)
         assert (rig.published(), labeler.metric("ready")) == (before, 0)
     rig.set(machine(T4, T4))
     labeler.wait_ready()
@@ -107,7 +107,7 @@ def test_labels_survive_failed_passes(rig):
 def test_a_missing_driver_is_not_ready_and_then_an_exit(rig):
     rig.set(machine(T4, fault=DRIVER_NOT_LOADED))
     labeler = rig.start("--init-timeout=2s")
-    eventually(lambda: "Driver Not Loaded" in labeler.get("/readyz")[1])
+    eventually(lambda: "Driver Not Loaded" in labeler.get("/readyz")[1], outage=True)
     assert labeler.process.wait(60) == 1
     assert labeler.log().splitlines()[-1].startswith("Error: cannot start NVML: Driver Not Loaded")
 

@@ -18,6 +18,7 @@ from webhook.clock import Clock
 from webhook.files import snapshot
 from webhook.files.config_file import parse_config
 from webhook.files.documents import Document
+from webhook.offline import apiserver
 from webhook.offline.checker import Checker, Result
 from webhook.policy.state import State
 
@@ -47,6 +48,8 @@ class Answer:
     message: str
     warnings: list[str]
     pod: Json
+    # The same as `reason`, or `wait`.
+    outcome: str
 
 
 class Cluster:
@@ -98,7 +101,8 @@ class Cluster:
             "oldObject": old and defaulted(old),
         } | fields
         read = review.read(json.dumps({"request": request}).encode())
-        response = json.loads(review.respond(read, handler(self.state, read, now)))["response"]
+        verdict = handler(self.state, read, now)
+        response = json.loads(review.respond(read, verdict))["response"]
         assert response["uid"] == request["uid"]
         patch = json.loads(base64.b64decode(response.get("patch", "W10=")))
         assert not patch or handler is review.on_mutate
@@ -106,7 +110,8 @@ class Cluster:
         reason = message.removeprefix("INFEASIBLE ").partition(":")[0] or "admit"
         assert response["allowed"] == (reason == "admit")
         patched = defaulted(jsonpatch.apply_patch(request["object"], patch))
-        return Answer(reason, message, response.get("warnings", []), patched)
+        outcome = verdict.outcome if response["allowed"] else reason
+        return Answer(reason, message, response.get("warnings", []), patched, outcome)
 
     def mutate(self, body: Json, old: Json | None = None) -> Answer:
         return self._send(review.on_mutate, body, old, 0, {})
@@ -114,12 +119,19 @@ class Cluster:
     def validate(self, body: Json, old: Json | None = None, now: float = 0, **fields) -> Answer:
         return self._send(review.on_validate, body, old, now, fields)
 
+    def _with_runtime_class(self, body: Json) -> Json:
+        """The API server merges a pod's RuntimeClass in before each webhook."""
+        body = copy.deepcopy(body)
+        if found := self.state.cluster.runtime_classes.get(body["spec"].get("runtimeClassName")):
+            apiserver.merge_runtime_class(body, found)
+        return body
+
     def create(self, body: Json, now: float = 0, **fields) -> Answer:
         """Both webhooks over the wire format, with the patch applied by `jsonpatch`."""
-        first = self.mutate(body)
+        first = self.mutate(self._with_runtime_class(body))
         if first.reason != "admit":
             return first
-        second = self.validate(first.pod, now=now, **fields)
+        second = self.validate(self._with_runtime_class(first.pod), now=now, **fields)
         second.warnings[:0] = first.warnings
         return second
 
@@ -144,6 +156,13 @@ class Step:
     times: int = 1
 
     def take(self, cluster: Cluster) -> None:
+        # The webhooks are asked first, since `check` charges the pod and may overrule them.
+        answer = (
+            cluster.create(self.body, dryRun=True)
+            if self.body["kind"] == "Pod"
+            else cluster.validate(self.body)
+        )
+        assert answer.outcome == self.outcome, (answer.message, answer.warnings)
         result = cluster.check(self.body)
         told = f"{result.message} {result.warnings}"
         outcome = result.reason if result.verdict == "reject" else result.verdict

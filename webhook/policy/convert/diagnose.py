@@ -13,7 +13,7 @@ from webhook.policy.model.refusals import Cause, NoNodeFits
 from webhook.policy.model.requests import SIZED, GpuRequest, Share
 from webhook.policy.nodes.assignments import Fit, fit_of, offers_used
 from webhook.policy.nodes.constraints import cuda_fit, mode_fit, type_fit
-from webhook.policy.nodes.index import NodeIndex, until_a_flavor_changes
+from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.nodes.matching import select
 from webhook.policy.request.scheduling import PodRequest
 
@@ -65,7 +65,6 @@ def diagnose(
     return refusal("count", left)
 
 
-@until_a_flavor_changes
 def _by_accelerators(
     nodes: NodeIndex, wanted: ConversionRequest
 ) -> tuple[list[Flavor], Cause | None]:

@@ -4,8 +4,6 @@ import math
 import re
 from typing import TYPE_CHECKING
 
-from webhook.policy.model.cache import cached
-
 if TYPE_CHECKING:
     from fractions import Fraction as Fraction
 else:
@@ -38,7 +36,6 @@ def ratio(part: Number, total: Number) -> Number:
     return part if total == 1 else exact(Fraction(part, total))
 
 
-@cached
 def parse(text: str, example: str = "2, 0.5 or 8Gi") -> Number:
     """Raises BadValue, with the right spelling if it can be guessed and else with the example."""
     if len(text) > 4 * MAX_LENGTH or len(text := text.strip(" \t\r\n")) > MAX_LENGTH:

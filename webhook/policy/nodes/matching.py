@@ -69,7 +69,6 @@ def select(nodes: NodeIndex, constraints: NodeConstraints) -> SelectorMatch:
     return SelectorMatch(sizes, None if constraints.pins(NODE_KEYS) else constraints)
 
 
-@until_a_node_changes
 def _largest(nodes: NodeIndex, flavor: Flavor, bits: int) -> tuple[Size, ...]:
     """The sizes of these nodes, less those that another size covers in every resource."""
     by_size = nodes.flavors[flavor].by_size

@@ -6,7 +6,6 @@ from difflib import get_close_matches
 from itertools import islice
 
 from webhook.policy.model import keys
-from webhook.policy.model.cache import cached
 from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.requests import ContainerRequest
 from webhook.policy.model.value import quote
@@ -79,7 +78,6 @@ def _node_label(key: str, where: str) -> str | None:
     )
 
 
-@cached
 def _annotation(key: str) -> str | None:
     if key in _ANNOTATIONS or _is_request(key) or _FOREIGN.fullmatch(key):
         return None
@@ -102,7 +100,6 @@ def _annotation(key: str) -> str | None:
     )
 
 
-@cached
 def _label(key: str) -> str | None:
     if key in _LABELS:
         return None
@@ -117,7 +114,6 @@ def _label(key: str) -> str | None:
     return _node_label(key, "a pod's label")
 
 
-@cached
 def _resource(key: str) -> str | None:
     if key in ("volcano.sh/gpu-number", "volcano.sh/gpu-memory"):
         return f"{key} is neither converted nor counted against GPU caps; {volcano.MEMORY} is."
