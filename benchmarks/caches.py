@@ -1,0 +1,137 @@
+"""What each cache saves: the same work in this process, with the cache and without it."""
+
+import gc
+import importlib
+import itertools
+import multiprocessing
+import pkgutil
+import statistics
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import msgspec
+
+import webhook.policy
+from benchmarks import clusters, hardware, reviews
+from benchmarks.options import SMALLEST, Options
+from benchmarks.results import Figure, Outcome
+from benchmarks.reviews import Sample
+from webhook.admission import review
+from webhook.policy.model.cache import caches
+from webhook.policy.model.objects import Node
+
+ROUNDS = 15
+# As in the soak: a node is replaced for every so many reviews, at 200 reviews a second.
+BATCH = 200
+
+
+def _cached_functions() -> dict[str, Callable[..., object]]:
+    found = {}
+    for info in pkgutil.walk_packages(webhook.policy.__path__, "webhook.policy."):
+        for name, value in vars(importlib.import_module(info.name)).items():
+            if hasattr(value, "__wrapped__") and value.__module__ == info.name:
+                found[f"{info.name.rpartition('.')[2]}.{name}"] = value
+    return found
+
+
+@contextmanager
+def _without(cached: Callable[..., object]) -> Iterator[None]:
+    """Put the plain function in the place of the cached one, in each module that names it."""
+    with ExitStack() as stack:
+        for name, module in list(sys.modules.items()):
+            for key, value in vars(module).items() if name.startswith("webhook.") else ():
+                if value is cached:
+                    stack.enter_context(mock.patch.object(module, key, cached.__wrapped__))
+        yield
+
+
+class _Reviews:
+    """Varied pods through both routes, in a cluster whose nodes come and go."""
+
+    def __init__(self, size: int, samples: list[Sample]) -> None:
+        cluster = clusters.generate(size)
+        self._state, self._now = cluster.store().state, 0.0
+        self._samples = itertools.cycle(samples)
+        self._nodes = itertools.cycle(cluster.nodes)
+
+    def cost(self) -> float:
+        """Microseconds of CPU for a review, in one batch."""
+        node = msgspec.convert(hardware.manifest(next(self._nodes)), Node)
+        self._state.cluster.nodes.remove(node.metadata.name)
+        self._state.cluster.nodes.put(node)
+        began = time.thread_time()
+        for sample in itertools.islice(self._samples, BATCH // 2):
+            self._now += 2 / BATCH
+            for decide, body in (
+                (review.on_mutate, sample.mutate),
+                (review.on_validate, sample.validate),
+            ):
+                request = review.read(body)
+                review.respond(request, decide(self._state, request, self._now))
+        return 1e6 * (time.thread_time() - began) / BATCH
+
+
+class _Start:
+    """Reading a whole cluster into an empty state, as a replica does when it starts."""
+
+    def __init__(self, size: int) -> None:
+        self._objects = clusters.generate(size).encoded()
+
+    def cost(self) -> float:
+        """Milliseconds of CPU."""
+        caches.clear()
+        began = time.thread_time()
+        clusters.store_of(self._objects)
+        return 1000 * (time.thread_time() - began)
+
+    def mebibytes(self) -> float:
+        caches.clear()
+        tracemalloc.start()
+        store = clusters.store_of(self._objects)
+        gc.collect()
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        del store
+        return held / 2**20
+
+
+def _compare(cost: Callable[[], float], cached: Callable[..., object], rounds: int) -> list[float]:
+    """The median cost without the cache, and with it. They take turns, after one to warm up."""
+    pairs = []
+    for _ in range(1 + rounds):
+        with _without(cached):
+            without = cost()
+        pairs.append((without, cost()))
+    return [statistics.median(each) for each in zip(*pairs[1:], strict=True)]
+
+
+def _samples(size: int, count: int) -> list[Sample]:
+    return reviews.take(clusters.generate(size), "varied", count)
+
+
+def measure(options: Options) -> Outcome:
+    # In another process, because making reviews would warm the caches that are measured.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        samples = pool.submit(_samples, options.nodes, 4 * options.reviews).result()
+    small = max(SMALLEST, options.nodes // 20)
+    decisions, start = _Reviews(options.nodes, samples), _Start(small)
+    gc.freeze()
+    tests = [
+        ("CPU for a decision", decisions.cost, "µs", ROUNDS),
+        (f"CPU to read {small:,} nodes", start.cost, "ms", ROUNDS // 2),
+        (f"the state of {small:,} nodes", start.mebibytes, "MiB", 3),
+    ]
+    figures = []
+    for name, cached in _cached_functions().items():
+        found = []
+        for what, cost, unit, rounds in tests:
+            without, base = _compare(cost, cached, rounds)
+            found.append(Figure(f"`{name}`: {what}", without, unit, "with it", base))
+        figures.append(max(found, key=lambda figure: figure.value / figure.base))
+    gc.unfreeze()
+    return Outcome("Without a cache, where that costs most", figures)
