@@ -16,8 +16,8 @@ from unittest import mock
 
 import msgspec
 
-import webhook.policy
-from benchmarks import clusters, hardware, reviews
+import webhook
+from benchmarks import clusters, hardware, placement, reviews
 from benchmarks.options import SMALLEST, Options
 from benchmarks.results import Figure, Outcome
 from benchmarks.reviews import Sample
@@ -32,7 +32,7 @@ BATCH = 200
 
 def _cached_functions() -> dict[str, Callable[..., object]]:
     found = {}
-    for info in pkgutil.walk_packages(webhook.policy.__path__, "webhook.policy."):
+    for info in pkgutil.walk_packages(webhook.__path__, "webhook."):
         for name, value in vars(importlib.import_module(info.name)).items():
             if hasattr(value, "__wrapped__") and value.__module__ == info.name:
                 found[f"{info.name.rpartition('.')[2]}.{name}"] = value
@@ -124,6 +124,7 @@ def measure(options: Options) -> Outcome:
     tests = [
         ("CPU for a decision", decisions.cost, "µs", ROUNDS),
         (f"CPU to read {small:,} nodes", start.cost, "ms", ROUNDS // 2),
+        ("CPU for the extender's first pod", lambda: placement.call_costs(small, 1)[0], "ms", 5),
         (f"the state of {small:,} nodes", start.mebibytes, "MiB", 3),
     ]
     figures = []

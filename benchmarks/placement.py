@@ -129,8 +129,8 @@ def outcome(pods: list[Object]) -> tuple[float, int, int, int]:
     return stranded, whole, crowding, pending
 
 
-def call_cost(count: int) -> float:
-    """Milliseconds of CPU for one pod's filter and prioritize, with ten pods on each node."""
+def call_costs(count: int, pods: int) -> list[float]:
+    """Milliseconds of CPU for each pod's filter and prioritize, with ten pods on each node."""
     state, names = State(Config()), [f"t4-{index}" for index in range(count)]
     for name in names:
         state.cluster.nodes.put(msgspec.convert(node(name, "t4"), Node))
@@ -143,12 +143,12 @@ def call_cost(count: int) -> float:
     body = msgspec.json.encode({"Pod": bound, "NodeNames": names})
     call = Call(state, settings.read(PLACEMENT["placement"]), Occupancy(state), {}, assuming=True)
     costs = []
-    for _ in range(15):
+    for _ in range(pods):
         started = time.process_time()
         for verb in call.filter, call.prioritize:
             msgspec.json.encode(verb(Fields(body)))
-        costs.append(time.process_time() - started)
-    return statistics.median(costs) * 1000
+        costs.append(1000 * (time.process_time() - started))
+    return costs
 
 
 def main() -> None:
@@ -168,7 +168,8 @@ def main() -> None:
             print(f"{name:30}", *map(str.rjust, cells, map(len, heads)), sep="  ", flush=True)
     print(f"Stranded with the extender alone: {stranded[1] / stranded[0]:.2f} of stock (aim: 0.5)")
     for count in 50, 500, 5000:
-        print(f"CPU for one pod's two calls, {count} nodes offered: {call_cost(count):.2f} ms")
+        cost = statistics.median(call_costs(count, 15))
+        print(f"CPU for one pod's two calls, {count} nodes offered: {cost:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -242,6 +242,11 @@ NODES = {
         admit(fraction("0.25"), gets={GPU: 1}, lands="gke"),
         admit(fraction("0.5"), gets={GPU: 1}, lands="t4"),
     ),
+    "a share above the only replica is refused, whatever else the pod asks": Case(
+        [GKE_SHARED],
+        unfit(fraction("0.3")),
+        unfit(fraction("0.3", {b.CUDA: "12.0"})),
+    ),
     "GKE's partitions are no cards": Case(
         [GKE_MIG, whole("a100")],
         admit(gpus(of="A100"), lands="a100"),

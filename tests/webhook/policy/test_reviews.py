@@ -101,6 +101,14 @@ SETTINGS = {
         admit(fraction("0.25", labels={GATE: "none"}), gets={GPU: 1}, warns="queue_not_found"),
         admit(gpus(nodeName="t4-sliced"), warns="bypass"),
         admit(workload("Job", gpus(9)), warns="no_node_fits"),
+        admit(
+            gpus(
+                nodeName="t4-sliced",
+                labels={"gpugate.io/gang": "g"},
+                notes={"gpugate.io/gang-size": 2},
+            ),
+            warns="bypass",
+        ),
         enforcement="warn",
     ),
     "a namespace enforces while the cluster warns": Case(
