@@ -13,6 +13,7 @@ import yaml
 from gpugate.demo import kubelet, shipped
 from gpugate.demo.api import Object
 from gpugate.demo.cluster import NAMESPACE, Cluster
+from webhook.clock import Clock
 from webhook.extender.placement import settings
 from webhook.extender.placement.occupancy import Occupancy
 from webhook.extender.verbs import Call
@@ -141,7 +142,9 @@ def call_costs(count: int, pods: int) -> list[float]:
             state.observe(state.cluster, msgspec.convert(bound, Pod), 0)
     del bound["spec"]["nodeName"]
     body = msgspec.json.encode({"Pod": bound, "NodeNames": names})
-    call = Call(state, settings.read(PLACEMENT["placement"]), Occupancy(state), {}, assuming=True)
+    call = Call(
+        state, Clock(), settings.read(PLACEMENT["placement"]), Occupancy(state), {}, assuming=True
+    )
     costs = []
     for _ in range(pods):
         started = time.process_time()

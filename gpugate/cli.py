@@ -4,6 +4,9 @@ from importlib import import_module
 
 import click
 
+from gpugate.terminal import plain
+from webhook.errors import InputError
+
 COMMANDS = {
     "check": "Decide pods and workloads from files, and create nothing.",
     "demo": "Run a local control plane with simulated GPU nodes.",
@@ -17,7 +20,18 @@ COMMANDS = {
 }
 
 
+class Failure(click.ClickException):
+    exit_code = 2
+
+
 class LazyGroup(click.Group):
+    def invoke(self, ctx: click.Context) -> None:
+        """Bad input ends any command with its cause and status 2, and never with a traceback."""
+        try:
+            super().invoke(ctx)
+        except InputError as error:
+            raise Failure("\n".join(map(plain, str(error).split("\n")))) from None
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

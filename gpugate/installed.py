@@ -11,7 +11,7 @@ from webhook.cache.sources import ConfigMap
 from webhook.errors import InputError
 from webhook.files.config_file import parse_config
 from webhook.kube import wire
-from webhook.kube.api import Api, ApiError
+from webhook.kube.api import Api, ApiError, tolerating
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import ApiObject, Pod
 from webhook.release import lease
@@ -35,14 +35,12 @@ class _Lease(ApiObject, frozen=True):
 
 async def find(api: Api, path: str, type: type[T]) -> T | None:
     """GET one object; None if it does not exist."""
-    try:
-        return wire.Decoder(type).decode(await api.request("GET", path))
-    except ValueError as error:
-        raise ApiError(0, f"GET {path}: the answer is not that object: {error}") from None
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise
+    with tolerating(404):
+        try:
+            return wire.decode(await api.request("GET", path), type)
+        except ValueError as error:
+            raise ApiError(0, f"GET {path}: the answer is not that object: {error}") from None
+    return None
 
 
 def checked_name(kind: str, name: str) -> str:
@@ -79,15 +77,11 @@ async def may(api: Api, verb: str, group: str, resource: str, namespace: str = "
 async def installed_config(api: Api, namespace: str) -> Config | None:
     """The configuration in the ConfigMap; None if it is absent or the caller may not read it."""
     path = f"/api/v1/namespaces/{checked_name('namespace', namespace)}/configmaps/{CONFIG_MAP}"
-    try:
-        found = await find(api, path, ConfigMap)
-    except ApiError as error:
-        if error.status == 403:
-            return None
-        raise
-    if found is None:
-        return None
-    return parse_config(found.data.get("config.yaml", ""), f"ConfigMap {namespace}/{CONFIG_MAP}")
+    with tolerating(403):
+        if found := await find(api, path, ConfigMap):
+            text = found.data.get("config.yaml", "")
+            return parse_config(text, f"ConfigMap {namespace}/{CONFIG_MAP}")
+    return None
 
 
 async def lease_problem(api: Api, namespace: str, now: float) -> str | None:

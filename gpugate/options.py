@@ -1,13 +1,14 @@
 """The options that commands share, and the state that those options describe."""
 
 import functools
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+import msgspec
 
-from gpugate.terminal import plain
 from webhook.cache import sources
 from webhook.cache.store import Store
 from webhook.clock import Clock
@@ -20,7 +21,6 @@ from webhook.policy.state import OWN_NAMESPACE, State
 if TYPE_CHECKING:
     from webhook.kube.api import Api
 
-F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 kubeconfig = click.option("--kubeconfig", metavar="FILE", help="As for kubectl.")
@@ -49,21 +49,8 @@ own_namespace = click.option(
 output = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
 
 
-class Failure(click.ClickException):
-    exit_code = 2
-
-
-def reporting(command: F) -> F:
-    """Print what cannot be read as one line, and exit with status 2."""
-
-    @functools.wraps(command)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return command(*args, **kwargs)
-        except InputError as error:
-            raise Failure("\n".join(map(plain, str(error).split("\n")))) from None
-
-    return run  # type: ignore[return-value]
+def echo_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, default=msgspec.to_builtins))
 
 
 def live(command: Callable[..., None]) -> Callable[..., None]:
@@ -74,7 +61,7 @@ def live(command: Callable[..., None]) -> Callable[..., None]:
         where = {each.name: given.pop(each.name) for each in fields(Origin) if each.name in given}
         command(origin=Origin(**where), **given)
 
-    return kubeconfig(context(own_namespace(output(reporting(run)))))
+    return kubeconfig(context(own_namespace(output(run))))
 
 
 def live_or_snapshot(command: Callable[..., None]) -> Callable[..., None]:

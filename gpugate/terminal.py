@@ -1,9 +1,6 @@
 """Text for a terminal, where a name or a message from a cluster must stay text."""
 
-import json
-
 import click
-import msgspec
 
 
 def plain(text: str) -> str:
@@ -11,10 +8,6 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def echo_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2, default=msgspec.to_builtins))
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,5 @@
 """The Prometheus metrics, read from the live state when they are scraped."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -9,8 +8,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from webhook import clock
 from webhook.cache.informers import Informers
+from webhook.clock import Clock, age
 from webhook.policy.model.caps import Fault, QueueId
 from webhook.policy.quota.settings import Queue
 from webhook.policy.quota.tree import CYCLE
@@ -30,10 +29,10 @@ class Replica(NamedTuple):
     lifts: Counter[str]
 
 
-def registry(state: State, status: Callable[[], Replica]) -> CollectorRegistry:
+def registry(state: State, clock: Clock, status: Callable[[], Replica]) -> CollectorRegistry:
     made = CollectorRegistry()
     ProcessCollector(registry=made)
-    made.register(_Collector(state, status))
+    made.register(_Collector(state, clock, status))
     return made
 
 
@@ -45,9 +44,9 @@ def _gauge(name: str, text: str, labels: tuple[str, ...], samples: Samples) -> M
 
 
 class _Collector(Collector):
-    def __init__(self, state: State, status: Callable[[], Replica]) -> None:
-        self._state, self._status = state, status
-        self._started = time.monotonic()
+    def __init__(self, state: State, clock: Clock, status: Callable[[], Replica]) -> None:
+        self._state, self._clock, self._status = state, clock, status
+        self._started = self._clock.monotonic()
 
     def collect(self) -> Iterator[Metric]:
         yield from self._queues()
@@ -73,8 +72,8 @@ class _Collector(Collector):
                 oldest[queue] = pod.created
         pods = (((str(queue),), count) for queue, count in waiting.items())
         yield _gauge("waiting_pods", "Pods that wait at the gate.", ("queue",), pods)
-        now = time.time()
-        ages = (((str(queue),), clock.age(oldest.get(queue), now) or 0) for queue in waiting)
+        now = self._clock.now()
+        ages = (((str(queue),), age(oldest.get(queue), now) or 0) for queue in waiting)
         yield _gauge("oldest_wait_seconds", "Age of the oldest waiting pod.", ("queue",), ages)
 
     def _faults(self, queue: Queue) -> list[Fault]:
@@ -101,7 +100,7 @@ class _Collector(Collector):
             for source, watch in informers.watches.items()
         }
         for member in self._state.config.clusters:  # One without a readable kubeconfig has none.
-            ages.setdefault((member.name, "pods"), time.monotonic() - self._started)
+            ages.setdefault((member.name, "pods"), self._clock.monotonic() - self._started)
         text = "Time since the API server last confirmed a cache."
         yield _gauge("cache_age_seconds", text, ("cluster", "resource"), ages.items())
         lifts = CounterMetricFamily("gpugate_lifts", "Attempts to lift a gate.", labels=["outcome"])

@@ -11,12 +11,13 @@ from typing import Any
 TRIM_SECONDS = 10.0
 
 
-async def until_one_ends(*loops: Coroutine[Any, Any, None]) -> None:
+async def until_one_ends(*loops: Coroutine[Any, Any, object]) -> None:
     """Run them together until one returns or raises, and cancel the others."""
     tasks = [asyncio.create_task(loop) for loop in loops]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        done.pop().result()
+        for task in done:
+            task.result()
     finally:
         for task in tasks:
             task.cancel()

@@ -7,12 +7,13 @@ import socket
 import ssl
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
-from prometheus_client.registry import Collector
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from webhook.errors import InputError
 
@@ -24,14 +25,6 @@ BACKLOG = 2048
 IDLE_SECONDS = 300.0
 LAST_CALL_SECONDS = 0.25
 FINISH_SECONDS = 5.0
-
-
-class _Collected(Collector):
-    def __init__(self, families: list[Metric]) -> None:
-        self._families = families
-
-    def collect(self) -> list[Metric]:
-        return self._families
 
 
 class _PeerFaults(logging.Filter):
@@ -77,7 +70,8 @@ async def serve(
         for family in registry.collect():
             families.append(family)
             await asyncio.sleep(0)
-        body = await asyncio.to_thread(generate_latest, _Collected(families))
+        collected: Any = SimpleNamespace(collect=lambda: families)
+        body = await asyncio.to_thread(generate_latest, collected)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     @web.middleware

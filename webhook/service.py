@@ -76,7 +76,7 @@ class Service:
         else:
             self._store = Store(self.state, clock)
             snapshot.load(self._store, snapshot.read(settings.snapshots, settings.namespace))
-        self._extender = Extender(self.state, api, self.synced, client_certs=settings.client_certs)
+        self._extender = Extender(self._store, api, self.synced, client_certs=settings.client_certs)
 
     def synced(self) -> bool:
         return self._clusters is None or self._clusters.home.synced.is_set()
@@ -87,7 +87,7 @@ class Service:
 
     async def run(self) -> None:
         settings, stop = self._settings, asyncio.Event()
-        registry = metrics.registry(self.state, self._status)
+        registry = metrics.registry(self.state, self._clock, self._status)
         counts = Counts(registry)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from gpugate import options
-from gpugate.options import Origin
-from gpugate.terminal import echo_json, plain, warn
+from gpugate.options import Origin, echo_json
+from gpugate.terminal import plain, warn
 from webhook.cache import sources
 from webhook.cache.store import Store
 from webhook.files import snapshot
@@ -77,7 +77,7 @@ def _read(origin: Origin, *, for_replay: bool) -> tuple[Store, str, list[Json]]:
         return origin.read_files(pods=not for_replay), "default", []
     # Imported here: they load aiohttp, which checking files does not need.
     from gpugate.installed import installed_config
-    from webhook.kube.listing import list_pages
+    from webhook.kube.listing import list_objects
 
     async def read(api: "Api") -> tuple[Store, str, list[Json]]:
         config = load_config(origin.config_file)
@@ -86,8 +86,8 @@ def _read(origin: Origin, *, for_replay: bool) -> tuple[Store, str, list[Json]]:
         store, denied = await origin.list_cluster(api, config, pods=not for_replay)
         for name in denied:
             warn(f"not allowed to list {name}; going without")
-        pages = list_pages(api, sources.PODS.path, Json, sources.PODS.params)
-        return store, api.namespace, [p async for page in pages for p in page] if for_replay else []
+        pods = list_objects(api, sources.PODS.path, Json, sources.PODS.params)
+        return store, api.namespace, [pod async for pod in pods] if for_replay else []
 
     return origin.with_api(read)
 

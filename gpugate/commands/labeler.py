@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from common.logs import JsonFormatter
+from gpugate.terminal import plain
 from labeler.daemon import Daemon
 from labeler.errors import LabelerError
 from labeler.settings import DISCOVERY_STRATEGIES, FALLBACKS, MIG_STRATEGIES, duration
@@ -139,5 +140,4 @@ def command(**options: Any) -> None:
     try:
         Daemon(given).run()
     except LabelerError as error:
-        printable = (c if c.isprintable() else repr(c)[1:-1] for c in str(error))
-        raise click.ClickException("".join(printable)) from error
+        raise click.ClickException(plain(str(error))) from error

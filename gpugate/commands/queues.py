@@ -11,8 +11,7 @@ from rich.text import Text
 from gpugate import options
 from gpugate.inspection import follow, queues, reading, screen
 from gpugate.inspection.queues import QueuesReport
-from gpugate.options import Origin
-from gpugate.terminal import echo_json
+from gpugate.options import Origin, echo_json
 
 
 @click.command("queues")

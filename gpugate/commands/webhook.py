@@ -43,7 +43,6 @@ _SECONDS = click.FloatRange(1, 3600)
 )
 @click.option("--lease-seconds", type=_SECONDS, default=15.0, help="How long a lost leader lasts.")
 @click.option("--watch-seconds", type=_SECONDS, default=30.0, help="Longest silence of a watch.")
-@options.reporting
 def command(
     kubeconfig: str | None,
     context: str | None,

@@ -9,13 +9,15 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Coroutine
-from typing import Any, Self
+from typing import Any
+
+from gpugate.demo.processes import Closing
 
 PROBE_EVERY = 0.2
 PROBE_TIMEOUT = 3
 
 
-class Balancer:
+class Balancer(Closing):
     def __init__(self, port: int) -> None:
         self.port = port
         self.ready: frozenset[int] = frozenset()
@@ -44,12 +46,6 @@ class Balancer:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _call(self, work: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()

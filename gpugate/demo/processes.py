@@ -101,12 +101,6 @@ class Process:
         self._popen.terminate()
         return self.wait(timeout)
 
-    def freeze(self) -> None:
-        self.send(signal.SIGSTOP)
-
-    def resume(self) -> None:
-        self.send(signal.SIGCONT)
-
     def failure(self, what: str) -> DemoError:
         tail = "\n".join(line[:400] for line in self.log().splitlines()[-15:])
         return DemoError(f"{self.name} {what}. Its log ends:\n{tail}")

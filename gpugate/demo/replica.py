@@ -1,14 +1,13 @@
 """One `gpugate webhook` process, in the place of one pod of the shipped Deployment."""
 
 import json
-import ssl
-import uuid
+import signal
 from contextlib import closing
 from http.client import HTTPConnection
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpugate.demo.api import UNREACHABLE, Api, Object
+from gpugate.demo.api import UNREACHABLE, Object
 from gpugate.demo.balancer import Balancer
 from gpugate.demo.processes import Process
 
@@ -48,14 +47,14 @@ class Replica:
 
     def freeze(self, *, cut: bool = False) -> None:
         """SIGSTOP. Requests on its open connections hang, unless `cut` closes those at once."""
-        self.process.freeze()
+        self.process.send(signal.SIGSTOP)
         self.frozen = True
         if cut:
             self._balancer.add(self.port, self.metrics_port)  # Unready until its next answer.
             self._balancer.cut(self.port)
 
     def resume(self) -> None:
-        self.process.resume()
+        self.process.send(signal.SIGCONT)
         self.frozen = False
 
     def get(self, path: str) -> tuple[int, str]:
@@ -83,24 +82,3 @@ class Replica:
         """Its JSON log lines. `process.log()` has the whole text."""
         lines = self.process.log().splitlines(keepends=True)
         return [json.loads(line) for line in lines if line[0] == "{" and line.endswith("}\n")]
-
-    def review(self, path: str, pod: Object) -> Object:
-        """Ask this replica directly about creating a pod, as a dry run. Returns the `response`."""
-        request = {
-            "uid": str(uuid.uuid4()),
-            "kind": {"group": "", "version": "v1", "kind": "Pod"},
-            "resource": {"group": "", "version": "v1", "resource": "pods"},
-            "operation": "CREATE",
-            "namespace": pod["metadata"]["namespace"],
-            "userInfo": {"username": "admin"},
-            "dryRun": True,
-            "object": pod,
-        }
-        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
-        # The certificate names the Service; the API server's own calls are the ones that check it.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        with closing(Api(self.port, context)) as api:
-            return dict(
-                api.request("POST", path, review | {"request": request}).checked()["response"]
-            )

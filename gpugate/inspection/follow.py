@@ -26,11 +26,6 @@ FRAME_SECONDS = 0.25
 CONFIG_SECONDS = 5.0
 
 
-def _problem(informers: Informers) -> str | None:
-    stale = (watch for watch in informers.watches.values() if not watch.fresh)
-    return next((watch.error or f"waiting for {watch.path}" for watch in stale), None)
-
-
 async def follow(origin: Origin, api: Api, draw: Callable[[View], None]) -> None:
     """Call `draw` at once, and after each change. It ends only by an error."""
     while True:
@@ -90,15 +85,15 @@ async def _until_reconfigured(
                 await asyncio.wait_for(changed.wait(), 1)
             changed.clear()
             view.remarks = list(first.remarks)
-            if problem := _problem(home):
+            if problem := home.problem():
                 view.remarks.append(f"this may be out of date: {problem}")
             view.unread = {}
             for name, found in members.items():
                 if isinstance(found, str):
                     view.unread[name] = found
                 elif not found.synced.is_set():
-                    view.unread[name] = _problem(found) or "not read yet"
-                elif problem := _problem(found):
+                    view.unread[name] = found.problem() or "not read yet"
+                elif problem := found.problem():
                     view.remarks.append(f"usage in cluster {name} is the last known: {problem}")
             started = time.monotonic()
             draw(view)

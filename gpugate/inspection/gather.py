@@ -11,7 +11,7 @@ from webhook.cache import sources
 from webhook.files import snapshot
 from webhook.files.documents import decode
 from webhook.kube import wire
-from webhook.kube.api import Api, ApiError
+from webhook.kube.api import Api, ApiError, tolerating
 from webhook.policy.model.objects import Pod
 from webhook.policy.request import podfacts
 
@@ -28,20 +28,19 @@ def from_files(origin: Origin, namespace: str, name: str) -> Facts:
 
 async def from_cluster(origin: Origin, api: Api, namespace: str, name: str) -> Facts:
     await installed.pod(api, namespace, name)  # A typo should fail before the long list.
-    view, notes, own = None, [], origin.own_namespace
-    try:
+    view, own = None, origin.own_namespace
+    notes: list[str] = []
+    with tolerating(403):
         view = await reading.read_live(origin, api)
-    except ApiError as error:
-        if error.status != 403:
-            raise
+    if view is None:
         notes.append(
             "its place in line, who holds the cap and whether it can ever fit need the right to "
             "list nodes, namespaces and all pods (ClusterRole gpugate-view), which you lack"
         )
     # Read the pod again, so that it is not older than the state it is compared with.
     answer = await api.request("GET", installed.pod_path(namespace, name))
-    pod = wire.Decoder(Pod).decode(answer)
-    facts = Facts(pod, wire.Decoder(Reported).decode(answer).status, view, notes=notes)
+    pod = wire.decode(answer, Pod)
+    facts = Facts(pod, wire.decode(answer, Reported).status, view, notes=notes)
     if view:
         view.store.put(sources.PODS, pod)
     if not podfacts.gated(pod):

@@ -2,7 +2,7 @@
 
 from gpugate import installed
 from webhook.kube.api import Api
-from webhook.kube.listing import list_pages
+from webhook.kube.listing import list_objects
 from webhook.policy.model.objects import ApiObject, Metadata
 
 # NVIDIA's device plugin says so when it will not give one container several replicas.
@@ -50,5 +50,5 @@ async def last_event(api: Api, meta: Metadata) -> Event | None:
     """The latest of the Events that our releaser wrote on a pod."""
     path = f"/api/v1/namespaces/{installed.checked_name('namespace', meta.namespace)}/events"
     ours = {"fieldSelector": f"involvedObject.uid={meta.uid},source=gpugate"}
-    events = [event async for page in list_pages(api, path, Event, ours) for event in page]
+    events = [event async for event in list_objects(api, path, Event, ours)]
     return max(events, key=lambda event: event.metadata.creation_timestamp or "", default=None)

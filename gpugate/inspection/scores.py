@@ -1,6 +1,5 @@
 """Each node's placement score for one pod, term by term, as `gpugate why --scores` shows it."""
 
-import time
 from typing import Any
 
 from gpugate.inspection import screen
@@ -27,14 +26,14 @@ async def node_scores(api: Api | None, store: Store, pod: Pod) -> list[dict[str,
     placement = settings.read(written)
     for note in placement.idle:
         warn(note)
-    loads = Loads(api, store.cluster.nodes)
+    loads = Loads(api, store.cluster.nodes, store.clock)
     try:
         if placement.usage:
             await loads.read(placement.usage.source)
     except Unreadable as error:
         warn(f"usage scores 0 here, for want of metrics: {error}")
     try:
-        return explain(store.state, placement, pod, loads.by_node, time.time())
+        return explain(store.state, placement, pod, loads.by_node, store.clock.now())
     except Invalid as error:
         raise InputError(f"the pod cannot be scored: {error}") from None
 

@@ -9,7 +9,8 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from gpugate.terminal import echo_json, plain
+from gpugate.options import echo_json
+from gpugate.terminal import plain
 from webhook.policy.query import Report
 
 Line = Text

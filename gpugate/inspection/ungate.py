@@ -88,7 +88,7 @@ async def _delete_configurations(api: Api, *, dry_run: bool) -> list[str]:
 
 
 async def _gated(api: Api, namespace: str | None) -> list[Pod]:
-    pods = [pod async for page in lifts.gated_pods(api, namespace) for pod in page]
+    pods = await lifts.gated_pods(api, namespace)
     return sorted(pods, key=lambda pod: pod.metadata.creation_timestamp or "")
 
 

@@ -11,12 +11,12 @@ from tests.e2e.leftovers import MARK, marked
 from tests.e2e.wait import eventually
 
 PARENT = """
-import sys
+import signal, sys
 from gpugate.demo.processes import Processes
 
 with Processes() as processes:
     processes.start("stubborn", ["sh", "-c", "trap '' TERM HUP INT; sleep 600 & sleep 601"])
-    processes.start("frozen", ["sleep", "602"]).freeze()
+    processes.start("frozen", ["sleep", "602"]).send(signal.SIGSTOP)
     print(processes.folder, flush=True)
     sys.stdin.read()
 """

@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import uuid
 from http.client import HTTPSConnection
 
 
@@ -25,3 +26,20 @@ class Direct:
 
     def __exit__(self, *_):
         self._connection.close()
+
+
+def ask(replica, path, pod):
+    """The `response` of one replica to a dry run of creating a pod."""
+    request = {
+        "uid": str(uuid.uuid4()),
+        "kind": {"group": "", "version": "v1", "kind": "Pod"},
+        "operation": "CREATE",
+        "namespace": pod["metadata"]["namespace"],
+        "userInfo": {"username": "admin"},
+        "dryRun": True,
+        "object": pod,
+    }
+    with Direct(replica.port) as direct:
+        status, answer = direct.post(path, {"request": request})
+    assert status == 200, answer
+    return json.loads(answer)["response"]

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from gpugate.demo.api import Api, Object, Reply, collection_path
 from gpugate.demo.cluster import Cluster
 from tests.e2e import build
+from tests.e2e.direct import ask
 from tests.e2e.wait import eventually
 from webhook.files.config_file import load_config
 
@@ -107,7 +108,7 @@ class Sandbox:
             eventually(lambda: not self._knows(nodes[0]), interval=0.01)
 
     def _answer(self, pod: Object) -> str:
-        response = self.replica.review("/validate", pod)
+        response = ask(self.replica, "/validate", pod)
         return json.dumps([response.get("status"), response.get("warnings")])
 
     def _knows(self, node: str) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter
 from gpugate.demo.api import collection_path
 from gpugate.demo.cluster import WEBHOOK_CONFIGURATIONS
 from tests.e2e import build
-from tests.e2e.direct import Direct
+from tests.e2e.direct import Direct, ask
 from tests.e2e.nonsense import Nonsense, review
 from tests.e2e.wait import eventually
 
@@ -23,7 +23,7 @@ def witness(replica):
     for asked in {"annotations": {"gpu-fraction": "0.25"}}, {"gpus": 4}, {"gpus": 12}, {"gpus": 99}:
         gates = [{"name": build.GATE}]
         pod = build.pod("sound", nodeSelector=SOUND, schedulingGates=gates, **asked)
-        response = replica.review("/validate", pod)
+        response = ask(replica, "/validate", pod)
         answers.append(response.get("status", {}).get("message", "admit").split(":")[0])
     return answers, replica.metric("gpugate_cap_used", queue="Namespace/sound")
 

@@ -20,6 +20,7 @@ from gpugate.demo import machines, shipped, tools
 from gpugate.demo.cluster import GPUGATE
 from gpugate.demo.processes import Processes, free_port
 from tests.e2e import build
+from tests.e2e.direct import ask
 from tests.e2e.sandbox import Sandbox
 from tests.e2e.wait import eventually
 
@@ -159,7 +160,7 @@ def rig(started):
 def test_every_query_of_the_dashboard_gives_numbers(rig):
     def answers(expr):
         for route in "/mutate", "/validate":
-            rig.sandbox.replica.review(route, build.pod("default", "probe", gpus=1))
+            ask(rig.sandbox.replica, route, build.pod("default", "probe", gpus=1))
         found = rig.values(expr)
         assert found, expr
         assert not any(value != value for value in found), expr

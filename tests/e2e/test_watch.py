@@ -17,7 +17,7 @@ from webhook.clock import Clock
 from webhook.kube import listing
 from webhook.kube import watch as module
 from webhook.kube.api import Api, ApiError
-from webhook.kube.listing import list_pages
+from webhook.kube.listing import list_objects
 from webhook.kube.watch import Watch
 from webhook.policy.model.objects import ApiObject, Metadata
 
@@ -90,11 +90,11 @@ def add(plane, path, names):
 
 async def test_pages_are_one_moment(plane, api, path):
     add(plane, path, "abcde")
-    pages = []
-    async for page in list_pages(api, path, Thing):
-        pages.append("".join(thing.metadata.name for thing in page))
+    names = ""
+    async for thing in list_objects(api, path, Thing):
+        names += thing.metadata.name
         plane.api.delete(f"{path}/e")
-    assert pages == ["ab", "cd", "e"]
+    assert names == "abcde"
 
 
 async def test_a_relist_that_outlasts_a_watch_keeps_the_cache_fresh(plane, api, path, monkeypatch):

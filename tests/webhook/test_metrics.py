@@ -18,7 +18,7 @@ def registry(namespaces, config=None):
         annotations = {f"gpugate.io/{key}": value for key, value in settings.items()}
         store.put(sources.NAMESPACES, QueueObject(Metadata(name, annotations=annotations)))
     status = metrics.Replica(False, False, False, None, [], Counter())
-    return metrics.registry(store.state, lambda: status)
+    return metrics.registry(store.state, store.clock, lambda: status)
 
 
 FAULTS = {

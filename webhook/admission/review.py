@@ -68,18 +68,11 @@ class _Review(ApiObject, frozen=True):
     request: Request
 
 
-_review = wire.Decoder(_Review).decode
-_decoders: dict[type, wire.Decoder[Any]] = {
-    kind: wire.Decoder(kind) for kind in (Pod, Workload, QueueObject)
-}
-_encode = msgspec.json.Encoder().encode
-
-
 def read(body: bytes) -> Request:
     """The objects stay undecoded, since their type depends on the request's kind."""
     caches.weigh(len(body))
     try:
-        return _review(body).request
+        return wire.decode(body, _Review).request
     except ValueError as error:
         raise Malformed(f"not an AdmissionReview: {error}") from None
     except RecursionError:
@@ -88,7 +81,7 @@ def read(body: bytes) -> Request:
 
 def _object(raw: Raw, kind: type[Any], request: Request, field: str = "object") -> Any:
     try:
-        obj = _decoders[kind].decode(raw)
+        obj = wire.decode(raw, kind)
     except (ValueError, RecursionError) as error:
         raise Malformed(f"request.{field} is not a {request.kind.kind[:63]}: {error}") from None
     if request.namespace not in ("", obj.metadata.namespace):
@@ -141,7 +134,7 @@ def respond(request: Request, verdict: Verdict) -> bytes:
         response["warnings"] = warnings[:MAX_WARNINGS]
     if verdict.patch:
         response["patchType"] = "JSONPatch"
-        response["patch"] = base64.b64encode(_encode(verdict.patch)).decode()
-    return _encode(
+        response["patch"] = base64.b64encode(msgspec.json.encode(verdict.patch)).decode()
+    return msgspec.json.encode(
         {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
     )

@@ -7,8 +7,8 @@ from typing import Any
 from webhook.cache import node_cache, queue_cache, sources
 from webhook.cache.sources import Source
 from webhook.cache.store import Store
-from webhook.kube.api import Api, ApiError
-from webhook.kube.listing import list_pages
+from webhook.kube.api import Api, ApiError, tolerating
+from webhook.kube.listing import list_objects
 from webhook.kube.watch import Watch
 from webhook.policy.model.objects import Metadata, Pod
 
@@ -36,9 +36,8 @@ class ObjectSink:
 
     def end(self) -> None:
         while self._unlisted:
-            namespace, name = key = self._unlisted.pop()
-            self._known.discard(key)
-            self._store.delete(self._source, Metadata(name, namespace=namespace))
+            namespace, name = self._unlisted.pop()
+            self.delete(sources.Bare(Metadata(name, namespace=namespace)))
 
 
 class PodSink:
@@ -59,9 +58,9 @@ class PodSink:
         self._store.delete(sources.PODS, pod.metadata)
 
     def end(self) -> None:
-        unlisted, self._unlisted = self._unlisted, set()
-        for uid in unlisted:
+        for uid in self._unlisted:
             self._store.delete(sources.PODS, Metadata(uid=uid))
+        self._unlisted = set()
 
 
 def _stages(store: Store) -> list[tuple[Source, ...]]:
@@ -121,17 +120,13 @@ class Informers:
 async def read_own_config_maps(api: Api, store: Store) -> bool:
     """Read our ConfigMaps by name, for a caller who may not list them. False if refused."""
     source = sources.own_config_maps(store.state.own_namespace)
-    for name in node_cache.CONFIG_MAP, queue_cache.CONFIG_MAP:
-        named = {"fieldSelector": f"metadata.name={name}"}
-        try:
-            async for page in list_pages(api, source.path, source.type, named):
-                for found in page:
-                    store.take(source, found)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return False
-    return True
+    with tolerating(403):
+        for name in node_cache.CONFIG_MAP, queue_cache.CONFIG_MAP:
+            named = {"fieldSelector": f"metadata.name={name}"}
+            async for found in list_objects(api, source.path, source.type, named):
+                store.take(source, found)
+        return True
+    return False
 
 
 async def list_once(api: Api, store: Store, *, pods: bool = True) -> list[str]:
@@ -141,9 +136,8 @@ async def list_once(api: Api, store: Store, *, pods: bool = True) -> list[str]:
 
     async def read(source: Source) -> None:
         try:
-            async for page in list_pages(api, source.path, source.type, source.params):
-                for obj in page:
-                    store.take(source, obj)
+            async for obj in list_objects(api, source.path, source.type, source.params):
+                store.take(source, obj)
         except ApiError as error:
             if source in needed or error.status not in (403, 404):
                 raise

@@ -24,9 +24,14 @@ class QuotaSpec(ApiObject, frozen=True):
     scope_selector: ApiObject | None = None
 
 
+class QuotaStatus(ApiObject, frozen=True):
+    used: dict[str, str] = {}
+
+
 class ResourceQuota(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: QuotaSpec = QuotaSpec()
+    status: QuotaStatus = QuotaStatus()
 
 
 class PodGroupSpec(ApiObject, frozen=True):

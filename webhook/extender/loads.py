@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 from collections import deque
 from collections.abc import Callable
 from datetime import datetime
@@ -13,6 +12,7 @@ import aiohttp
 import msgspec
 
 from common.logs import LogOnce
+from webhook.clock import Clock
 from webhook.extender.placement.facts import Load
 from webhook.extender.placement.settings import Source
 from webhook.kube.api import Api, ApiError
@@ -70,9 +70,9 @@ class _Answer(msgspec.Struct):
 class Loads:
     """Polls node metrics. While the source fails, `by_node` keeps its last readings."""
 
-    def __init__(self, api: Api | None, nodes: NodeIndex) -> None:
+    def __init__(self, api: Api | None, nodes: NodeIndex, clock: Clock) -> None:
         self.by_node: dict[str, Load] = {}
-        self._api, self._nodes = api, nodes
+        self._api, self._nodes, self._clock = api, nodes, clock
         self._samples: dict[str, deque[Load]] = {}
 
     async def follow(self, wanted: Callable[[], Source | None]) -> None:
@@ -81,8 +81,8 @@ class Loads:
         while True:
             if source != (source := wanted()):
                 self.by_node, self._samples, due = {}, {}, 0
-            if source and time.monotonic() >= due:
-                due = time.monotonic() + source.interval
+            if source and self._clock.monotonic() >= due:
+                due = self._clock.monotonic() + source.interval
                 try:
                     await self.read(source)
                     if not self.by_node:
@@ -153,7 +153,7 @@ class Loads:
             }
             cpu = self._by_node(await query(CPU_QUERY), node_names)
             memory = self._by_node(await query(MEMORY_QUERY), node_names)
-        now = time.time()
+        now = self._clock.now()
         return {name: Load(cpu[name], memory[name], now) for name in cpu.keys() & memory.keys()}
 
     def _by_node(self, samples: list[_Sample], node_names: dict[str, str]) -> dict[str, float]:

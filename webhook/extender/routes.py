@@ -7,6 +7,7 @@ from functools import partial
 import msgspec
 from aiohttp import web
 
+from webhook.cache.store import Store
 from webhook.extender.loads import Loads
 from webhook.extender.placement import settings
 from webhook.extender.placement.occupancy import Occupancy
@@ -15,7 +16,6 @@ from webhook.extender.verbs import Call
 from webhook.extender.wire import Fields, Malformed
 from webhook.kube.api import Api
 from webhook.policy.model.requests import Invalid
-from webhook.policy.state import State
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,12 @@ class Extender:
     """With no `api` the cluster is a snapshot, in which no pod will be bound."""
 
     def __init__(
-        self, state: State, api: Api | None, synced: Callable[[], bool], *, client_certs: bool
+        self, store: Store, api: Api | None, synced: Callable[[], bool], *, client_certs: bool
     ) -> None:
-        self._state, self._synced = state, synced
+        self._state, self._clock, self._synced = store.state, store.clock, synced
         self._live, self._client_certs = api is not None, client_certs
-        self._loads = Loads(api, state.cluster.nodes)
-        self._occupancy = Occupancy(state)
+        self._loads = Loads(api, store.cluster.nodes, store.clock)
+        self._occupancy = Occupancy(store.state)
         self._written: object = None
         self._placement: Placement | None = None
 
@@ -76,7 +76,7 @@ class Extender:
         # Volcano cannot show a certificate. Such a caller is answered, but changes nothing.
         trusted = not self._client_certs or bool(http.get_extra_info("peercert"))
         loads, assuming = self._loads.by_node, self._live and trusted
-        call = Call(self._state, placement, self._occupancy, loads, assuming=assuming)
+        call = Call(self._state, self._clock, placement, self._occupancy, loads, assuming)
         try:
             answer = msgspec.json.encode(verb(call, Fields(body)))
         except (Malformed, Invalid) as error:

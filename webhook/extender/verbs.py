@@ -1,10 +1,11 @@
 """The extender's verbs. Each takes a decoded body and returns the answer, without I/O."""
 
-import time
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from msgspec import Raw
 
+from webhook.clock import Clock
 from webhook.extender import wire
 from webhook.extender.placement import enqueue, facts
 from webhook.extender.placement.facts import Load, NodeUsage
@@ -22,20 +23,16 @@ UNSCHEDULABLE, UNRESOLVABLE = 2, 3
 PERMIT, REJECT = 1, -1
 
 
+@dataclass
 class Call:
     """One request. With `assuming`, its pod counts on the best node until it is seen bound."""
 
-    def __init__(
-        self,
-        state: State,
-        settings: Placement,
-        occupancy: Occupancy,
-        loads: Mapping[str, Load],
-        *,
-        assuming: bool,
-    ) -> None:
-        self._state, self._settings = state, settings
-        self._occupancy, self._loads, self._assuming = occupancy, loads, assuming
+    state: State
+    clock: Clock
+    settings: Placement
+    occupancy: Occupancy
+    loads: Mapping[str, Load]
+    assuming: bool
 
     def filter(self, body: Fields) -> object:
         args = wire.extender_args(body)
@@ -85,25 +82,25 @@ class Call:
 
     def enqueueable(self, body: Fields) -> object:
         job = wire.job(body.inner("job"))
-        obstacle = enqueue.obstacle(self._state, *job)
+        obstacle = enqueue.obstacle(self.state, *job)
         # Volcano reads only the status; the reason is for whoever asks by hand.
         return {"status": REJECT, "reason": obstacle} if obstacle else {"status": PERMIT}
 
     def _scorer(self, pod: Pod) -> Scorer:
-        self._occupancy.settle(time.monotonic(), pod.metadata.uid if self._assuming else "")
-        return Scorer(self._settings, facts.incoming(self._state, pod), self._loads, time.time())
+        self.occupancy.settle(self.clock.monotonic(), pod.metadata.uid if self.assuming else "")
+        return Scorer(self.settings, facts.incoming(self.state, pod), self.loads, self.clock.now())
 
     def _totals(self, scorer: Scorer, usages: Mapping[str, NodeUsage]) -> dict[str, float]:
-        unmeasured = self._occupancy.unmeasured() if self._settings.usage else {}
+        unmeasured = self.occupancy.unmeasured() if self.settings.usage else {}
         return totals(usages, scorer.terms(usages, unmeasured))
 
     def _assume(self, scorer: Scorer, node: str) -> None:
-        if self._assuming:
-            self._occupancy.assume(scorer.pod, node, time.monotonic())
+        if self.assuming:
+            self.occupancy.assume(scorer.pod, node, self.clock.monotonic())
 
     def _usages(self, args: wire.ExtenderArgs) -> dict[str, NodeUsage]:
         """A node that we know nothing of is left out: it passes, and scores 0."""
-        usages = self._occupancy.nodes(args.names)
+        usages = self.occupancy.nodes(args.names)
         for name, (node, _) in (args.objects or {}).items():
             if name not in usages:
                 usages[name] = self._unseen(node)
@@ -111,7 +108,7 @@ class Call:
 
     def _volcano_usages(self, nodes: Iterable[VolcanoNode], scorer: Scorer) -> dict[str, NodeUsage]:
         by_name = {node.name: node for node in nodes}
-        usages = self._occupancy.nodes(by_name)
+        usages = self.occupancy.nodes(by_name)
         for name, node in by_name.items():
             ours = usages.get(name) or (self._unseen(node.node) if node.node else None)
             if node.allocatable:
@@ -121,7 +118,7 @@ class Call:
         return usages
 
     def _unseen(self, node: Node) -> NodeUsage:
-        bound = self._state.pods.on_node(self._state.cluster, node.metadata.name)
+        bound = self.state.pods.on_node(self.state.cluster, node.metadata.name)
         return facts.usage(NodeIndex().put(node), bound)
 
 

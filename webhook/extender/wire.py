@@ -1,12 +1,11 @@
 """Decodes what kube-scheduler and Volcano send. As in Go, the case of a key is ignored."""
 
-from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
 from webhook.extender.placement.facts import Amounts
-from webhook.kube.wire import Decoder
+from webhook.kube.wire import decode
 from webhook.policy.model import keys
 from webhook.policy.model.cache import caches
 from webhook.policy.model.objects import (
@@ -27,14 +26,9 @@ class Malformed(Exception):
     """The body is not what the verb takes; the message says how."""
 
 
-@cache
-def _decoder(wanted: Any) -> Decoder[Any]:
-    return Decoder(wanted)
-
-
 def _decode(data: bytes | Raw, wanted: Any, what: str) -> Any:
     try:
-        return _decoder(wanted).decode(data)
+        return decode(data, wanted)
     except (ValueError, RecursionError) as error:
         raise Malformed(f"{what}: {error}") from None
 

@@ -33,6 +33,16 @@ class ApiError(Exception):
         self.status = status
 
 
+@contextmanager
+def tolerating(*statuses: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for answers with one of these statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
 class Status(msgspec.Struct):
     code: int = 0
     message: str = ""
@@ -65,16 +75,13 @@ class Api:
         """Find the cluster as kubectl does, without making a request."""
         return cls(kubeconfig, await asyncio.to_thread(credentials.load, kubeconfig, context, None))
 
-    async def close(self) -> None:
-        if self._renewal:
-            self._renewal.cancel()
-        await self._session.close()
-
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.close()
+        if self._renewal:
+            self._renewal.cancel()
+        await self._session.close()
 
     async def request(
         self,

@@ -13,18 +13,16 @@ T = TypeVar("T")
 PAGE_SIZE = 500
 PAGE_SECONDS = 60.0
 
-_pages = wire.Decoder(wire.Page)
 
-
-async def list_pages(
+async def list_objects(
     api: Api, path: str, type: type[T], params: Mapping[str, str] | None = None
-) -> AsyncIterator[list[T]]:
+) -> AsyncIterator[T]:
     """One consistent list. An object that does not decode is logged and left out."""
-    decoder = wire.Decoder(type)
     async with aclosing(raw_pages(api, path, params or {})) as pages:
         async for page in pages:
-            found = (decoder.or_skip(item, path) for item in page.items or ())
-            yield [obj for obj in found if obj is not None]
+            for item in page.items or ():
+                if (obj := wire.decode_or_skip(item, type, path)) is not None:
+                    yield obj
 
 
 async def raw_pages(
@@ -38,7 +36,7 @@ async def raw_pages(
     try:
         while True:
             try:
-                page = _pages.decode(await coming)
+                page = wire.decode(await coming, wire.Page)
             except ValueError as error:
                 raise ApiError(0, f"GET {path}: the answer is not a list: {error}") from None
             if page.metadata.next_page:

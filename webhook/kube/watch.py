@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing
 from math import ceil
 from typing import Any, Generic, Protocol, TypeVar
@@ -15,6 +15,7 @@ from webhook.clock import Clock
 from webhook.kube import listing, wire
 from webhook.kube.api import Api, ApiError, Status
 from webhook.kube.budget import TimeBudget
+from webhook.runtime import until_one_ends
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,6 @@ HEAL_SECONDS = 3.0  # how long a cache stays fresh after a failure
 SETTLE_SECONDS = 0.25  # a watch that is refused says so within this time of its 200
 MISSING_SECONDS = 3.0
 MAX_BACKOFF_SECONDS = 2.0
-
-_events = wire.Decoder(wire.Event)
 
 
 class Sink(Protocol[T_contra]):
@@ -65,7 +64,7 @@ class Watch(Generic[T]):
         self._problem = LogOnce(log.warning)
         self._api = api
         self._clock = clock
-        self._decoder = wire.Decoder(type)
+        self._type = type
         self._sink = sink
         self._budget = TimeBudget()
         self._params = dict(params or {})
@@ -112,23 +111,12 @@ class Watch(Generic[T]):
                     while waiting:
                         waiting.pop().set()
                 else:
-                    await self._until_relist(self._look() if self._missing else self._follow())
+                    work = self._look() if self._missing else self._follow()
+                    await until_one_ends(work, self._relist_asked.wait())
             except Exception as error:
                 self._failed(error)
                 pause = min(0.05 * 2 ** min(self._failures, 10), MAX_BACKOFF_SECONDS)
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
-
-    async def _until_relist(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        asked = asyncio.create_task(self._relist_asked.wait())
-        try:
-            await asyncio.wait([task, asked], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            task.cancel()
-            asked.cancel()
-            await asyncio.gather(task, asked, return_exceptions=True)
-        if not task.cancelled():
-            task.result()
 
     async def _list(self) -> None:
         self._stay_fresh()
@@ -167,8 +155,7 @@ class Watch(Generic[T]):
         except ApiError as error:
             if error.status != 404:
                 raise
-            self._failures = 0
-            self._heard()
+            self._succeeded()
 
     async def _follow(self) -> None:
         query = {
@@ -195,15 +182,10 @@ class Watch(Generic[T]):
         else:
             if self._clock.monotonic() - started < 2 * SETTLE_SECONDS:
                 raise ApiError(0, f"watch {self.path}: the server ended it at once")
-            self._failures = 0
-            self._heard()
+            self._succeeded()
 
     async def _read(self, chunks: AsyncIterator[bytes]) -> None:
-        def settled() -> None:
-            self._failures = 0
-            self._heard()
-
-        timer = asyncio.get_running_loop().call_later(SETTLE_SECONDS, settled)
+        timer = asyncio.get_running_loop().call_later(SETTLE_SECONDS, self._succeeded)
         partial: list[bytes] = []
         try:
             async for chunk in chunks:
@@ -223,7 +205,7 @@ class Watch(Generic[T]):
 
     def _event(self, line: bytes) -> None:
         try:
-            event = _events.decode(line)
+            event = wire.decode(line, wire.Event)
         except ValueError as error:
             if not line.strip():
                 return
@@ -234,15 +216,15 @@ class Watch(Generic[T]):
             status = msgspec.json.decode(event.object, type=Status)
             raise ApiError(status.code, f"watch {self.path}: {status.code} {status.message}")
         if event.type == "DELETED":
-            obj = self._decoder.or_skip(event.object, self.path)
-            self._feed(self._sink.delete, obj or self._decoder.identity(event.object))
+            obj = wire.decode_or_skip(event.object, self._type, self.path)
+            self._feed(self._sink.delete, obj or wire.identity(event.object, self._type))
         elif event.type != "BOOKMARK":
             obj = self._put(event.object)
         metadata = wire.header(event.object) if obj is None else obj.metadata
         self._version = metadata.resource_version or self._version
 
     def _put(self, data: msgspec.Raw) -> T | None:
-        obj = self._decoder.or_skip(data, self.path)
+        obj = wire.decode_or_skip(data, self._type, self.path)
         self._feed(self._sink.put, obj)
         return obj
 
@@ -253,6 +235,10 @@ class Watch(Generic[T]):
         except Exception:
             name = "/".join(getattr(obj.metadata, key, "") for key in ("namespace", "name"))
             log.exception("skipping %s of %s", name, self.path)
+
+    def _succeeded(self) -> None:
+        self._failures = 0
+        self._heard()
 
     def _heard(self) -> None:
         self._heard_at = self._clock.monotonic()

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -39,40 +39,35 @@ class Event(Struct):
     object: Raw
 
 
-class Decoder(Generic[T]):
-    def __init__(self, type: type[T]) -> None:
-        self._decode = msgspec.json.Decoder(type).decode
-
-    def decode(self, data: bytes | Raw) -> T:
-        try:
-            return self._decode(data)
-        except RecursionError:
-            # The API server stores deeper nesting (in managedFields, say) than Python can skip.
-            return self._decode(pruned(bytes(data)))
-
-    def or_skip(self, data: Raw, path: str) -> T | None:
-        caches.weigh(len(data))
-        try:
-            return self.decode(data)
-        except ValueError as error:
-            about = header(data)
-            log.warning("skipping %s/%s of %s: %s", about.namespace, about.name, path, error)
-            return None
-
-    def identity(self, data: Raw) -> T | None:
-        """An object of which only the name is known: enough to delete it by."""
-        try:
-            return self.decode(msgspec.json.encode(Stub(header(data))))
-        except ValueError:
-            return None
+def decode(data: bytes | Raw, type: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=type)
+    except RecursionError:
+        # The API server stores deeper nesting (in managedFields, say) than Python can skip.
+        return msgspec.json.decode(pruned(bytes(data)), type=type)
 
 
-_stubs = Decoder(Stub)
+def decode_or_skip(data: Raw, type: type[T], path: str) -> T | None:
+    caches.weigh(len(data))
+    try:
+        return decode(data, type)
+    except ValueError as error:
+        about = header(data)
+        log.warning("skipping %s/%s of %s: %s", about.namespace, about.name, path, error)
+        return None
+
+
+def identity(data: Raw, type: type[T]) -> T | None:
+    """An object of which only the name is known: enough to delete it by."""
+    try:
+        return decode(msgspec.json.encode(Stub(header(data))), type)
+    except ValueError:
+        return None
 
 
 def header(data: Raw) -> Header:
     try:
-        return _stubs.decode(data).metadata
+        return decode(data, Stub).metadata
     except ValueError:
         return Header()
 

@@ -97,7 +97,7 @@ def _needs(pod: PodInfo) -> Hashable:
     if not pod.capped:
         return pod.account
     caps, charge = pod.account.path.holding, pod.charge
-    needs = [tuple([_need(cap, each[cap.resource]) for cap in caps]) for each in charge.on.values()]
+    needs = [tuple(_need(cap, each[cap.resource]) for cap in caps) for each in charge.on.values()]
     return pod.account, tuple(needs), charge.avoidable
 
 

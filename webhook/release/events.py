@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections import deque
 from collections.abc import Awaitable
 
 from webhook.cache.clusters import Clusters
-from webhook.clock import timestamp
+from webhook.clock import Clock, timestamp
 from webhook.kube.api import Api, ApiError
 from webhook.policy.cycle.cycle import Cycles
 from webhook.policy.cycle.reasons import reason_to_wait
@@ -21,8 +20,10 @@ PER_SECOND = 20
 LOOKS_PER_SECOND = 500
 
 
-async def emit(api: Api, pod: PodInfo, reason: str, message: str, *, warning: bool) -> None:
-    now = timestamp(time.time())
+async def emit(
+    api: Api, pod: PodInfo, reason: str, message: str, clock: Clock, *, warning: bool
+) -> None:
+    now = timestamp(clock.now())
     about = {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid}
     event = {
         "metadata": {"generateName": f"{pod.name[:50].rstrip('.-')}-"},
@@ -68,7 +69,6 @@ async def announce(clusters: Clusters, cycles: Cycles) -> None:
             if why and told.get(pod.uid) != (why.code, stuck):
                 told[pod.uid] = why.code, stuck
                 api, reason = apis[pod.account.cluster], why.code.title().replace("_", "")
-                sending.append(
-                    emit(api, pod, reason, words.say(why), warning=why.infeasible or stuck)
-                )
+                text, warning = words.say(why), why.infeasible or stuck
+                sending.append(emit(api, pod, reason, text, clusters.clock, warning=warning))
         await asyncio.gather(*sending)

@@ -18,7 +18,7 @@ import msgspec
 
 from common.logs import LogOnce
 from webhook.clock import Clock
-from webhook.kube.api import Api, ApiError
+from webhook.kube.api import Api, ApiError, tolerating
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class Election:
             holderIdentity=self._identity,
             leaseDurationSeconds=ceil(self._seconds),
             leaseTransitions=transitions,
-            acquireTime=_timestamp(),
+            acquireTime=self._timestamp(),
         )
         self._held_until = sent + self._tenure
         return lease
@@ -153,29 +153,29 @@ class Election:
             async with asyncio.timeout(RELEASE_SECONDS):
                 # A renewal that was cancelled may still land, between the read and the write.
                 while (lease := await self._get(RELEASE_SECONDS)) and self._is_ours(lease):
-                    try:
+                    with tolerating(409):
                         await self._write(lease, RELEASE_SECONDS, holderIdentity="")
                         return
-                    except ApiError as error:
-                        if error.status != 409:
-                            raise
 
     async def _get(self, timeout: float) -> Lease | None:
-        try:
+        with tolerating(404):
             return _decode(await self._api.request("GET", self._path, timeout=timeout))
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return None
 
     async def _write(self, lease: Lease, timeout: float, **changes: object) -> Lease:
         """The resourceVersion in `lease` makes this fail if anyone else wrote in between."""
-        body = {**lease, "spec": {**lease.get("spec", {}), **changes, "renewTime": _timestamp()}}
+        body = {
+            **lease,
+            "spec": {**lease.get("spec", {}), **changes, "renewTime": self._timestamp()},
+        }
         exists = "resourceVersion" in lease["metadata"]
         method, path = ("PUT", self._path) if exists else ("POST", self._leases)
         written = _decode(await self._api.request(method, path, body=body, timeout=timeout))
         self._problem.reset()
         return written
+
+    def _timestamp(self) -> str:
+        return datetime.fromtimestamp(self._clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
     def _note(self, error: ApiError) -> None:
         if error.status != 409:  # A conflict only means that another replica wrote first.
@@ -191,7 +191,3 @@ def _decode(answer: bytes) -> Lease:
 
 def _term_of(lease: Lease) -> object:
     return lease["metadata"].get("annotations", {}).get(TERM)
-
-
-def _timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

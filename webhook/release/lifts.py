@@ -1,12 +1,11 @@
 """The writes that release pods: the fence that a new leader sets, and the lift of one gate."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from typing import Any
 
 from webhook.cache import sources
 from webhook.kube.api import Api, ApiError
-from webhook.kube.listing import list_pages
+from webhook.kube.listing import list_objects
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Affinity, NodeAffinity, NodeSelector, Pod, Term
 from webhook.policy.request import podfacts
@@ -31,16 +30,11 @@ async def lift(
     await _patch(api, namespace, name, {**metadata, "spec": spec})
 
 
-async def gated_pods(api: Api, namespace: str | None = None) -> AsyncIterator[list[Pod]]:
+async def gated_pods(api: Api, namespace: str | None = None) -> list[Pod]:
     """From the API server itself, never from a cache."""
     path = f"/api/v1/namespaces/{namespace}/pods" if namespace else sources.PODS.path
-    async for page in list_pages(api, path, Pod, {"fieldSelector": "spec.nodeName="}):
-        yield list(filter(podfacts.gated, page))
-
-
-def is_refusal(error: ApiError) -> bool:
-    """Whether validation or a policy forbids the change to this pod."""
-    return error.status in (400, 422) or (error.status == 403 and "denied" in str(error))
+    unbound = list_objects(api, path, Pod, {"fieldSelector": "spec.nodeName="})
+    return [pod async for pod in unbound if podfacts.gated(pod)]
 
 
 async def stamp(api: Api, namespace: str, name: str, term: str) -> bool:
@@ -49,7 +43,8 @@ async def stamp(api: Api, namespace: str, name: str, term: str) -> bool:
         await _patch(api, namespace, name, {"metadata": {"annotations": {keys.TERM: term}}})
     except ApiError as error:
         # A pod that is gone, or whose updates a policy refuses, cannot be lifted either.
-        if error.status != 404 and not is_refusal(error):
+        refused = error.status in (400, 422) or (error.status == 403 and "denied" in str(error))
+        if error.status != 404 and not refused:
             raise
         return error.status == 404
     return True
@@ -57,7 +52,7 @@ async def stamp(api: Api, namespace: str, name: str, term: str) -> bool:
 
 async def fence(api: Api, term: str) -> dict[str, str]:
     """Stamp every gated pod. Gives the uid and version of each that could not be written."""
-    pods = [pod.metadata async for page in gated_pods(api) for pod in page]
+    pods = [pod.metadata for pod in await gated_pods(api)]
     failed = {}
 
     async def work() -> None:

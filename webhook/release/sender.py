@@ -33,7 +33,7 @@ class Sender:
         tasks: asyncio.TaskGroup,
         outcomes: Counter[str],
     ) -> None:
-        self._state, self._changed = clusters.state, clusters.changed
+        self._state, self._clock, self._changed = clusters.state, clusters.clock, clusters.changed
         self._held, self._tasks, self._outcomes = held, tasks, outcomes
         self._in_flight: set[PodInfo] = set()
 
@@ -118,7 +118,7 @@ class Sender:
         self._state.cancel_lift(pod, hold=True)
         self._make_room(pod)
         try:
-            await events.emit(api, pod, "LiftRefused", str(error), warning=True)
+            await events.emit(api, pod, "LiftRefused", str(error), self._clock, warning=True)
             await asyncio.sleep(REFUSED_SECONDS)
         finally:
             self._state.cancel_lift(pod)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, warn
 from webhook.cache import sources
-from webhook.kube.listing import list_pages
+from webhook.kube.listing import list_objects
 from webhook.policy import query
 from webhook.policy.messages.wording import plural, some
 from webhook.policy.model import keys, quantity
@@ -25,13 +25,12 @@ async def labels(installation: Installation) -> AsyncIterator[Finding]:
     flavors = query.node_flavors(installation.view.state)
     faults: dict[tuple[str, str], list[str]] = defaultdict(list)
     seen = 0
-    async for page in list_pages(installation.api, sources.NODES.path, Node):
-        for node in page:
-            flavor = flavors.get(node.metadata.name)
-            if flavor and flavor.offers:
-                seen += 1
-                for fault in label_faults(node, flavor):
-                    faults[fault].append(node.metadata.name)
+    async for node in list_objects(installation.api, sources.NODES.path, Node):
+        flavor = flavors.get(node.metadata.name)
+        if flavor and flavor.offers:
+            seen += 1
+            for fault in label_faults(node, flavor):
+                faults[fault].append(node.metadata.name)
     for (problem, remedy), names in faults.items():
         yield warn(f"{problem} on {some(names)}", remedy)
     if not seen:

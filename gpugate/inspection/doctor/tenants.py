@@ -5,23 +5,13 @@ from collections.abc import AsyncIterator
 from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, warn
 from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Reported
 from webhook.cache import sources
-from webhook.kube.listing import list_pages
+from webhook.cache.sources import ResourceQuota
+from webhook.kube.listing import list_objects
 from webhook.policy import query
 from webhook.policy.messages import words
 from webhook.policy.messages.wording import plural, some
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.caps import Cap, Resource
-from webhook.policy.model.objects import ApiObject, Metadata
-
-
-class QuotaStatus(ApiObject, frozen=True):
-    used: dict[str, str] = {}
-
-
-class Quota(ApiObject, frozen=True):
-    metadata: Metadata = Metadata()
-    spec: sources.QuotaSpec = sources.QuotaSpec()
-    status: QuotaStatus = QuotaStatus()
 
 
 async def queues(installation: Installation) -> AsyncIterator[Finding]:
@@ -37,22 +27,21 @@ async def queues(installation: Installation) -> AsyncIterator[Finding]:
 
 async def quotas(installation: Installation) -> AsyncIterator[Finding]:
     caps, clean = query.caps_by_namespace(installation.view.state), True
-    async for page in list_pages(installation.api, sources.QUOTAS.path, Quota):
-        for quota in page:
-            namespace = quota.metadata.namespace
-            waiting = [cap for cap in caps.get(namespace, ()) if cap.waits]
-            if found := blocking_limits(quota, waiting):
-                clean = False
-                yield warn(
-                    f"ResourceQuota {namespace}/{quota.metadata.name} limits {some(found)} where "
-                    "pods should wait. It counts gated pods, so it refuses those that would queue",
-                    f"Drop it from the quota and rely on the cap; {keys.DEPTH} bounds the line.",
-                )
+    async for quota in list_objects(installation.api, sources.QUOTAS.path, ResourceQuota):
+        namespace = quota.metadata.namespace
+        waiting = [cap for cap in caps.get(namespace, ()) if cap.waits]
+        if found := blocking_limits(quota, waiting):
+            clean = False
+            yield warn(
+                f"ResourceQuota {namespace}/{quota.metadata.name} limits {some(found)} where "
+                "pods should wait. It counts gated pods, so it refuses those that would queue",
+                f"Drop it from the quota and rely on the cap; {keys.DEPTH} bounds the line.",
+            )
     if clean:
         yield ok("no ResourceQuota keeps pods from waiting")
 
 
-def blocking_limits(quota: Quota, waiting: list[Cap]) -> list[str]:
+def blocking_limits(quota: ResourceQuota, waiting: list[Cap]) -> list[str]:
     """The quota's limits on what the waiting caps count, and any used-up limit on pods."""
     if not waiting:
         return []
@@ -73,8 +62,7 @@ async def failed_pods(installation: Installation) -> AsyncIterator[Finding]:
     failed = {"fieldSelector": "status.phase=Failed"}
     names = [
         f"{pod.metadata.namespace}/{pod.metadata.name}"
-        async for page in list_pages(installation.api, sources.PODS.path, Reported, failed)
-        for pod in page
+        async for pod in list_objects(installation.api, sources.PODS.path, Reported, failed)
         if SEVERAL_REPLICAS in pod.status.message
     ]
     if names:

@@ -10,6 +10,7 @@ from gpugate.inspection.doctor import certificates, hardware, tenants
 from gpugate.options import Origin
 from tests.e2e import build, crds
 from tests.gpugate.inspection.snapshots import files, queue
+from webhook.cache.sources import ResourceQuota
 from webhook.policy.model.objects import Node
 from webhook.policy.nodes.flavors import flavor_of
 
@@ -138,6 +139,6 @@ QUOTAS = {
 
 @pytest.mark.parametrize(("caps", "hard", "used", "want"), QUOTAS.values(), ids=QUOTAS.keys())
 def test_a_quota_that_defeats_waiting(tmp_path, caps, hard, used, want):
-    quota = msgspec.convert({"spec": {"hard": hard}, "status": {"used": used}}, tenants.Quota)
+    quota = msgspec.convert({"spec": {"hard": hard}, "status": {"used": used}}, ResourceQuota)
     waiting = state(tmp_path, [queue("a", **caps)]).queues.namespace("a").caps
     assert tenants.blocking_limits(quota, list(waiting)) == want

@@ -46,7 +46,7 @@ def reviewed(store, pod):
 
 
 def watched(store, pod):
-    seen = wire.Decoder(sources.PODS.type).or_skip(msgspec.Raw(json.dumps(pod)), "pods")
+    seen = wire.decode_or_skip(msgspec.Raw(json.dumps(pod)), sources.PODS.type, "pods")
     store.put(sources.PODS, seen)
     store.delete(sources.PODS, seen.metadata)
 

@@ -11,6 +11,7 @@ from tests.e2e.build import node
 from tests.webhook.background import running, until
 from tests.webhook.extender.placement.worlds import cluster
 from tests.webhook.extender.prometheus import prometheus
+from webhook.clock import Clock
 from webhook.extender.loads import NODE_METRICS, Loads, Unreadable
 from webhook.extender.placement.facts import Load
 from webhook.extender.placement.settings import Source
@@ -29,7 +30,7 @@ async def test_prometheus_by_each_way_of_naming_a_node(caplog):
         "d": ({"instance": "127.0.0.4:9100"}, 0.5, 0.75),
         "stranger": ({"instance": "stranger"}, 1, 1),
     }
-    loads = Loads(None, fleet(*"abcde"))
+    loads = Loads(None, fleet(*"abcde"), Clock())
     with prometheus(exporters) as address:
         async with asyncio.timeout(60):
             while len(loads.by_node) < 4:
@@ -66,7 +67,7 @@ def item(name, at, cpu, memory="268435456Ki"):
 
 async def test_metrics_server_is_averaged_over_ten_minutes():
     server = MetricsServer()
-    loads = Loads(server, fleet("a", "b"))
+    loads = Loads(server, fleet("a", "b"), Clock())
     # The time of a sample and its CPU, of 64 cores; then the average.
     for at, cpu, want in (
         (0, "16000000000n", 0.25),

@@ -26,7 +26,7 @@ async def serve():
 
         async def start(store, *, synced=True, client_certs=False):
             # The API is used only for metrics; having one says that pods will be bound.
-            extender = Extender(store.state, object(), lambda: synced, client_certs=client_certs)
+            extender = Extender(store, object(), lambda: synced, client_certs=client_certs)
             app = web.Application(client_max_size=2**20)
             app.add_routes(extender.routes())
             client = await stack.enter_async_context(TestClient(TestServer(app)))

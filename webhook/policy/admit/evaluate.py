@@ -61,9 +61,7 @@ def evaluate(state: State, pod: Pod, now: float = 0) -> Evaluation:
 
     # 4. Find where it can land.
     feasible = feasibility.on_known_nodes(state.cluster.nodes, conversion.after)
-    fits = bool(feasible.assignments) and not (
-        conversion.choice and not conversion.choice.candidate
-    )
+    fits = bool(feasible.assignments) and not conversion.unserved
     if not fits:
         feasible = feasibility.on_future_nodes(conversion.after)
 

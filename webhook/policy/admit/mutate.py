@@ -56,8 +56,7 @@ def _not_worth_converting(state: State, new: Evaluation) -> Refusal | None:
     refusal = checks.unacceptable(state, new)
     if not new.info.account.enforced:
         return refusal if isinstance(refusal, SharingDisabled) else None
-    choice = new.conversion.choice
-    if not refusal and choice and not choice.candidate and checks.unschedulable(state, new):
+    if not refusal and new.conversion.unserved and checks.unschedulable(state, new):
         return new.no_node_fits()
     return refusal
 
@@ -143,7 +142,7 @@ def _annotation(new: Evaluation) -> ConvertedAnnotation:
         asked=wording.brief(new.asked.gpus),
         given=given or wording.brief(conversion.wanted.kept),
         runtime_class=conversion.runtime_class,
-        fits=choice is None or choice.candidate is not None,
+        fits=not conversion.unserved,
         rounded_up=conversion.rounded_up,
         default_type=bool(conversion.default_types),
     )

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from webhook.policy.admit.evaluate import untouchable
-from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced
+from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced, invalid
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Metadata, Pod
-from webhook.policy.model.refusals import Bypass, InvalidRequest, Refusal
+from webhook.policy.model.refusals import Bypass, Refusal
 from webhook.policy.model.requests import GpuRequest, Invalid, Requests
 from webhook.policy.request import podfacts, reading, resources
 from webhook.policy.request.scheduling import PodRequest
@@ -22,6 +22,7 @@ def validate_update(
 ) -> Verdict:
     if untouchable(state, old) or podfacts.finished(old):
         return Admit()
+    enforced = state.enforced(old.metadata.namespace)
     refusal: Refusal | None
     try:
         if key := _moved(old.metadata, new.metadata):
@@ -31,9 +32,8 @@ def validate_update(
         else:
             refusal = _resize(state, old, new, now, reserve=reserve)
     except Invalid as error:
-        refusal = InvalidRequest(str(error))
-    verdict = Reject(refusal) if refusal else Admit()
-    return as_enforced(verdict, state.enforced(old.metadata.namespace))
+        return invalid(error, enforced)
+    return as_enforced(Reject(refusal), enforced) if refusal else Admit()
 
 
 def _moved(old: Metadata, new: Metadata) -> str | None:

@@ -7,20 +7,13 @@ from msgspec.structs import replace
 from webhook.policy import gangs
 from webhook.policy.admit import checks
 from webhook.policy.admit.evaluate import Evaluation, evaluate, untouchable
-from webhook.policy.admit.verdict import Admit, Reject, Verdict, Wait, as_enforced
+from webhook.policy.admit.verdict import Admit, Reject, Verdict, Wait, as_enforced, invalid
 from webhook.policy.messages import words
 from webhook.policy.model import keys
 from webhook.policy.model.caps import Cap, CapKey
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.refusals import (
-    Bypass,
-    ExceedsCap,
-    GangIncomplete,
-    InvalidRequest,
-    QueueDepth,
-    QueueFull,
-)
+from webhook.policy.model.refusals import Bypass, ExceedsCap, GangIncomplete, QueueDepth, QueueFull
 from webhook.policy.model.requests import Invalid
 from webhook.policy.quota.charge import Usage
 from webhook.policy.quota.ledger import Ledger, add
@@ -39,9 +32,7 @@ def validate(
     try:
         new = evaluate(state, pod, now)
     except Invalid as error:
-        return as_enforced(
-            Reject(InvalidRequest(str(error))), state.enforced(pod.metadata.namespace)
-        )
+        return invalid(error, state.enforced(pod.metadata.namespace))
     verdict = decide(state, new, by_controller=by_controller)
     refused = verdict.refusal if isinstance(verdict, Reject) else None
     could_run = isinstance(refused, Bypass | QueueDepth | QueueFull | None)

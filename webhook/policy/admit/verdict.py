@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from webhook.policy.convert.patch import Patch
 from webhook.policy.messages import words
-from webhook.policy.model.refusals import Refusal
+from webhook.policy.model.refusals import InvalidRequest, Refusal
+from webhook.policy.model.requests import Invalid
 
 
 class Verdict(Struct, frozen=True):
@@ -45,3 +46,7 @@ def as_enforced(verdict: Verdict, enforced: bool) -> Verdict:
     would = "would wait" if isinstance(verdict, Wait) else "would be refused"
     warning = f"{would}: {words.say(verdict.refusal)}"
     return Admit(warnings=(*verdict.warnings, warning), queue=verdict.queue)
+
+
+def invalid(error: Invalid, enforced: bool) -> Verdict:
+    return as_enforced(Reject(InvalidRequest(str(error))), enforced)

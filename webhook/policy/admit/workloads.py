@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from webhook.policy.admit import checks
 from webhook.policy.admit.evaluate import Evaluation, evaluate
 from webhook.policy.admit.mutate import mutate
-from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced
+from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced, invalid
 from webhook.policy.messages import words
 from webhook.policy.model.objects import ApiObject, Metadata, Owner, Pod, PodSpec
 from webhook.policy.model.refusals import InvalidRequest
@@ -74,7 +74,7 @@ def validate_workload(
     try:
         new = evaluate(state, _pod(state, kind, meta, template))
     except Invalid as error:
-        return as_enforced(Reject(InvalidRequest(str(error))), enforced).warned(*misplaced)
+        return invalid(error, enforced).warned(*misplaced)
     queue, never = str(new.info.account.path.queue.id), checks.never_runs(state, new)
     warnings = (*misplaced, *checks.warnings(state, new, could_run=not never))
     if not never and (problem := _decimal_share(new)):

@@ -33,10 +33,7 @@ def required(
     bad = [f for f in nodes.flavors if fit_of(f, gpus) < Fit.NEVER and _as_selected(f) not in same]
     terms = []
     for flavor in good or (None,):
-        base = (
-            *_device_labels(flavor, wanted, given),
-            *_mode(flavor, wanted.kept.constraints.mode),
-        )
+        base = _device_labels(flavor, wanted, given) + _mode(flavor, wanted.kept.constraints.mode)
         for cuda in _cuda(flavor, wanted.kept.constraints.cuda):
             # Bans that spare every good flavor give terms that can be merged.
             rules, alike = requirements.excluding(base + cuda, good, bad)
@@ -62,17 +59,14 @@ def _device_labels(flavor: Flavor | None, wanted: ConversionRequest, given: Give
         return guards
     if guards and cloud.GKE_TYPE in dict(flavor.labels):
         guards += _UNSHARED_ON_GKE
-    by_memory, types = (
-        any(share.memory for share in wanted.converted),
-        wanted.kept.constraints.types,
-    )
+    by_memory = any(share.memory for share in wanted.converted)
     labels = [
         key
         for device in given
         if (offer := flavor.offer(device.resource))
         for key in _deciding_labels(flavor, offer, device, by_memory=by_memory)
     ]
-    if types:
+    if types := wanted.kept.constraints.types:
         used = list(filter(None, offers_used(flavor, wanted.served_by(given))))
         labels += [type_key(flavor, offer) for offer in used]
         if any(each.profile for each in types):

@@ -4,11 +4,12 @@ They depend on the request and the flavors alone, never on present use, so equal
 """
 
 import math
+from fractions import Fraction
 from itertools import islice, product
 
 from webhook.policy.model import keys
 from webhook.policy.model.flavor import Flavor, Offer
-from webhook.policy.model.quantity import Fraction, Number, ratio
+from webhook.policy.model.quantity import Number, ratio
 from webhook.policy.model.requests import GpuConstraints, GpuRequest, Share
 from webhook.policy.model.value import Value
 from webhook.policy.nodes.assignments import Assignment, Fit, assign, fit_from, fit_of
@@ -90,7 +91,7 @@ def candidates(nodes: NodeIndex, wanted: ConversionRequest) -> tuple[Candidate, 
             continue
         each = [options(flavor, share, wanted) for share in wanted.converted]
         for chosen in islice(product(*each), MAX_COMBINATIONS):
-            given = tuple([option.device for option in chosen])
+            given = tuple(option.device for option in chosen)
             gpus = wanted.served_by(given)
             fit = max(base, fit_of(flavor, gpus), *(option.fit for option in chosen))
             if fit is not Fit.NEVER:

@@ -59,6 +59,11 @@ class Conversion(NamedTuple):
     after: PodRequest
 
     @property
+    def unserved(self) -> bool:
+        """Whether it needs an offer, and no known flavor has one."""
+        return self.choice is not None and self.choice.candidate is None
+
+    @property
     def rounded_up(self) -> bool:
         """Whether a share gets a whole GPU, for want of a shared one."""
         if self.choice and self.wanted.converted:
@@ -91,9 +96,8 @@ def convert(pod: Pod, asked: PodRequest, account: QueueAccount, config: Config) 
     if wanted.converted or (gpus.constraints and not has_our_affinity):
         choice = _choose(wanted, replace(before, constraints=constraints), account)
         constraints = constraints.narrowed(choice.required)
-    after = PodRequest(
-        wanted.served_by(choice.given if choice else ()), before.requests, constraints
-    )
+    served = wanted.served_by(choice.given if choice else ())
+    after = PodRequest(served, before.requests, constraints)
     return Conversion(wanted, types, runtime_class, groups, earlier, choice, before, after)
 
 

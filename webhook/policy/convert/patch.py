@@ -17,9 +17,6 @@ from webhook.policy.model.requests import ContainerRequest, Role
 
 Patch = list[dict[str, Any]]
 
-_NODE_AFFINITY = "/spec/affinity/nodeAffinity"
-_NO_AFFINITY = NodeAffinity()
-
 
 def _escape(key: str) -> str:
     return key.replace("~", "~0").replace("/", "~1")
@@ -93,7 +90,7 @@ class PodPatch:
     def node_affinity(self, terms: tuple[Term, ...], prefer: Sequence[Preference] = ()) -> None:
         """Set the required terms, and add preferences. Call it once."""
         affinity = self.pod.spec.affinity
-        old = (affinity and affinity.node_affinity) or _NO_AFFINITY
+        old = (affinity and affinity.node_affinity) or NodeAffinity()
         preferred = old.preferred_during_scheduling_ignored_during_execution
         required = old.required_during_scheduling_ignored_during_execution
         added = tuple(each for each in prefer if each not in preferred)
@@ -103,4 +100,4 @@ class PodPatch:
         if affinity is None:
             self.set("/spec/affinity", Affinity(new))
         else:
-            self.set(_NODE_AFFINITY, new)
+            self.set("/spec/affinity/nodeAffinity", new)

@@ -68,10 +68,7 @@ class Flavor(Value, frozen=True):
     stale: bool = False
 
     def offer(self, resource: str) -> Offer | None:
-        for offer in self.offers:
-            if offer.resource == resource:
-                return offer
-        return None
+        return next((offer for offer in self.offers if offer.resource == resource), None)
 
     @property
     def blank(self) -> bool:

@@ -2,13 +2,7 @@
 
 import math
 import re
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from fractions import Fraction as Fraction
-else:
-    # The same class, compiled. Charges are added and compared on every request.
-    from quicktions import Fraction
+from fractions import Fraction
 
 Number = int | Fraction
 

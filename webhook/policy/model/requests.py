@@ -32,8 +32,6 @@ class Role(Enum):
     SIDECAR = "sidecar"
     MAIN = "main"
 
-    __hash__ = object.__hash__
-
 
 class ContainerRequest(Value, frozen=True):
     """A container, and its accelerator resources as they were written."""
@@ -55,10 +53,7 @@ class Requests(Value, frozen=True):
     size: Size = (0, 0, 0)
 
     def get(self, resource: str) -> int:
-        for name, amount in self.amounts:
-            if name == resource:
-                return amount
-        return 0
+        return dict(self.amounts).get(resource, 0)
 
 
 def peak(amounts: Iterable[tuple[Role, N]]) -> N:
@@ -131,8 +126,6 @@ class GpuRequest(Value, frozen=True):
 
     def units(self) -> Units:
         """The most of each device-plugin resource that the pod holds at one time."""
-        if len(self.plain) == 1:
-            return self.plain[0][1]
         each: dict[str, list[tuple[Role, int]]] = {}
         for container, units in sorted(self.plain, key=lambda item: start_order(item[0])):
             for name, amount in units:

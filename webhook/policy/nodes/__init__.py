@@ -1,1 +1,1 @@
-"""What nodes offer, and where a demand could land."""
+"""What nodes offer, and where a pod could land."""

@@ -42,9 +42,9 @@ def flavor_of(node: Node, *, stale: bool = False) -> Flavor:
     """A node's flavor. Only the fields that matter are passed on, so a pool shares one result."""
     meta = node.metadata
     return _flavor(
-        tuple([label for label in meta.labels.items() if _describes(label[0])]),
+        tuple(label for label in meta.labels.items() if _describes(label[0])),
         cards.notes(meta.annotations),
-        tuple([item for item in node.status.capacity.items() if "/" in item[0]]),
+        tuple(item for item in node.status.capacity.items() if "/" in item[0]),
         node.spec.taints,
         stale,
     )
@@ -107,7 +107,7 @@ def size(node: Node) -> Size:
 
 def other_resources(node: Node) -> Amounts:
     allocatable = node.status.allocatable.items()
-    return tuple([(name, max(0, _milli(text))) for name, text in allocatable if name not in SIZED])
+    return tuple((name, max(0, _milli(text))) for name, text in allocatable if name not in SIZED)
 
 
 def _milli(text: str) -> int:

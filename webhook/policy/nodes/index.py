@@ -184,10 +184,8 @@ class NodeIndex:
         if key in NODE_KEYS or key == keys.GROUP:
             return 0
         from_gfd = key.startswith(_GFD_PREFIXES)
-        lacking = (self.absent | (self._unlabelled if from_gfd else 0)) & ~self._with_key.get(
-            key, 0
-        )
-        return lacking | (self._stale if from_gfd else 0)
+        unfinished = self.absent | (self._unlabelled if from_gfd else 0)
+        return unfinished & ~self._with_key.get(key, 0) | (self._stale if from_gfd else 0)
 
 
 def _flip(sets: dict[K, int], key: K, bit: int) -> None:

@@ -3,6 +3,7 @@
 The result names no single node, so it stays the same while nodes of known flavors come and go.
 """
 
+import operator
 from typing import NamedTuple
 
 from webhook.policy.model.flavor import Flavor
@@ -38,13 +39,9 @@ class SelectorMatch(NamedTuple):
 
 def matching_flavors(nodes: NodeIndex, constraints: NodeConstraints, size: Size) -> FlavorMatches:
     """The flavors with a node that the pod accepts, and that is large enough when empty."""
-    selected, (cpu, memory, storage) = select(nodes, constraints), size
-    large_enough = [
-        match
-        for match, sizes in selected.sizes.items()
-        if any(cpu <= has[0] and memory <= has[1] and storage <= has[2] for has in sizes)
-    ]
-    return FlavorMatches(tuple(large_enough), selected.future)
+    sizes, future = select(nodes, constraints)
+    large_enough = (match for match in sizes if any(_covers(has, size) for has in sizes[match]))
+    return FlavorMatches(tuple(large_enough), future)
 
 
 @until_a_node_changes
@@ -78,6 +75,10 @@ def _largest(nodes: NodeIndex, flavor: Flavor, bits: int) -> tuple[Size, ...]:
         sizes = [size for size, having in by_size.items() if having & bits]
     largest: list[Size] = []
     for size in sorted(sizes, reverse=True):
-        if not any(size[1] <= other[1] and size[2] <= other[2] for other in largest):
+        if not any(_covers(other, size) for other in largest):
             largest.append(size)
     return tuple(largest)
+
+
+def _covers(has: Size, size: Size) -> bool:
+    return all(map(operator.ge, has, size))

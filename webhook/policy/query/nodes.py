@@ -79,13 +79,12 @@ def _use(
     state: State, flavor: Flavor, source: str, pool: str | None, nodes: list[NodeInfo], now: float
 ) -> FlavorUse:
     used: dict[str, Number] = defaultdict(int)
+    only_vgpu = flavor.offer(keys.VGPU) and not flavor.offer(keys.GPU)
     for node in nodes:
         for pod in state.pods.on_node(state.cluster, node.name):
             for resource, thousandths in pod.feasible.assignments[0].resources:
                 # A share is charged as nvidia.com/gpu, also where Volcano advertises the cards.
-                moved = (
-                    resource == keys.GPU and flavor.offer(keys.VGPU) and not flavor.offer(keys.GPU)
-                )
+                moved = resource == keys.GPU and only_vgpu
                 used[keys.VGPU if moved else resource] += quantity.ratio(thousandths, 1000)
     stamps = [node.labelled_at for node in nodes if node.labelled_at is not None]
     return FlavorUse(

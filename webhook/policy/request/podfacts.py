@@ -10,13 +10,11 @@ from webhook.policy.request.scheduling import NodeConstraints, PodRequest
 from webhook.policy.request.values import count, read_value
 
 VOLCANO_GATE = "scheduling.volcano.sh/queue-allocation-gate"
-_OUR_GATE = Named(keys.GATE)
 _NOT_BEFORE_OURS = (keys.GATE, VOLCANO_GATE)
-_ANYWHERE = NodeConstraints()
 
 
 def gated(pod: Pod) -> bool:
-    return _OUR_GATE in pod.spec.scheduling_gates
+    return Named(keys.GATE) in pod.spec.scheduling_gates
 
 
 def held_by_others(pod: Pod) -> list[str]:
@@ -26,10 +24,7 @@ def held_by_others(pod: Pod) -> list[str]:
 
 def controller(meta: Metadata) -> str | None:
     """The kind of the object that made the pod."""
-    for owner in meta.owner_references:
-        if owner.controller is not False:
-            return owner.kind
-    return None
+    return next((o.kind for o in meta.owner_references if o.controller is not False), None)
 
 
 def never_held(meta: Metadata, gpus: GpuRequest) -> bool:
@@ -68,5 +63,5 @@ def request(pod: Pod, mode: Mode) -> PodRequest:
     written = reading.gpu_annotations(pod.metadata.annotations)
     gpus = reading.scheduled(containers, written, mode, pod.spec.scheduler_name)
     # A bound pod's selectors no longer matter, and most pods are bound.
-    constraints = _ANYWHERE if pod.spec.node_name else shared(scheduling.of(pod.spec))
+    constraints = NodeConstraints() if pod.spec.node_name else shared(scheduling.of(pod.spec))
     return shared(PodRequest(gpus, requests, constraints))

@@ -28,19 +28,16 @@ from webhook.policy.request.values import read_value
 
 MAX_KEYS = 256
 CONSTRAINTS = (keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA)
-_READ = frozenset({*kai.KEYS, *CONSTRAINTS})
+_READ = frozenset({*kai.KEYS, *CONSTRAINTS, keys.CONVERTED})
 
 
 def gpu_annotations(annotations: Mapping[str, str]) -> Written:
     """The annotations that a GpuRequest depends on. Of `converted`, only its presence matters."""
-    found = [
-        item
-        for item in annotations.items()
-        if item[0] in _READ or item[0].startswith(nvfractions.PREFIX)
-    ]
-    if keys.CONVERTED in annotations:
-        found.append((keys.CONVERTED, ""))
-    return tuple(found)
+    return tuple(
+        (key, "" if key == keys.CONVERTED else text)
+        for key, text in annotations.items()
+        if key in _READ or key.startswith(nvfractions.PREFIX)
+    )
 
 
 @cached
@@ -78,12 +75,7 @@ def scheduled(
     reads: list[Callable[[ContainerRequest], Share | None]] = [volcano.read]
     if mode is Mode.HAMI or scheduler == keys.HAMI_SCHEDULER:
         reads.append(hami.read)
-    shares = [
-        s
-        for container in containers
-        for read in reads
-        if (s := _leniently(partial(read, container)))
-    ]
+    shares = [s for each in containers for read in reads if (s := _leniently(partial(read, each)))]
     if mode in KAI_MODES or scheduler == keys.KAI_SCHEDULER:
         shares += [
             s for s in _acted_on_by_kai(annotations, containers, mode) if not _has_gpu(s.container)

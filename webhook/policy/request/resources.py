@@ -17,8 +17,6 @@ from webhook.policy.model.requests import (
 )
 from webhook.policy.model.value import quote
 
-_GPU_PREFIXES = ("nvidia.com/", "volcano.sh/vgpu-")
-
 
 def in_start_order(spec: PodSpec) -> list[tuple[Role, int, Container]]:
     """Each container, with its role and its index in its own list of the spec."""
@@ -47,19 +45,17 @@ def split(pod: Pod) -> tuple[tuple[ContainerRequest, ...], Requests]:
     for role, index, container in in_start_order(spec):
         resources = container.resources
         written = (resources.limits | resources.requests).items() if resources else ()
-        gpu = tuple(
-            [
-                item
-                for item in written
-                if item[0].startswith(_GPU_PREFIXES) or item[0] in keys.OTHER_VENDORS
-            ]
-        )
+        gpu = tuple(item for item in written if _is_accelerator(item[0]))
         containers.append(ContainerRequest(container.name, role, index, gpu))
-        asked.append((role, tuple([item for item in written if not keys.vendor_of(item[0])])))
+        asked.append((role, tuple(item for item in written if not keys.vendor_of(item[0]))))
     if pod.status.container_statuses:
         asked = _with_resizes(pod, asked)
     pod_level = _pod_level(spec, asked) if spec.resources else ()
     return tuple(containers), _effective(tuple(asked), pod_level, tuple(spec.overhead.items()))
+
+
+def _is_accelerator(name: str) -> bool:
+    return name.startswith(("nvidia.com/", "volcano.sh/vgpu-")) or name in keys.OTHER_VENDORS
 
 
 @cached
@@ -99,10 +95,8 @@ def _with_resizes(pod: Pod, asked: list[tuple[Role, Written]]) -> list[tuple[Rol
                 texts = {each[name] for each in held if name in each}
                 if name in amounts and not (refused and texts):
                     texts.add(amounts[name])
-                if len(texts) > 1:
+                if texts:
                     amounts[name] = max((milli(name, text), text) for text in texts)[1]
-                elif texts:
-                    amounts[name] = texts.pop()
         merged.append((role, tuple(amounts.items())))
     return merged
 
