@@ -36,8 +36,7 @@ def check_lifts(lifted: list[Pod], patched: set[int], told: Objects, truth: Obje
 
     `patched` are the pods that it has written to, these included, without seeing the outcome.
     """
-    waiting = [p for _, p in sorted(told.pods.items()) if p.in_line and p.number not in patched]
-    waiting = [p for p in waiting if not p.gang and _landings(told, p)]
+    line = [unit for unit in _line(told) if not _in_doubt(told, unit[0], patched)] if lifted else []
     for pod in lifted:
         if not _capped(told, caps(pod, None)):
             continue
@@ -46,16 +45,35 @@ def check_lifts(lifted: list[Pod], patched: set[int], told: Objects, truth: Obje
             assert len(out) >= pod.gang[1], f"a gang was split: {pod}"
             if any(member not in lifted for member in out):
                 continue  # The rest of a gang that is partly released goes before everyone.
-        for older in waiting:
-            # A pod behind another of its own queue holds up no other queue.
-            first = next(p for p in waiting if p.team == older.team)
-            if older.team != pod.team and older is not first:
-                continue
-            if _rank(told, older) < _rank(told, pod):
-                for cap in set(caps(older, None)) & set(caps(pod, None)):
-                    room = truth.used(cap) + older.gpus <= told.limit(cap)
-                    passed = told.queues[cap[0]].strict and not room
-                    assert not passed, f"out of order: {pod} passed {older}"
+        for older in line:
+            # What is behind others of its own queue holds up no other queue.
+            first = next(unit for unit in line if unit[0].team == older[0].team)
+            if _rank(told, older[-1]) < _rank(told, pod) and (
+                older is first or older[0].team == pod.team
+            ):
+                assert not _takes_room(pod, older, told, truth), (
+                    f"out of order: {pod} passed {older}"
+                )
+
+
+def _in_doubt(told: Objects, pod: Pod, patched: set[int]) -> bool:
+    return any(
+        each.number in patched for each in (_gang(told, pod) if pod.gang else [pod]) if each.gated
+    )
+
+
+def _takes_room(pod: Pod, older: list[Pod], told: Objects, truth: Objects) -> bool:
+    """Whether it adds to a strict max-gpus that has no room for pods which could otherwise go."""
+    needed = sum(each.gpus for each in older)
+    shared = set(caps(older[0], None)) & set(caps(pod, None))
+    strict = [cap for cap in shared if told.queues[cap[0]].strict]
+    full = any(truth.used(cap) + needed > told.limit(cap) for cap in strict)
+    return full and not _waits_for(told, older, _limits(told))
+
+
+def _limits(objects: Objects) -> dict[Cap, float]:
+    every = [(name, field) for name in objects.queues for field in ("gpus", "l4", "g1")]
+    return {cap: objects.limit(cap) for cap in every}
 
 
 def _line(cluster: Objects) -> list[list[Pod]]:
@@ -78,13 +96,13 @@ def _line(cluster: Objects) -> list[list[Pod]]:
     return [unit for _, unit in sorted(line, key=lambda each: each[0])]
 
 
-def _too_large(cluster: Objects, unit: list[Pod]) -> bool:
-    """Whether the pods together exceed some cap wherever they land."""
+def _least(cluster: Objects, unit: list[Pod]) -> Counter[Cap]:
+    """What the pods together add to each cap, wherever they land."""
     least: Counter[Cap] = Counter()
     for pod in unit:
         landings = [set(caps(pod, node)) for node in cluster.nodes.values() if pod.accepts(node)]
         least.update(dict.fromkeys(set.intersection(*landings), pod.gpus))
-    return any(amount > cluster.limit(cap) for cap, amount in least.items())
+    return least
 
 
 def _waits_for(cluster: Objects, unit: list[Pod], room: dict[Cap, float]) -> set[Cap]:
@@ -105,12 +123,13 @@ def _waits_for(cluster: Objects, unit: list[Pod], room: dict[Cap, float]) -> set
 
 def first_that_fits(cluster: Objects) -> list[Pod] | None:
     """The first pod or gang in line that has room and is behind nobody. Released pods are bound."""
-    every = [(name, field) for name in cluster.queues for field in ("gpus", "l4", "g1")]
-    room = {cap: cluster.limit(cap) - cluster.used(cap) for cap in every}
+    room = {cap: limit - cluster.used(cap) for cap, limit in _limits(cluster).items()}
     for unit in _line(cluster):
-        if _too_large(cluster, unit):
+        least = _least(cluster, unit)
+        if any(amount > cluster.limit(cap) for cap, amount in least.items()):
             continue
         if not (full := _waits_for(cluster, unit, room)):
             return unit
+        full |= {cap for cap, amount in least.items() if amount > room[cap]}
         room |= {cap: 0 for cap in full if cluster.queues[cap[0]].strict}
     return None

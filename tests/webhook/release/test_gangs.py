@@ -1,0 +1,43 @@
+"""What a waiting gang holds up under strict_fifo, as the leader's cycles follow one another."""
+
+from tests.webhook.release.model import L4, PARENT, PRODUCT, T4, Node, Pod, Queue
+from tests.webhook.release.simulation import World
+
+T4_NODE, L4_NODE = Node("t4", T4, "g2"), Node("l4", L4, "g2")
+GANG = "train", 3
+
+
+def world_of(queues, pods):
+    world = World(seed=0)
+    for node in T4_NODE, L4_NODE:
+        world.cluster.write("nodes", node.name, node)
+    for queue in queues:
+        world.cluster.write("namespaces", queue.name, queue)
+    for pod in pods:
+        world.cluster.update(pod)
+    return world
+
+
+def test_room_that_is_freed_bit_by_bit_is_kept_for_the_gang():
+    running = [Pod(number, "red", 1, gated=False, node=T4_NODE) for number in (0, 1, 2)]
+    gang = [Pod(number, "red", 1, gang=GANG) for number in (3, 4, 5)]
+    world = world_of([Queue(PARENT), Queue("red", 3)], [*running, *gang, Pod(6, "red", 1)])
+    with world.running():
+        world.start_replica()
+        for pod in running:
+            world.timeline.run(1)
+            assert not world.cluster.released
+            world.cluster.write("pods", pod.number, None)
+        world.timeline.run(1)
+    assert sorted(world.cluster.released) == [3, 4, 5]
+
+
+def test_a_gang_whose_first_members_exceed_a_cap_blocks_nobody():
+    only_l4 = (((PRODUCT, "In", (L4,)),),)
+    gang = [Pod(n, "blue", 1, terms, GANG) for n, terms in ((1, only_l4), (2, only_l4), (3, ()))]
+    pods = [Pod(0, "red", 2, gated=False, node=T4_NODE), *gang, Pod(4, "red", 1)]
+    world = world_of([Queue(PARENT, 3), Queue("red"), Queue("blue", l4=1)], pods)
+    with world.running():
+        world.start_replica()
+        world.timeline.run(1)
+    assert list(world.cluster.released) == [4]
