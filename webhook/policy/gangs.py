@@ -93,3 +93,8 @@ def too_large(pod: PodInfo, others: Mapping[CapKey, Number], copies: int = 1) ->
         if own and total > cap.limit and cap.resource not in pod.charge.avoidable:
             return ExceedsCap(cap, total, pod.gang[0] if pod.gang else None)
     return None
+
+
+def too_large_together(members: list[PodInfo]) -> ExceedsCap | None:
+    least = least_of(members)
+    return next(filter(None, (too_large(pod, least, copies=0) for pod in members)), None)

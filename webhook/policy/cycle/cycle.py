@@ -98,7 +98,7 @@ class Cycles:
         if self._outages.usage_unknown:
             return Hold(turn)
         batch = waiting.batch(start)
-        if len(batch) > 1 and (too_large := gangs.too_large(batch[-1], gangs.least_of(batch[:-1]))):
+        if len(batch) > 1 and (too_large := gangs.too_large_together(batch)):
             return Hold(turn, too_large)
         if len(batch) == 1 and (delay := self._wait_for_binding(turn, usage, now)):
             return delay
@@ -209,11 +209,14 @@ def _hold(turn: Turn, batch: list[PodInfo], short: _Short, usage: Snapshot) -> H
     gang = head.gang[0] if head.gang and len(batch) > 1 else None
     reason = QueueFull(cap, usage.used(cap), 0, needed, waits=True, gang=gang)
     waits_for = {each: short.pod.charge.smallest(each) for each in short.caps}
+    needs = short.needs
     if gang:
         # Room in another cap can let earlier members be steered elsewhere, and so make room here.
         least = gangs.least_of(batch)
         varying = {c for pod in batch for c in pod.account.path.holding if pod.charge.varies(c)}
         waits_for = {c: least.get(c.key, 0) for c in (*short.caps, *varying)}
+        # It keeps room for all of its members, also for those after the one that had none.
+        needs = {c: max(need, least.get(c.key, 0)) for c, need in needs.items()}
     # A gang that does not fit even an empty cap stops blocking it once that cap is empty.
-    blocks = {each: min(need, each.limit) for each, need in short.needs.items() if each.strict}
+    blocks = {each: min(need, each.limit) for each, need in needs.items() if each.strict}
     return Hold(turn, reason, waits_for, blocks)
