@@ -36,6 +36,9 @@ class _Writer(threading.Thread):
                 self._lines.append(line.rstrip() + b"\n")
                 self._size += len(line)
 
+    def write(self, line: str) -> None:
+        self.add(line.encode())
+
     def end(self) -> None:
         self._ending.set()
         self.join(EXIT_SECONDS)
@@ -68,17 +71,11 @@ _writer = _Writer()
 record = _writer.add
 
 
-class _Handler(logging.Handler):
-    def emit(self, entry: logging.LogRecord) -> None:
-        try:
-            record(_formatter.format(entry).encode())
-        except Exception:
-            self.handleError(entry)
-
-
 def setup() -> None:
     """Send all of `logging`, and Python's warnings, the same way as `record`."""
-    logging.basicConfig(level=logging.INFO, handlers=[_Handler()], force=True)
+    handler = logging.StreamHandler(_writer)
+    handler.setFormatter(_formatter)
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
     logging.captureWarnings(True)
     _writer.start()
     atexit.register(_writer.end)

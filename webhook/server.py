@@ -27,16 +27,13 @@ LAST_CALL_SECONDS = 0.25
 FINISH_SECONDS = 5.0
 
 
-class _PeerFaults(logging.Filter):
+def _is_our_fault(record: logging.LogRecord) -> bool:
     """What a client sends, or its hanging up, is no fault of ours to log."""
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        error = record.exc_info[1] if record.exc_info else None
-        theirs = (HttpProcessingError, web.RequestPayloadError, ConnectionError, ssl.SSLError)
-        return not isinstance(error, theirs)
+    theirs = (HttpProcessingError, web.RequestPayloadError, ConnectionError, ssl.SSLError)
+    return not (record.exc_info and isinstance(record.exc_info[1], theirs))
 
 
-log.addFilter(_PeerFaults())
+log.addFilter(_is_our_fault)
 
 
 async def serve(

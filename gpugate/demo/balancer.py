@@ -28,7 +28,8 @@ class Balancer(Closing):
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="balancer", daemon=True)
         self._thread.start()
-        self._server = self._call(self._listen())
+        listening = asyncio.start_server(self._accept, "127.0.0.1", port, backlog=1024)
+        self._server = self._call(listening)
 
     def add(self, port: int, probe_port: int) -> None:
         """Send connections to `port` whenever /readyz on `probe_port` answers 200."""
@@ -49,9 +50,6 @@ class Balancer(Closing):
 
     def _call(self, work: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-    async def _listen(self) -> asyncio.Server:
-        return await asyncio.start_server(self._accept, "127.0.0.1", self.port, backlog=1024)
 
     async def _add(self, port: int, probe_port: int) -> None:
         await self._remove(port)

@@ -130,11 +130,7 @@ class Scorer:
 
 
 def totals(names: Iterable[str], terms: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-    summed = dict.fromkeys(names, 0.0)
-    for scores in terms.values():
-        for name, score in scores.items():
-            summed[name] += score
-    return summed
+    return {name: sum((scores[name] for scores in terms.values()), 0.0) for name in names}
 
 
 def ranks(scores: Mapping[str, float], *, packing: bool) -> dict[str, int]:

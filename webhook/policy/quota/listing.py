@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import yaml
 
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.value import quote
+
+T = TypeVar("T")
 
 MAX_LENGTH = 16384
 MAX_DEPTH = 8
@@ -66,31 +69,20 @@ def _unique(items: Iterable[tuple[Tree, Tree]]) -> dict[str, Tree]:
     return found
 
 
-def as_map(value: Tree, example: str) -> dict[str, Tree]:
-    if not isinstance(value, dict):
-        raise BadValue(f"must be a map such as {example}")
-    return value
-
-
-def as_flat_map(value: Tree, example: str) -> dict[str, str]:
-    found = as_map(value, example)
-    flat = {key: text for key, text in found.items() if isinstance(text, str)}
-    if len(flat) < len(found):
-        raise BadValue(f"must be a map such as {example}")
-    return flat
-
-
-def as_names(value: Tree) -> tuple[str, ...]:
-    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise BadValue('must hold lists of names, such as ["a", "b"]')
-    return tuple(map(str, value))
+def shaped(value: Tree, shape: type[T], example: str) -> T:
+    """The value as maps or lists of the given shape."""
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError:
+        what = "a list of names" if shape == list[str] else "a map"
+        raise BadValue(f"must be {what} such as {example}") from None
 
 
 def names(text: str) -> tuple[str, ...]:
     """Entries apart by commas or new lines, or a JSON or YAML list."""
     text = _bounded(text)
     if text.startswith("["):
-        return as_names(tree(text))
+        return tuple(shaped(tree(text), list[str], '["a", "b"]'))
     entries = re.split(r"[,\n]", re.sub(r"(^|\s)#.*", "", text))
     return tuple(name for e in entries if (name := e.strip().removeprefix("- ").strip("'\" ")))
 
@@ -98,11 +90,11 @@ def names(text: str) -> tuple[str, ...]:
 def pairs(text: str, example: str) -> dict[str, str]:
     """`a=1, b=2`, with commas or new lines, or a JSON or YAML map."""
     if _bounded(text).startswith("{"):
-        return as_flat_map(tree(text), example)
+        return shaped(tree(text), dict[str, str], example)
     found = []
     for entry in names(text) or ("",):
         parts = [part.strip("'\" \t") for part in re.split(r"[=:]", entry)]
         if len(parts) != 2 or not all(parts):
             raise BadValue(f"has {quote(entry)} where a name and an amount belong, as in {example}")
         found.append((parts[0], parts[1]))
-    return as_flat_map(_unique(found), example)
+    return shaped(_unique(found), dict[str, str], example)

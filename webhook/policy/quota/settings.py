@@ -234,7 +234,7 @@ def _max_resources(text: str) -> Limits:
 
 def _capability(text: str) -> Limits:
     """Volcano takes any resource name, so none is a fault."""
-    amounts = listing.as_flat_map(listing.tree(text), '{"cpu": "8"}')
+    amounts = listing.shaped(listing.tree(text), dict[str, str], '{"cpu": "8"}')
     return [(Resource(n), quantity.exact(_item(n, t, _limit) * 1000)) for n, t in amounts.items()]
 
 
@@ -246,11 +246,8 @@ def _group_name(name: str) -> str:
 
 def _group_limits(text: str) -> Limits:
     example = '{"g1": {"cpu": "8", "nvidia.com/gpu": "2"}}'
-    return [
-        limit
-        for group, amounts in listing.as_map(listing.tree(text), example).items()
-        for limit in _resources(listing.as_flat_map(amounts, example), _group_name(group))
-    ]
+    groups = listing.shaped(listing.tree(text), dict[str, dict[str, str]], example)
+    return [limit for name in groups for limit in _resources(groups[name], _group_name(name))]
 
 
 def _kai_limits(spec: QueueSpec) -> Iterator[tuple[QuotaResource, Number]]:
@@ -268,10 +265,11 @@ def _kai_limits(spec: QueueSpec) -> Iterator[tuple[QuotaResource, Number]]:
 
 def _groups(text: str) -> Groups | None:
     example = f'{{"nodeGroupAffinity": {{"{_REQUIRED}": ["a"]}}}}'
+    sides = listing.shaped(listing.tree(text), dict[str, dict[str, list[str]]], example)
     lists = {
-        (side, strength): tuple(map(_group_name, listing.as_names(names)))
-        for side, rules in listing.as_map(listing.tree(text), example).items()
-        for strength, names in listing.as_map(rules, example).items()
+        (side, strength): tuple(map(_group_name, names))
+        for side, rules in sides.items()
+        for strength, names in rules.items()
     }
     required, preferred, banned, avoided = (
         lists.pop((side, strength), ())
