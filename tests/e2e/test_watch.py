@@ -3,9 +3,7 @@
 import asyncio
 import json
 import secrets
-import time
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -106,8 +104,8 @@ async def test_a_relist_that_outlasts_a_watch_keeps_the_cache_fresh(plane, api, 
             fresh.append(watch.fresh)
             put(obj)
 
-        clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 10 * len(fresh))
-        monkeypatch.setattr(module, "time", clock)
+        real = Clock.monotonic
+        monkeypatch.setattr(Clock, "monotonic", lambda clock: real(clock) + 10 * len(fresh))
         sink.put = slowly
         await watch.relist()
         assert fresh == [True] * 6
