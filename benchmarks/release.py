@@ -36,7 +36,7 @@ class Line:
         self._etcd = Etcd(cluster.etcd_url)
         # Not a seed that a cluster has, or these pods would take the uids of its pods.
         self._random = Random(f"line {next(_serial)}")
-        self._pods = {f"line-{next(_queue_numbers):03}": deque[Stored]() for _ in range(queues)}
+        self._pods = {f"q-{next(_queue_numbers):06}": deque[Stored]() for _ in range(queues)}
         self._turns = itertools.cycle(self._pods)
         for queue in self._pods:
             cluster.create_namespace(queue, annotations=_CAPS)

@@ -1,10 +1,10 @@
-"""Credentials from kubeconfigs, read with the parts of the official client's loader.
+"""Credentials from kubeconfigs. The official client runs their plugins and auth-providers.
 
-`load_kube_config` is not called whole. It writes private keys to temporary files, only logs a
+Its `load_kube_config` is not called. That writes private keys to temporary files, only logs a
 credential plugin's failure, ignores impersonation, and lets the last file of a KUBECONFIG list
 choose the context, where kubectl lets the first.
 
-Importing `kubernetes` costs about 16 MiB, so import this module only to read a kubeconfig.
+Importing `kubernetes` costs about 16 MiB, so it is imported only where it is needed.
 """
 
 import base64
@@ -18,9 +18,6 @@ from urllib.parse import urlsplit
 
 import msgspec
 import yaml
-from kubernetes.client import Configuration
-from kubernetes.config.exec_provider import ExecProvider
-from kubernetes.config.kube_config import ConfigNode, FileOrData, KubeConfigLoader
 
 from common import credentials
 from common.credentials import Certificates, Credentials, explained
@@ -42,10 +39,12 @@ class _Entry:
 
     def pem(self, key: str) -> str:
         """A certificate or key, from the field `key`-data or from the file that `key` names."""
+        data, file = self.get(f"{key}-data"), self.get(key)
         try:
-            found = FileOrData(self.fields, key, file_base_path=self.folder).as_data()
-            return base64.b64decode(found or "").decode()
-        except (TypeError, ValueError):
+            if file and not data:
+                return Path(self.folder, file).read_text()
+            return base64.b64decode(data).decode()
+        except ValueError:
             raise ValueError(f"{key} is not PEM, or {key}-data is not PEM in base64") from None
 
 
@@ -148,6 +147,9 @@ def _provider_token(user: _Entry) -> str:
     """The token of an `oidc` or `gcp` auth-provider, renewed by the official loader."""
     if not (provider := user.get("auth-provider", dict)):
         return ""
+    from kubernetes.client import Configuration
+    from kubernetes.config.kube_config import KubeConfigLoader
+
     parts = {
         "context": {"cluster": "_", "user": "_"},
         "cluster": {},
@@ -163,6 +165,9 @@ def _provider_token(user: _Entry) -> str:
 
 
 def _run_plugin(user: _Entry, cluster: _Entry) -> dict[str, str | None]:
+    from kubernetes.config.exec_provider import ExecProvider
+    from kubernetes.config.kube_config import ConfigNode
+
     plugin = user.get("exec", dict)
     try:
         about = ConfigNode("cluster", cluster.fields)

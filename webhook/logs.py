@@ -57,7 +57,9 @@ class _Writer(threading.Thread):
             facts = {"name": __name__, "levelname": "WARNING", "msg": message, "dropped": dropped}
             lines.append(_formatter.format(logging.makeLogRecord(facts)).encode() + b"\n")
         text = b"".join(lines).decode(errors="replace")
-        rest = memoryview(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode())
+        if not text.isascii() or "\x7f" in text:
+            text = _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+        rest = memoryview(text.encode())
         while rest:
             try:
                 rest = rest[os.write(2, rest) :]

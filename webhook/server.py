@@ -72,19 +72,22 @@ async def serve(
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     @web.middleware
-    async def close_unless_ready(request: web.Request, handler: Handler) -> web.StreamResponse:
-        """A Service leaves open connections alone, so only closing them sends callers elsewhere."""
-        response = await handler(request)
-        if why_not_ready():
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            response, broken = await handler(request), False
+        except (web.RequestPayloadError, HttpProcessingError):
+            response, broken = web.Response(status=400, text="the body is not valid HTTP\n"), True
+        # A Service leaves open connections alone, so only closing them sends callers elsewhere.
+        if broken or why_not_ready():
             response.force_close()
         return response
 
     probes = [web.get(f"/{handler.__name__}", handler) for handler in (healthz, readyz, metrics)]
     async with AsyncExitStack() as stack:
         # The TLS port first: /readyz must not answer before it does.
-        runner = await _runner(stack, routes, close_unless_ready, max_body)
+        runner = await _runner(stack, routes, guard, max_body)
         site = await _listen(runner, host, port, context)
-        runner = await _runner(stack, probes, close_unless_ready, max_body)
+        runner = await _runner(stack, probes, guard, max_body)
         await _listen(runner, host, metrics_port, None)
         log.info("listening", extra={"host": host, "port": port, "metricsPort": metrics_port})
         await stop.wait()
@@ -94,20 +97,10 @@ async def serve(
         await asyncio.sleep(LAST_CALL_SECONDS)  # for connections still in their handshake
 
 
-@web.middleware
-async def _refuse_bad_bodies(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except (web.RequestPayloadError, HttpProcessingError):
-        response = web.Response(status=400, text="the request's body is not valid HTTP\n")
-        response.force_close()
-        return response
-
-
 async def _runner(
     stack: AsyncExitStack, routes: Iterable[web.RouteDef], middleware: Middleware, max_body: int
 ) -> web.AppRunner:
-    app = web.Application(middlewares=[middleware, _refuse_bad_bodies], client_max_size=max_body)
+    app = web.Application(middlewares=[middleware], client_max_size=max_body)
     app.add_routes(routes)
     runner = web.AppRunner(
         app,

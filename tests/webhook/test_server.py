@@ -131,4 +131,4 @@ async def test_a_body_that_is_not_http_gets_400_and_a_closed_connection(server, 
     answer = await reader.read()
     writer.close()
     assert answer.split()[1] == b"400"
-    assert answer.endswith(b"the request's body is not valid HTTP\n")
+    assert answer.endswith(b"the body is not valid HTTP\n")

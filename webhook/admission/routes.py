@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
@@ -12,7 +13,7 @@ from webhook import logs
 from webhook.admission import review
 from webhook.admission.counts import Counts
 from webhook.admission.review import Malformed, Request
-from webhook.clock import Clock, timestamp
+from webhook.clock import Clock
 from webhook.policy.admit.verdict import Verdict
 from webhook.policy.messages import words
 from webhook.policy.state import State
@@ -36,8 +37,8 @@ class Admission:
 
     def routes(self) -> list[web.RouteDef]:
         for route in ROUTES:  # So that these series start at 0.
-            self.counts.decisions.labels(route, "admit", "")
-            self.counts.seconds.labels(route)
+            self.counts.decisions(route, "admit", "")
+            self.counts.seconds(route)
         return [web.post(f"/{route}", partial(self._handle, route)) for route in ROUTES]
 
     async def _handle(self, route: str, http: web.Request) -> web.Response:
@@ -61,8 +62,8 @@ class Admission:
             self.counts.internal_errors.inc()
             return web.Response(status=422, text="gpugate cannot decide this; see its log\n")
         reason = verdict.refusal.code if verdict.refusal else ""
-        self.counts.decisions.labels(route, verdict.outcome, reason).inc()
-        self.counts.seconds.labels(route).observe(self.clock.monotonic() - started)
+        self.counts.decisions(route, verdict.outcome, reason).inc()
+        self.counts.seconds(route).observe(self.clock.monotonic() - started)
         logs.record(_log_line(route, request, verdict, self.clock.now()))
         return web.Response(body=answer, content_type="application/json")
 
@@ -73,8 +74,8 @@ class Admission:
 
 def _log_line(route: str, request: Request, verdict: Verdict, now: float) -> bytes:
     """Names and outcomes only: no value of a container's environment is ever logged."""
-    always = {
-        "time": timestamp(now),
+    line: dict[str, object] = {
+        "time": datetime.fromtimestamp(int(now), UTC),
         "level": "info",
         "message": "decision",
         "route": route,
@@ -85,12 +86,14 @@ def _log_line(route: str, request: Request, verdict: Verdict, now: float) -> byt
         "user": request.user_info.username[:253],
         "verdict": verdict.outcome,
     }
-    if_set = {
-        "queue": verdict.queue,
-        "reason": verdict.refusal and verdict.refusal.code,
-        "detail": verdict.refusal and words.say(verdict.refusal),
-        "patched": bool(verdict.patch),
-        "dryRun": request.dry_run,
-        "warnings": verdict.warnings[: review.MAX_WARNINGS],
-    }
-    return msgspec.json.encode(always | {key: value for key, value in if_set.items() if value})
+    if verdict.queue:
+        line["queue"] = verdict.queue
+    if verdict.refusal:
+        line |= {"reason": verdict.refusal.code, "detail": words.say(verdict.refusal)}
+    if verdict.patch:
+        line["patched"] = True
+    if request.dry_run:
+        line["dryRun"] = True
+    if verdict.warnings:
+        line["warnings"] = verdict.warnings[: review.MAX_WARNINGS]
+    return msgspec.json.encode(line)

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from common.credentials import SERVICE_ACCOUNT, CredentialsError, in_cluster
 from common.credentials import Credentials as Credentials
+from common.kubeconfig import load as load_kubeconfig
 from webhook.errors import InputError
 
 
@@ -28,9 +29,7 @@ def _choose(flag: str | None, context: str | None, old: Credentials | None) -> C
     listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
     existing = [p for p in listed.split(os.pathsep) if os.path.exists(os.path.expanduser(p))]
     if paths := [flag] if flag else existing:
-        from common import kubeconfig
-
-        return kubeconfig.load(paths, context, old)
+        return load_kubeconfig(paths, context, old)
     if context is None and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return in_cluster(SERVICE_ACCOUNT, old)
     raise InputError(f"no cluster to talk to: {listed} does not exist. Give --kubeconfig FILE.")

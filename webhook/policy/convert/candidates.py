@@ -4,12 +4,11 @@ They depend on the request and the flavors alone, never on present use, so equal
 """
 
 import math
-from fractions import Fraction
 from itertools import islice, product
 
 from webhook.policy.model import keys
 from webhook.policy.model.flavor import Flavor, Offer
-from webhook.policy.model.quantity import Number, ratio
+from webhook.policy.model.quantity import Fraction, Number, ratio
 from webhook.policy.model.requests import GpuConstraints, GpuRequest, Share
 from webhook.policy.model.value import Value
 from webhook.policy.nodes.assignments import Assignment, Fit, assign, fit_from, fit_of

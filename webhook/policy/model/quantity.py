@@ -2,7 +2,13 @@
 
 import math
 import re
-from fractions import Fraction
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fractions import Fraction as Fraction
+else:
+    # The same class, compiled. A review needs it to stay within half of what OPA takes.
+    from quicktions import Fraction
 
 Number = int | Fraction
 

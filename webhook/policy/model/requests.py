@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from enum import Enum
+from enum import StrEnum
 from typing import TypeVar
 
 from webhook.policy.model import keys, quantity
@@ -27,7 +27,7 @@ class Invalid(Exception):
     """A pod's request is malformed. The message says what was written and what to write."""
 
 
-class Role(Enum):
+class Role(StrEnum):
     INIT = "init"
     SIDECAR = "sidecar"
     MAIN = "main"
@@ -126,6 +126,8 @@ class GpuRequest(Value, frozen=True):
 
     def units(self) -> Units:
         """The most of each device-plugin resource that the pod holds at one time."""
+        if len(self.plain) == 1:
+            return self.plain[0][1]
         each: dict[str, list[tuple[Role, int]]] = {}
         for container, units in sorted(self.plain, key=lambda item: start_order(item[0])):
             for name, amount in units:

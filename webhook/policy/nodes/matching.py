@@ -3,7 +3,7 @@
 The result names no single node, so it stays the same while nodes of known flavors come and go.
 """
 
-import operator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from webhook.policy.model.flavor import Flavor
@@ -40,7 +40,7 @@ class SelectorMatch(NamedTuple):
 def matching_flavors(nodes: NodeIndex, constraints: NodeConstraints, size: Size) -> FlavorMatches:
     """The flavors with a node that the pod accepts, and that is large enough when empty."""
     sizes, future = select(nodes, constraints)
-    large_enough = (match for match in sizes if any(_covers(has, size) for has in sizes[match]))
+    large_enough = [match for match, largest in sizes.items() if _covers(largest, size)]
     return FlavorMatches(tuple(large_enough), future)
 
 
@@ -75,10 +75,12 @@ def _largest(nodes: NodeIndex, flavor: Flavor, bits: int) -> tuple[Size, ...]:
         sizes = [size for size, having in by_size.items() if having & bits]
     largest: list[Size] = []
     for size in sorted(sizes, reverse=True):
-        if not any(_covers(other, size) for other in largest):
+        if not _covers(largest, size):
             largest.append(size)
     return tuple(largest)
 
 
-def _covers(has: Size, size: Size) -> bool:
-    return all(map(operator.ge, has, size))
+def _covers(sizes: Iterable[Size], size: Size) -> bool:
+    """Whether one of the sizes is at least this large in every resource."""
+    cpu, memory, storage = size
+    return any(has[0] >= cpu and has[1] >= memory and has[2] >= storage for has in sizes)

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from fractions import Fraction
 
 from msgspec.structs import replace
 
 from webhook.policy.model import gputype, keys, quantity
 from webhook.policy.model.flavor import Card, Offer, label_prefix
-from webhook.policy.model.quantity import MIB, BadValue, Number, label_number
+from webhook.policy.model.quantity import MIB, BadValue, Fraction, Number, label_number
 from webhook.policy.nodes import cards, cloud
 
 _FOUR_SLICES = (gputype.parse("A30"), gputype.parse("RTX-PRO-6000"))

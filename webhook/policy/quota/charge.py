@@ -14,6 +14,7 @@ from webhook.policy.nodes.feasibility import ANY_GROUP, Feasible
 
 # An amount, perhaps 0, of each resource that some cap of the pod limits.
 Usage = Mapping[QuotaResource, Number]
+_NOTHING = Requests()
 
 
 class Charge(Struct, frozen=True, gc=False):
@@ -54,8 +55,8 @@ def charge_for(
     resources: tuple[QuotaResource, ...], requests: Requests, feasible: Feasible
 ) -> Charge:
     # Pods that differ only in CPU or memory share one Charge, unless a cap counts those.
-    counted = any(isinstance(resource, Resource) for resource in resources)
-    return _charge(resources, requests if counted else Requests(), feasible)
+    counted = Resource in map(type, resources)
+    return _charge(resources, requests if counted else _NOTHING, feasible)
 
 
 @cached

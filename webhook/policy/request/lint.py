@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from itertools import islice
 
 from webhook.policy.model import keys
+from webhook.policy.model.cache import cached
 from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.requests import ContainerRequest
 from webhook.policy.model.value import quote
@@ -13,6 +14,7 @@ from webhook.policy.request.styles import hami, kai, nvfractions, volcano
 
 # Looking for the closest key is slow, so only this many of each sort are looked at.
 MAX_KEYS = 128
+Keys = tuple[str, ...]
 
 _REQUESTS = (*kai.KEYS, keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA, keys.GANG_SIZE)
 _ANNOTATIONS = (*_REQUESTS, keys.CONVERTED, keys.CHARGED_TO, keys.TERM)
@@ -132,22 +134,25 @@ def _resource(key: str) -> str | None:
     )
 
 
+@cached
+def _near_misses(annotations: Keys, labels: Keys, resources: Keys) -> tuple[str, ...]:
+    found = *map(_annotation, annotations), *map(_label, labels), *map(_resource, resources)
+    return tuple(filter(None, found))
+
+
 def pod_warnings(pod: Pod, containers: Iterable[ContainerRequest], *, asks: bool) -> list[str]:
     annotations, spec = pod.metadata.annotations, pod.spec
-    found = [
-        *map(_annotation, islice(annotations, MAX_KEYS)),
-        *map(_label, islice(pod.metadata.labels, MAX_KEYS)),
-    ]
-    for container in spec.containers + spec.init_containers:
-        if container.resources and len(found) < 4 * MAX_KEYS:
-            found += map(_resource, islice(container.resources.limits, MAX_KEYS))
+    every = spec.containers + spec.init_containers
+    limits = (name for each in every if each.resources for name in each.resources.limits)
+    written = annotations, pod.metadata.labels, dict.fromkeys(limits)
+    found = [*_near_misses(*(tuple(islice(each, MAX_KEYS)) for each in written))]
     if keys.GANG_SIZE in annotations and keys.GANG not in pod.metadata.labels:
         found.append(f"{keys.GANG_SIZE} has no effect without the label {keys.GANG}.")
     if not asks:
         idle = [key for key in _REQUESTS[2:-1] if key in annotations]
         idle += [name for each in containers for name, _ in each.gpu if name in hami.NAMES[1:]]
         found += [f"{key} has no effect: the pod asks for no GPU." for key in idle]
-    return list(filter(None, found))
+    return found
 
 
 def workload_warnings(kind: str, outer: Metadata, template: Metadata) -> list[str]:
