@@ -23,7 +23,8 @@ class _Writer(threading.Thread):
 
     def __init__(self) -> None:
         super().__init__(name="logs", daemon=True)
-        self._lock, self._ending = threading.RLock(), threading.Event()
+        self._lock = threading.RLock()
+        self._waiting, self._ending = threading.Event(), threading.Event()
         self._lines: list[bytes] = []
         self._size = self._dropped = 0
 
@@ -32,19 +33,23 @@ class _Writer(threading.Thread):
         with self._lock:
             if self._size > MAX_WAITING_BYTES:
                 self._dropped += 1
-            else:
-                self._lines.append(line.rstrip() + b"\n")
-                self._size += len(line)
+                return
+            if not self._lines:
+                self._waiting.set()
+            self._lines.append(line)
+            self._size += len(line)
 
     def write(self, line: str) -> None:
         self.add(line.encode())
 
     def end(self) -> None:
-        self._ending.set()
+        with self._lock:
+            self._ending.set()
+            self._waiting.set()
         self.join(EXIT_SECONDS)
 
     def run(self) -> None:
-        while not self._ending.wait(FLUSH_SECONDS):
+        while self._waiting.wait() and not self._ending.wait(FLUSH_SECONDS):
             self._flush()
         self._flush()
 
@@ -52,11 +57,13 @@ class _Writer(threading.Thread):
         with self._lock:
             lines, dropped = self._lines, self._dropped
             self._lines, self._size, self._dropped = [], 0, 0
+            if not self._ending.is_set():
+                self._waiting.clear()
         if dropped:
             message = f"stderr was not read: {dropped} lines were dropped"
             facts = {"name": __name__, "levelname": "WARNING", "msg": message, "dropped": dropped}
-            lines.append(_formatter.format(logging.makeLogRecord(facts)).encode() + b"\n")
-        text = b"".join(lines).decode(errors="replace")
+            lines.append(_formatter.format(logging.makeLogRecord(facts)).encode())
+        text = b"".join(line.rstrip() + b"\n" for line in lines).decode(errors="replace")
         if not text.isascii() or "\x7f" in text:
             text = _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
         rest = memoryview(text.encode())

@@ -7,12 +7,13 @@ import socket
 import ssl
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
-from aiohttp.typedefs import Handler, Middleware
+from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from webhook.errors import InputError
@@ -71,8 +72,7 @@ async def serve(
         body = await asyncio.to_thread(generate_latest, collected)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def guard(handler: Handler, request: web.Request) -> web.StreamResponse:
         try:
             response, broken = await handler(request), False
         except (web.RequestPayloadError, HttpProcessingError):
@@ -82,12 +82,15 @@ async def serve(
             response.force_close()
         return response
 
+    def guarded(plain: Iterable[Any]) -> list[web.RouteDef]:  # A middleware would cost more.
+        return [web.route(each.method, each.path, partial(guard, each.handler)) for each in plain]
+
     probes = [web.get(f"/{handler.__name__}", handler) for handler in (healthz, readyz, metrics)]
     async with AsyncExitStack() as stack:
         # The TLS port first: /readyz must not answer before it does.
-        runner = await _runner(stack, routes, guard, max_body)
+        runner = await _runner(stack, guarded(routes), max_body)
         site = await _listen(runner, host, port, context)
-        runner = await _runner(stack, probes, guard, max_body)
+        runner = await _runner(stack, guarded(probes), max_body)
         await _listen(runner, host, metrics_port, None)
         log.info("listening", extra={"host": host, "port": port, "metricsPort": metrics_port})
         await stop.wait()
@@ -98,9 +101,9 @@ async def serve(
 
 
 async def _runner(
-    stack: AsyncExitStack, routes: Iterable[web.RouteDef], middleware: Middleware, max_body: int
+    stack: AsyncExitStack, routes: Iterable[web.RouteDef], max_body: int
 ) -> web.AppRunner:
-    app = web.Application(middlewares=[middleware], client_max_size=max_body)
+    app = web.Application(client_max_size=max_body)
     app.add_routes(routes)
     runner = web.AppRunner(
         app,

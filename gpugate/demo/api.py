@@ -97,9 +97,6 @@ class Api:
     def create(self, obj: Object, **query: Any) -> Any:
         return self.request("POST", collection_path(obj), obj, **query).checked()
 
-    def replace(self, obj: Object, **query: Any) -> Any:
-        return self.request("PUT", obj, obj, **query).checked()
-
     def patch(self, target: Target, patch: Object | list[Object], **query: Any) -> Any:
         """A dict is a merge patch, and a list a JSON Patch."""
         kind = "merge" if isinstance(patch, dict) else "json"

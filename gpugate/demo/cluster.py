@@ -154,18 +154,6 @@ class Cluster(ControlPlane):
         awake = (replica for replica in self.replicas if not replica.frozen)
         return next((replica for replica in awake if replica.metric("gpugate_leader")), None)
 
-    def gpugate(
-        self, *args: object, kubeconfig: Path | None = None, input: str = ""
-    ) -> subprocess.CompletedProcess[str]:
-        """Run a gpugate command against this cluster. The caller checks its exit status."""
-        return subprocess.run(
-            [*GPUGATE, *map(str, args), f"--kubeconfig={kubeconfig or self.kubeconfig}"],
-            input=input,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-
     def show(self, *args: str) -> int:
         """Run a gpugate command on this process's own output, and return its exit status."""
         return subprocess.call([*GPUGATE, *args, f"--kubeconfig={self.kubeconfig}"])

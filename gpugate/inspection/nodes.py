@@ -18,8 +18,8 @@ class NodesReport(Report):
 
 
 def report(view: View, now: float) -> NodesReport:
-    flavors = query.flavor_uses(view.state, now)
-    return NodesReport(flavors, query.nodes_without_gpus(view.state), view.gaps)
+    without_gpus = sum(not flavor.offers for flavor in query.node_flavors(view.state).values())
+    return NodesReport(query.flavor_uses(view.state, now), without_gpus, view.gaps)
 
 
 def render(found: NodesReport) -> list[Line]:

@@ -7,6 +7,7 @@ import pytest
 from gpugate.demo.cluster import NAMESPACE
 from tests.e2e import build, crds
 from tests.e2e.build import GPU
+from tests.e2e.command import gpugate
 from tests.e2e.sandbox import Sandbox
 from tests.e2e.wait import eventually
 
@@ -68,7 +69,7 @@ def test_a_kind_of_node_that_is_gone_is_remembered_across_a_restart(make_cluster
     binding = build.role_binding("", "viewer", "gpugate-view") | {"kind": "ClusterRoleBinding"}
     api.create(binding)
     eventually(lambda: viewer.api.items("/api/v1/nodes"))
-    checked = cluster.gpugate("check", "-", kubeconfig=viewer.kubeconfig, input=json.dumps(pod))
+    checked = gpugate(cluster, "check", "-", kubeconfig=viewer.kubeconfig, input=json.dumps(pod))
     assert (checked.returncode, checked.stderr) == (0, ""), checked.stdout
     cluster.set_config({"rememberNodesFor": "0s"})
     eventually(lambda: refused(sandbox, pod))

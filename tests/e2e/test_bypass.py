@@ -5,6 +5,7 @@ import pytest
 from gpugate.demo.api import ApiError, path_of
 from gpugate.demo.cluster import WEBHOOK_CONFIGURATIONS
 from tests.e2e import build
+from tests.e2e.command import gpugate
 from tests.e2e.team import Team, settings
 from tests.e2e.wait import eventually
 
@@ -133,7 +134,9 @@ def test_the_administrator_of_a_namespace_can_neither_raise_its_cap_nor_lift_a_g
     binding = build.resource("v1", "Binding", "b", target={"kind": "Node", "name": "h100"})
     with pytest.raises(ApiError, match="schedulingGates"):
         tenant.api.request("POST", f"{path_of(team.pod('b'))}/binding", binding).checked()
-    ungate = sandbox.cluster.gpugate("ungate", "-n", team.name, "b", kubeconfig=identity.kubeconfig)
+    ungate = gpugate(
+        sandbox.cluster, "ungate", "-n", team.name, "b", kubeconfig=identity.kubeconfig
+    )
     assert ungate.returncode != 0
     assert "gates.gpugate.io" in ungate.stdout + ungate.stderr
     team.runs("a")
@@ -158,7 +161,7 @@ def test_with_the_webhook_down_pods_can_end_and_ungate_works(make_cluster):
         team.api.patch(team.pod(name), metadata(finalizers=None))
         eventually(lambda name=name: team.api.find(team.pod(name)) is None)
 
-    done = cluster.gpugate("ungate", "-n", "team", "c", "d")
+    done = gpugate(cluster, "ungate", "-n", "team", "c", "d")
     assert done.returncode == 0, done.stderr
     team.runs("c", "d")
 

@@ -3,6 +3,7 @@
 import json
 
 from tests.e2e import build
+from tests.e2e.command import gpugate
 from tests.e2e.wait import eventually
 
 ENFORCEMENT = "gpugate.io/enforcement"
@@ -34,7 +35,7 @@ def test_warn_admits_all_and_check_existing_lists_what_enforcing_would_refuse(sa
     assert sandbox.running(build.pod(team, "b-over"))["spec"]["nodeName"] == "t4"
     assert sandbox.told(build.pod(strict, gpus=99))[0] == 403
 
-    done = cluster.gpugate("check", "--existing", "-n", team, "-o", "json")
+    done = gpugate(cluster, "check", "--existing", "-n", team, "-o", "json")
     assert verdicts(done) == [(name, "reject", why) for name, (_, why) in pods.items() if why]
     assert done.returncode == 1
     assert len(sandbox.pods(team)) == len(pods)
@@ -66,7 +67,7 @@ def test_a_bad_reload_keeps_the_last_good_configuration(sandbox):
         assert "sharing_disabled:" in sandbox.told(pod)[1]
         assert replica.get("/readyz") == (200, "ok\n")
         eventually(lambda: "unknown key 'enforcment'" in replica.process.log())
-        done = sandbox.cluster.gpugate("check", "-", input=json.dumps(pod))
+        done = gpugate(sandbox.cluster, "check", "-", input=json.dumps(pod))
         assert done.returncode == 2
         assert "ConfigMap gpugate-system/gpugate-config: unknown key" in done.stderr
     finally:
@@ -87,7 +88,7 @@ def test_check_counts_live_pods_and_takes_a_snapshot_laid_over_the_cluster(sandb
 
     def check(*flags):
         pod = json.dumps(build.pod(team, "new", gpus=1))
-        done = sandbox.cluster.gpugate("check", "-", "-o", "json", *flags, input=pod)
+        done = gpugate(sandbox.cluster, "check", "-", "-o", "json", *flags, input=pod)
         return done.returncode, [each["reason"] for each in json.loads(done.stdout)]
 
     assert check() == (1, ["queue_full"])

@@ -1,7 +1,8 @@
 """The AdmissionReview's wire format, and which decision each kind of request goes to."""
 
 import base64
-from typing import Any
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -21,6 +22,8 @@ from webhook.policy.model.caps import System
 from webhook.policy.model.objects import ApiObject, Pod
 from webhook.policy.quota.settings import QueueObject
 from webhook.policy.state import State
+
+T = TypeVar("T")
 
 _QUEUES: dict[tuple[str, str], System] = {
     ("", "Namespace"): "Namespace",
@@ -64,24 +67,34 @@ class Request(ApiObject, frozen=True):
     old_object: Raw = _NULL
 
 
-class _Review(ApiObject, frozen=True):
-    request: Request
+class _OfPod(Request, frozen=True):
+    object: Pod = _NULL  # type: ignore[assignment]
+
+
+class _Review(ApiObject, Generic[T], frozen=True):
+    request: T
+
+
+_decode_pod_review = msgspec.json.Decoder(_Review[_OfPod]).decode
 
 
 def read(body: bytes) -> Request:
-    """The objects stay undecoded, since their type depends on the request's kind."""
+    """Nearly every review is of a pod, and one pass decodes it. Other objects stay undecoded."""
     caches.weigh(len(body))
+    with suppress(ValueError, RecursionError):
+        if (request := _decode_pod_review(body).request).kind.kind == "Pod":
+            return request
     try:
-        return wire.decode(body, _Review).request
+        return wire.decode(body, _Review[Request]).request
     except ValueError as error:
         raise Malformed(f"not an AdmissionReview: {error}") from None
     except RecursionError:
         raise Malformed("the review is nested too deeply") from None
 
 
-def _object(raw: Raw, kind: type[Any], request: Request, field: str = "object") -> Any:
+def _object(raw: Raw | Pod, kind: type[Any], request: Request, field: str = "object") -> Any:
     try:
-        obj = wire.decode(raw, kind)
+        obj = raw if isinstance(raw, Pod) else wire.decode(raw, kind)
     except (ValueError, RecursionError) as error:
         raise Malformed(f"request.{field} is not a {request.kind.kind[:63]}: {error}") from None
     if request.namespace not in ("", obj.metadata.namespace):

@@ -6,7 +6,7 @@ release cycle looks only at the front of each, however many wait behind it.
 
 from collections.abc import Callable, Hashable, Iterator
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sortedcontainers import SortedKeyList
 
@@ -30,9 +30,7 @@ class EquivalenceClass:
 
     def __init__(self, key: Hashable, gang: Gang | None) -> None:
         self.key, self.gang = key, gang
-        self.pods: SortedKeyList[PodInfo, tuple[str, str, str]] = SortedKeyList(
-            key=attrgetter("age")
-        )
+        self.pods: SortedKeyList[PodInfo, Any] = SortedKeyList(key=attrgetter("age"))
 
     def batch_size(self, start: int = 0) -> int:
         """How many pods go together from this position on: what a gang still lacks, or one."""

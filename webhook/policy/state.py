@@ -232,9 +232,8 @@ class State:
         request = pod.lift.steered if pod.lift and lifting else pod.request
         keeps_gate = bool(pod.version) and not lifting
         feasible = self._feasible(pod.account.cluster, request, pod.node, keeps_gate=keeps_gate)
-        return replace(
-            pod, feasible=feasible, charge=pod.account.charge(request.requests, feasible)
-        )
+        charge = pod.account.charge(request.requests, feasible)
+        return replace(pod, feasible=feasible, charge=charge)
 
     # The one way in which a pod's record changes.
 

@@ -172,10 +172,8 @@ class Waitlist:
             self._delayed.pop(waiting, None)
             self._woken[waiting] = hold
         if start < len(waiting.pods):
-            turn = self._turns[waiting] = Turn(
-                waiting, start, waiting.rank(start), waiting.pods[start]
-            )
-            self._active.add(turn)
+            self._turns[waiting] = Turn(waiting, start, waiting.rank(start), waiting.pods[start])
+            self._active.add(self._turns[waiting])
 
     def _pass_on(self, waiting: EquivalenceClass) -> None:
         """Offer the caps that a woken class waited for, or blocked, to the classes behind it."""

@@ -82,5 +82,7 @@ def _largest(nodes: NodeIndex, flavor: Flavor, bits: int) -> tuple[Size, ...]:
 
 def _covers(sizes: Iterable[Size], size: Size) -> bool:
     """Whether one of the sizes is at least this large in every resource."""
-    cpu, memory, storage = size
-    return any(has[0] >= cpu and has[1] >= memory and has[2] >= storage for has in sizes)
+    for cpu, memory, storage in sizes:
+        if cpu >= size[0] and memory >= size[1] and storage >= size[2]:
+            return True
+    return False

@@ -10,7 +10,6 @@ from webhook.policy.query.nodes import (
     flavor_uses,
     flavors,
     node_flavors,
-    nodes_without_gpus,
 )
 from webhook.policy.query.pods import HeldCap, Place, Standing, standing
 from webhook.policy.query.queues import (

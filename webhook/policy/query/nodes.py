@@ -54,10 +54,6 @@ def node_flavors(state: State) -> dict[str, Flavor]:
     return {name: node.flavor for name, node in state.cluster.nodes.by_name.items() if node.present}
 
 
-def nodes_without_gpus(state: State) -> int:
-    return sum(not flavor.offers for flavor in node_flavors(state).values())
-
-
 def flavor_uses(state: State, now: float) -> list[FlavorUse]:
     groups: dict[tuple[Flavor, str, str | None], list[NodeInfo]] = defaultdict(list)
     for node in state.cluster.nodes.by_name.values():

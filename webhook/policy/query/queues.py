@@ -93,9 +93,8 @@ class _Heads:
         gang = hold.reason.gang if isinstance(hold.reason, QueueFull) else None
         pods = list(hold.turn.waiting.pods) if gang else [hold.turn.head]
         needs = number(cap.natural(sum(pod.amount(cap) for pod in pods)))
-        return Head(
-            PodName.of(hold.turn.head), gang, needs, max(0, self._in_line[cap.key] - len(pods))
-        )
+        behind = max(0, self._in_line[cap.key] - len(pods))
+        return Head(PodName.of(hold.turn.head), gang, needs, behind)
 
 
 def queue_uses(state: State, name: str | None = None) -> list[QueueUse]:
