@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import inspect
 import itertools
 import multiprocessing
 import pkgutil
@@ -34,7 +35,9 @@ def _cached_functions() -> dict[str, Callable[..., object]]:
     found = {}
     for info in pkgutil.walk_packages(webhook.__path__, "webhook."):
         for name, value in vars(importlib.import_module(info.name)).items():
-            if hasattr(value, "__wrapped__") and value.__module__ == info.name:
+            plain = getattr(value, "__wrapped__", None)
+            # A context manager wraps a function too, which is a generator.
+            if plain and value.__module__ == info.name and not inspect.isgeneratorfunction(plain):
                 found[f"{info.name.rpartition('.')[2]}.{name}"] = value
     return found
 
