@@ -91,7 +91,7 @@ class State:
     def read(self, cluster: ClusterState, pod: Pod, now: float = 0) -> PodInfo:
         """A pod's record, not yet in the state. Raises Invalid for what no API server stores."""
         meta, spec = pod.metadata, pod.spec
-        request = podfacts.request(pod, self.config.mode)
+        request = podfacts.request(pod, self.config)
         ref = tree.queue_ref(meta, spec.scheduler_name, recorded=True, vouched=bool(request.gpus))
         account, node = self.account(cluster, ref), sys.intern(spec.node_name)
         phase, version, gang = Phase.RELEASED, "", None

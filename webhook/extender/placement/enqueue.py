@@ -24,7 +24,7 @@ def obstacle(state: State, job: Metadata, queue: str, minimum: PodSpec) -> str |
     path = state.queues.path(ref, PodGroup(queue or "default", 0))
     if path.refusal:
         return f"queue {queue} cannot take it: {path.refusal.code}"
-    request = podfacts.request(Pod(spec=minimum), state.config.mode)
+    request = podfacts.request(Pod(spec=minimum), state.config)
     caps = (*path.caps, *state.cluster.quotas.get(job.namespace, ()))
     assignments = _assignments(state, request.gpus)
     for cap in caps:

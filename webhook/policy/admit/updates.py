@@ -81,7 +81,7 @@ def _asked(pod: Pod) -> object:
 
 
 def _charged(state: State, pod: Pod) -> object:
-    gpus = podfacts.request(pod, state.config.mode).gpus
+    gpus = podfacts.request(pod, state.config).gpus
     return gpus.units(), [share.extent for share in gpus.shares]
 
 

@@ -35,6 +35,7 @@ class NodeInfo:
     # False for one that stands for a node pool, or for nodes that are gone and remembered.
     present: bool
     ready: bool = True
+    cordoned: bool = False
     labelled_at: int | None = None
     # What is allocatable of the resources that `size` leaves out.
     others: Amounts = ()
@@ -79,7 +80,7 @@ class NodeIndex:
             self.remove(name)
             info = self._add(NodeInfo(name, labels, flavor, size, present))
         info.ready = any(c.type == "Ready" and c.status == "True" for c in node.status.conditions)
-        info.labelled_at = stamp
+        info.cordoned, info.labelled_at = node.spec.unschedulable, stamp
         info.others = shared(flavors.other_resources(node))
         return info
 

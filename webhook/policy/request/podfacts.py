@@ -2,7 +2,7 @@
 
 from webhook.policy.model import keys
 from webhook.policy.model.cache import shared
-from webhook.policy.model.config import Mode
+from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Container, Metadata, Named, Pod
 from webhook.policy.model.requests import GpuRequest, Invalid
 from webhook.policy.request import reading, resources, scheduling
@@ -57,11 +57,11 @@ def gang(meta: Metadata) -> tuple[str, int] | None:
     return name, read_value(keys.GANG_SIZE, meta.annotations[keys.GANG_SIZE], count)
 
 
-def request(pod: Pod, mode: Mode) -> PodRequest:
+def request(pod: Pod, config: Config) -> PodRequest:
     """The pod as it stands, read as its scheduler reads it. Raises Invalid."""
     containers, requests = resources.split(pod)
     written = reading.gpu_annotations(pod.metadata.annotations)
-    gpus = reading.scheduled(containers, written, mode, pod.spec.scheduler_name)
+    gpus = reading.scheduled(containers, written, config.mode, pod.spec.scheduler_name)
     # A bound pod's selectors no longer matter, and most pods are bound.
     constraints = NodeConstraints() if pod.spec.node_name else shared(scheduling.of(pod.spec))
     return shared(PodRequest(gpus, requests, constraints))
