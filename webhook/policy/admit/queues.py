@@ -2,6 +2,7 @@
 
 from webhook.policy.admit.verdict import Admit, Reject, Verdict
 from webhook.policy.model.caps import Fault, OfType, System
+from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.refusals import QueueMisconfigured
 from webhook.policy.quota import settings
 from webhook.policy.quota.settings import Queue, QueueObject
@@ -10,16 +11,20 @@ from webhook.policy.request import lint
 from webhook.policy.state import State
 
 
-def _unknown_types(state: State, after: Queue, before: Queue | None) -> list[str]:
-    """A misspelt type would cap nothing."""
+def unknown_types(state: State, queue: Queue) -> list[GpuType]:
+    """The types that the queue caps and no known node has. A misspelt one would cap nothing."""
     offers = (offer for flavor in state.cluster.nodes.flavors for offer in flavor.offers)
     models = {offer.model(card) for offer in offers for card in offer.cards}
-    known = {cap.resource for cap in before.caps} if before else set()
+    capped = (cap.resource.type for cap in queue.caps if isinstance(cap.resource, OfType))
+    return [each for each in capped if models and not any(map(each.covers, models))]
+
+
+def _type_warnings(state: State, after: Queue, before: Queue | None) -> list[str]:
+    warned = unknown_types(state, before) if before else []
     return [
-        f"no node has the type {cap.resource.type} now; if that is a slip, it caps nothing."
-        for cap in after.caps
-        if models and isinstance(cap.resource, OfType) and cap.resource not in known
-        if not any(map(cap.resource.type.covers, models))
+        f"no node has the type {each} now; if that is a slip, it caps nothing."
+        for each in unknown_types(state, after)
+        if each not in warned
     ]
 
 
@@ -34,7 +39,7 @@ def validate_queue(
     faults += [fault for fault in links if fault.problem.startswith(CYCLE)]
     if faults:
         return Reject(QueueMisconfigured(faults[0]), tuple(warnings))
-    warnings += _unknown_types(state, after, before)
+    warnings += _type_warnings(state, after, before)
     # A missing parent may be the next object that is applied.
     warnings += [f"{fault}; until that changes, the queue's pods are refused." for fault in links]
     return Admit(warnings=tuple(warnings))
