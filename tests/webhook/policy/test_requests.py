@@ -205,6 +205,8 @@ NEAR_MISSES = {
     "gpus in the plural": (pod({"nvidia.com/gpus": 1}), GPU),
     "a slip in Volcano's memory": (pod({VGPU: 1, "volcano.sh/vgpu-mem": 4096}), VMEM),
     "a cap on a pod": (gpus(notes={"gpugate.io/max-gpus": "1"}), "queue"),
+    "the retired resource name": (pod({"alpha.kubernetes.io/nvidia-gpu": 1}), GPU),
+    "KAI's first label for a queue": (gpus(labels={"runai/queue": "q"}), "kai.scheduler/queue"),
     "a type without a GPU": (pod(None, {TYPE: "H100"}), "no GPU"),
 }
 
@@ -212,6 +214,44 @@ NEAR_MISSES = {
 @table(("body", "right"), NEAR_MISSES)
 def test_a_near_miss_is_warned_of(body, right):
     Case(FLEET, admit(body, warns=right)).run()
+
+
+# A key on a queue or a pod, and the key that it misspells, if any.
+SUGGESTIONS = {
+    "max-gpu": (b.namespace(max_gpu=1), "max-gpus"),
+    "maxGpus": (b.namespace(maxGpus=1), "max-gpus"),
+    "max-acelerators": (b.namespace(max_acelerators="T4=1"), "max-accelerators"),
+    "detph": (b.namespace(detph=1), "depth"),
+    "gpus": (b.namespace(gpus=1), "max-gpus"),
+    "min-gpus": (b.namespace(min_gpus=1), None),
+    "min-accelerators": (b.namespace(min_accelerators="T4=1"), None),
+    "max-cpus": (b.namespace(max_cpus=1), None),
+    "height": (b.namespace(height=1), None),
+    "max-cuda": (gpus(notes={"gpugate.io/max-cuda": "12"}), None),
+    "gpu-model": (gpus(notes={"gpugate.io/gpu-model": "H100"}), None),
+    "a label": (gpus(labels={"gpugate.io/owner": "me"}), None),
+}
+
+
+@table(("body", "meant"), SUGGESTIONS)
+def test_a_suggestion_is_a_spelling_and_never_another_meaning(body, meant):
+    (warning,) = Cluster(*FLEET).validate(body).warnings
+    assert (f"Did you mean gpugate.io/{meant}?" if meant else "the keys are") in warning
+
+
+DEFAULT_CONTAINER = {
+    "another container is the default": ({}, "app", True),
+    "the first is the default": ({}, "main", False),
+    "the default does not exist": ({}, "gone", False),
+    "the share names its container": ({NAMED: "main"}, "app", False),
+}
+
+
+@table(("notes", "default", "warned"), DEFAULT_CONTAINER)
+def test_a_share_that_misses_the_default_container_is_warned_of(notes, default, warned):
+    notes = notes | {"kubectl.kubernetes.io/default-container": default}
+    body = fraction("0.1", notes, more=[box("app")])
+    Case(FLEET, admit(body, gets={GPU: 1}, warns=warned and NAMED)).run()
 
 
 OTHERS_KEYS = {
@@ -224,6 +264,7 @@ OTHERS_KEYS = {
         "prometheus.io/scrape",
         "gke-gcsfuse/memory-limit",
         "example.com/gpu-owner",
+        "example.com/cpu-fraction",
     )
 }
 

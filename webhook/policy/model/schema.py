@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator
-from difflib import get_close_matches
 from enum import EnumType
 from typing import Any, Literal, get_args, get_origin
 
 import msgspec
+
+from webhook.policy.model import spelling
 
 _UNKNOWN_KEY = "Object contains unknown field "
 _UNKNOWN_CHOICE = "Invalid enum value "
@@ -31,11 +32,9 @@ def convert(value: object, type: Any) -> Any:
 
 def hint(word: str, known: Collection[str], plural: str = "") -> str:
     """Suggest the known word that was probably meant. Failing that, list them as `plural`."""
-    by_lower = {each.lower(): each for each in known}
-    close = [each for each in by_lower if each.endswith(f".{word.lower()}")]
-    close += get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
-    if close:
-        return f"Did you mean {by_lower[close[0]]}?"
+    prefixed = (each for each in known if each.lower().endswith(f".{word.lower()}"))
+    if meant := next(prefixed, None) or spelling.misspelt(word, known, 0.7):
+        return f"Did you mean {meant}?"
     return f"The {plural} are {', '.join(known)}." if plural else ""
 
 

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from itertools import islice
 
-from webhook.policy.model import keys
+from webhook.policy.model import keys, spelling
 from webhook.policy.model.cache import cached
 from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.requests import ContainerRequest
@@ -19,6 +18,8 @@ Keys = tuple[str, ...]
 _REQUESTS = (*kai.KEYS, keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA, keys.GANG_SIZE)
 _ANNOTATIONS = (*_REQUESTS, keys.CONVERTED, keys.CHARGED_TO, keys.TERM)
 _LABELS = (keys.QUEUE, keys.GANG)
+# The label by which KAI's first releases took a pod's queue.
+_OLD_KAI_QUEUE = "runai/queue"
 _RESOURCES = (*hami.NAMES, *volcano.NAMES, "nvidia.com/gpu.shared")
 _QUEUE_SETTINGS = (
     keys.MAX_GPUS,
@@ -51,21 +52,26 @@ _NODE_LABELS = {
 }
 
 
-def _normalised(key: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", key.lower())
+def _name(key: str) -> str:
+    return key.rpartition("/")[2]
 
 
-def _closest(key: str, known: Iterable[str]) -> str | None:
+def _misspelt(key: str, known: Keys) -> str | None:
     """The known key that this one misspells, or spells with another prefix."""
-    by_key = {_normalised(each): each for each in known}
-    by_name = {_normalised(each.rpartition("/")[2]): each for each in known}
-    name = _normalised(key.rpartition("/")[2])
-    if key.startswith(keys.OURS):
-        return by_name[get_close_matches(name, by_name, 1, 0)[0]]
-    for spelling, among in (_normalised(key), by_key), (name, by_name):
-        if close := get_close_matches(spelling, among, 1, 0.88):
-            return among[close[0]]
-    return None
+    by_name = {_name(each): each for each in known}
+    name = spelling.misspelt(_name(key), by_name, 0.88)
+    return spelling.misspelt(key, known, 0.88) or (name and by_name[name])
+
+
+def _hint(key: str, known: Keys) -> str:
+    """For a key with our prefix: the one that it misspells or shortens, or else all of them."""
+    by_name, written = {_name(each): each for each in known}, set(spelling.words(_name(key)))
+    longer = [name for name in by_name if written.issubset(spelling.words(name))]
+    meant = spelling.misspelt(_name(key), by_name, 0.8) or (len(longer) == 1 and longer[0])
+    if meant:
+        return f"Did you mean {by_name[meant]}?"
+    ours = (_name(each) for each in known if each.startswith(keys.OURS))
+    return f"Under {keys.OURS} the keys are {', '.join(ours)}."
 
 
 def _is_request(key: str) -> bool:
@@ -94,9 +100,11 @@ def _annotation(key: str) -> str | None:
     if match := re.match(r"nvidia\.com/containers?[._-]([a-z0-9-]+)[._]", key):
         right = nvfractions.key(match[1], "limit" if "limit" in key else "request")
         return f"the annotation {quote(key)} is not read. Did you mean {right}?"
+    if key.startswith(keys.OURS):
+        return f"the annotation {quote(key)} is not read. {_hint(key, _REQUESTS + _LABELS)}"
     if not re.search("gpu|cuda|fraction", key, re.IGNORECASE):
         return None
-    meant = _closest(key, (*_REQUESTS, *_LABELS))
+    meant = _misspelt(key, _REQUESTS + _LABELS)
     return _node_label(key, "an annotation") or (
         meant and f"the annotation {quote(key)} is not read. Did you mean {meant}?"
     )
@@ -108,27 +116,28 @@ def _label(key: str) -> str | None:
     if _is_request(key) or key == keys.VOLCANO_QUEUE:
         return f"{key} is read as an annotation, not as a label. Move it to the annotations."
     if key.startswith(keys.OURS):
-        meant = _closest(key, _LABELS + _REQUESTS)
-        return f"the label {quote(key)} is not read. Did you mean {meant}?"
+        return f"the label {quote(key)} is not read. {_hint(key, _LABELS + _REQUESTS)}"
     for right in kai.FRACTION, kai.MEMORY:
-        if _normalised(key) == _normalised(right):
+        if spelling.letters(key) == spelling.letters(right):
             return f"the label {quote(key)} is not read. Did you mean the annotation {right}?"
     return _node_label(key, "a pod's label")
 
 
 def _resource(key: str) -> str | None:
+    if key == "alpha.kubernetes.io/nvidia-gpu":
+        return f"{key} was retired with Kubernetes 1.10, and gives no GPU. Write {keys.GPU}."
     if key in ("volcano.sh/gpu-number", "volcano.sh/gpu-memory"):
         return f"{key} is neither converted nor counted against GPU caps; {volcano.MEMORY} is."
     if keys.vendor_of(key) or key in (*_RESOURCES, hami.PRIORITY) or _FOREIGN.fullmatch(key):
         return None
     if "gpu" not in key.lower():
         return None
-    if _normalised(key) == "nvidiacomgpumemory" and key not in _NODE_LABELS:
+    if spelling.letters(key) == "nvidiacomgpumemory" and key not in _NODE_LABELS:
         right: str | None = hami.MEMORY
-    elif _is_request(name := key.rpartition("/")[2]):
+    elif _is_request(name := _name(key)):
         right = f"the annotation {name}"
     else:
-        right = _closest(key, _RESOURCES) if key.startswith(("nvidia", "volcano")) else None
+        right = _misspelt(key, _RESOURCES) if key.startswith(("nvidia", "volcano")) else None
     return _node_label(key, "a resource") or (
         right and f"no node offers the resource {quote(key)}. Did you mean {right}?"
     )
@@ -137,6 +146,11 @@ def _resource(key: str) -> str | None:
 @cached
 def _near_misses(annotations: Keys, labels: Keys, resources: Keys) -> tuple[str, ...]:
     found = *map(_annotation, annotations), *map(_label, labels), *map(_resource, resources)
+    if _OLD_KAI_QUEUE in labels and keys.KAI_QUEUE not in labels:
+        found += (
+            f"the label {_OLD_KAI_QUEUE} is not read, so the pod is not charged to that queue. "
+            f"Write the label {keys.KAI_QUEUE}.",
+        )
     return tuple(filter(None, found))
 
 
@@ -174,8 +188,7 @@ def workload_warnings(kind: str, outer: Metadata, template: Metadata) -> list[st
 
 def queue_warnings(annotations: Mapping[str, str]) -> list[str]:
     return [
-        f"the annotation {quote(key)} is not read on a queue. "
-        f"Did you mean {_closest(key, _QUEUE_SETTINGS)}?"
+        f"the annotation {quote(key)} is not read on a queue. {_hint(key, _QUEUE_SETTINGS)}"
         for key in islice(filter(keys.is_queue_setting, annotations), MAX_KEYS)
         if key not in _QUEUE_SETTINGS
     ]
