@@ -56,6 +56,7 @@ class NodeCache:
         self._present: dict[int, tuple[Node, set[str]]] = {}
         self._gone: dict[int, NodeTemplate] = {}
         self._restored = False
+        self._apply_memory_factor()
 
     def put(self, node: Node, now: float) -> None:
         cluster, name = self._cluster, node.metadata.name
@@ -71,12 +72,16 @@ class NodeCache:
         self._untrack(name)
         if not info.flavor.blank:
             self._track(node, info)
-        # Pods stay charged by the old flavor if the node has merely lost its labels.
-        old = cluster.charged_as.get(name)
+        self._recharge(info)
+
+    def _recharge(self, info: NodeInfo) -> None:
+        """Charge a node's pods by its new flavor, unless it has merely lost its labels."""
+        cluster = self._cluster
+        old = cluster.charged_as.get(info.name)
         lost_labels = old and _names_its_models(old) and not _names_its_models(info.flavor)
         if old != info.flavor and not lost_labels:
             cluster.charged_as[info.name] = info.flavor
-            self._state.recharge(self._state.pods.on_node(cluster, name))
+            self._state.recharge(self._state.pods.on_node(cluster, info.name))
 
     def remove(self, name: str, now: float) -> None:
         cluster = self._cluster
@@ -87,7 +92,7 @@ class NodeCache:
             self._remember(key, NodeTemplate(_renamed(template, name), int(now)), now)
 
     def _track(self, node: Node, info: NodeInfo) -> None:
-        key = self._keys[info.name] = _template_key(info.name, info.labels, info.flavor)
+        key = self._keys[info.name] = _template_key(node)
         if key not in self._present:
             self._present[key] = _template(node, info), set()
         self._present[key][1].add(info.name)
@@ -105,7 +110,11 @@ class NodeCache:
     def _remember(self, key: int, template: NodeTemplate, now: float) -> None:
         if template.seen > now - config.seconds(self._state.config.remember_nodes_for):
             self._gone[key] = template
-            self._cluster.nodes.put(_renamed(template.node, f"gone/{key}"), present=False)
+            self._index_gone(key)
+
+    def _index_gone(self, key: int) -> None:
+        node = _renamed(self._gone[key].node, f"gone/{key}")
+        self._cluster.nodes.put(node, present=False, remembered=True)
 
     def _flavor(self, name: str) -> Flavor:
         return self._cluster.nodes.by_name[name].flavor
@@ -114,8 +123,24 @@ class NodeCache:
         age = self._state.config.max_label_age
         return None if age is None else now - config.seconds(age)
 
+    def _apply_memory_factor(self) -> None:
+        """Read the nodes again from their templates if `memoryFactor` has changed."""
+        nodes, factor = self._cluster.nodes, config.factor(self._state.config.memory_factor)
+        if nodes.memory_factor == factor:
+            return
+        nodes.memory_factor = factor
+        for node, names in self._present.values():
+            for name in names:
+                info = nodes.by_name[name]
+                flavor = flavors.flavor_of(node, stale=info.flavor.stale, memory_factor=factor)
+                nodes.set_flavor(info, flavor)
+                self._recharge(info)
+        for key in self._gone:
+            self._index_gone(key)
+
     def tick(self, now: float) -> None:
         """Mark flavors whose labels are too old, and forget nodes that have been gone too long."""
+        self._apply_memory_factor()
         cluster, nodes = self._cluster, self._cluster.nodes
         cutoff = now - config.seconds(self._state.config.remember_nodes_for)
         gone = ((each, self._flavor(f"gone/{each}"), s.seen) for each, s in self._gone.items())
@@ -137,6 +162,7 @@ class NodeCache:
                 nodes.set_flavor(node, replace(flavor, stale=stale))
 
     def set_pools(self, settings: Config) -> None:
+        self._apply_memory_factor()
         nodes = self._cluster.nodes
         pools = {f"pool/{pool.name}": pool for pool in settings.node_pools}
         for name in [name for name in nodes.by_name if name.startswith("pool/")]:
@@ -176,7 +202,7 @@ class NodeCache:
             return
         for template in templates:
             meta = template.node.metadata
-            key = _template_key(meta.name, meta.labels, flavors.flavor_of(template.node))
+            key = _template_key(template.node)
             if meta.name not in self._cluster.nodes.by_name and key not in self._present:
                 self._remember(key, template, now)
 
@@ -201,8 +227,10 @@ def _pool_labels(name: str, labels: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in labels.items() if key not in own and value != name}
 
 
-def _template_key(name: str, labels: dict[str, str], flavor: Flavor) -> int:
-    return hash((frozenset(_pool_labels(name, labels).items()), flavor.offers, flavor.taints))
+def _template_key(node: Node) -> int:
+    """It depends on the node alone, so that it outlasts a change of the configuration."""
+    labels, flavor = _pool_labels(node.metadata.name, node.metadata.labels), flavors.flavor_of(node)
+    return hash((frozenset(labels.items()), flavor.offers, flavor.taints))
 
 
 def _template(node: Node, info: NodeInfo) -> Node:

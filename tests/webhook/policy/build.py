@@ -42,6 +42,13 @@ CARDS = {
     "pro6000": ("NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition", 97887),
     "gb10": ("NVIDIA-GB10", None),
 }
+# Cards that only the cases of partitions use.
+MIG_CARDS = {
+    "b200": ("NVIDIA-B200", 183359),
+    "h100-nvl": ("NVIDIA-H100-NVL", 95830),
+    "pro4500": ("NVIDIA-RTX-PRO-4500-Blackwell-Server-Edition", 32623),
+    "unheard-of": ("NVIDIA-X900", 143771),
+}
 PARTITION_MIB = {
     "1g.5gb": 4864,
     "2g.10gb": 9984,
@@ -56,6 +63,10 @@ PARTITION_MIB = {
     "1g.24gb": 24192,
     "1g.18gb": 16384,
     "3g.71gb": 71424,
+    "3g.48gb": 47616,
+    "3g.90gb": 91136,
+    "1g.16gb": 16032,
+    "1g.12gb": 11008,
 }
 
 
@@ -96,7 +107,7 @@ def cuda(major, minor, prefix="cuda.runtime-version") -> Json:
 
 
 def whole(card, count=4, name=None, *, labels=None, capacity=None, **more) -> Json:
-    product, memory = CARDS[card]
+    product, memory = (CARDS | MIG_CARDS)[card]
     own = {
         "gpu.product": product,
         "gpu.memory": memory,
@@ -126,7 +137,7 @@ def mig(profile: str) -> str:
 def _partition(prefix, card, profile, count, replicas, renamed) -> Json:
     suffix = "-SHARED" if replicas > 1 and not renamed else ""
     return {
-        f"{prefix}.product": f"{CARDS[card][0]}-MIG-{profile}{suffix}",
+        f"{prefix}.product": f"{(CARDS | MIG_CARDS)[card][0]}-MIG-{profile}{suffix}",
         f"{prefix}.memory": PARTITION_MIB[profile.removesuffix(".me")],
         f"{prefix}.count": count,
         f"{prefix}.replicas": replicas,
@@ -184,15 +195,17 @@ def hami_node(*cards, name="hami", fields=None) -> Json:
     return whole(cards[0], count, name, capacity=capacity, annotations=annotations)
 
 
-def volcano_node(*cards, name="volcano") -> Json:
+def volcano_node(*cards, name="volcano", factor=1, labels=None) -> Json:
+    """Memory is registered and advertised in blocks of `factor` MiB."""
     text = "".join(
-        f"GPU-{i},10,{CARDS[card][1]},{_driver_name(card)},true,hami-core:"
+        f"GPU-{i},10,{CARDS[card][1] // factor},{_driver_name(card)},true,hami-core:"
         for i, card in enumerate(cards)
     )
-    memory = sum(CARDS[card][1] for card in cards)
+    memory = sum(CARDS[card][1] // factor for card in cards)
     capacity = {GPU: None, VGPU: 10 * len(cards), VMEM: memory, VCORES: 100 * len(cards)}
     annotations = {"volcano.sh/node-vgpu-register": text}
-    return whole(cards[0], cards.count(cards[0]), name, capacity=capacity, annotations=annotations)
+    count = cards.count(cards[0])
+    return whole(cards[0], count, name, labels=labels, capacity=capacity, annotations=annotations)
 
 
 def taint(key, effect="NoSchedule", value="") -> Json:

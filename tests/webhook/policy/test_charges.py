@@ -49,7 +49,13 @@ CHARGES = {
     "A30 has four slices": (*_cut("a30", "1g.6gb"), "1/4"),
     "RTX PRO 6000 has four slices": (*_cut("pro6000", "1g.24gb"), "1/4"),
     "single, sized by the name": (mig_single("a100", "3g.20gb", 2), gpus(), "1/2"),
-    "single, with no size in the name": (mig_single("h200", "3g.71gb", 2), gpus(), "3/7"),
+    "single on an H200": (mig_single("h200", "3g.71gb", 2), gpus(), "1/2"),
+    "single on a B200": (mig_single("b200", "3g.90gb", 2), gpus(), "1/2"),
+    "single on a GH200, whose name misleads": (mig_single("gh200", "3g.48gb", 2), gpus(), "1/2"),
+    "single on the larger H100": (mig_single("h100-nvl", "1g.12gb", 7), gpus(), "1/7"),
+    "single on an RTX PRO 4500": (mig_single("pro4500", "1g.16gb", 2), gpus(), "1/2"),
+    "single on an unknown card": (mig_single("unheard-of", "3g.71gb", 2), gpus(), "3/7"),
+    "mixed on an unknown card": (*_cut("unheard-of", "3g.71gb"), "1/2"),
     "single on an A30": (mig_single("a30", "2g.12gb", 2), gpus(), "1/2"),
     "single, time-sliced": (mig_single("a100", "1g.5gb", 7, replicas=2), gpus(), "1/14"),
     "mixed, time-sliced": (
@@ -82,6 +88,32 @@ CHARGES = {
         "Hami",
     ),
     "HAMi's bare GPU is a card, not a slot": (b.hami_node("t4", "t4"), gpus(), 1, "Hami"),
+    **{
+        f"HAMi's {cores}% of the cores beside a third of the memory": (
+            b.hami_node("t4"),
+            pod({GPU: 1, GPUMEM: 5120, b.CORES: cores}, schedulerName="hami-scheduler"),
+            charge,
+            "Hami",
+        )
+        for cores, charge in ((10, "1/3"), (60, "0.6"), (100, 1))
+    },
+    "Volcano's cores": (
+        b.volcano_node("t4", "t4"),
+        pod({VGPU: 2, b.VMEM: 512, b.VCORES: 100}, schedulerName="volcano"),
+        2,
+        "VolcanoVgpu",
+    ),
+    "Volcano's memory in blocks of 10 MiB": (
+        b.volcano_node("a100-80", factor=10),
+        pod({VGPU: 1, b.VMEM: 2048}, schedulerName="volcano"),
+        "1/4",
+        "VolcanoVgpu",
+    ),
+    "a replica that only the cloud's count of cards shows": (
+        b.node("g5", {"karpenter.k8s.aws/instance-gpu-count": 2}, {GPU: 8}),
+        gpus(),
+        "1/4",
+    ),
     "Volcano's percentage": (
         b.volcano_node("t4"),
         pod({VGPU: 1, b.VPERCENT: 35}, schedulerName="volcano"),

@@ -14,9 +14,16 @@ from webhook.policy.state import State
 def unknown_types(state: State, queue: Queue) -> list[GpuType]:
     """The types that the queue caps and no known node has. A misspelt one would cap nothing."""
     offers = (offer for flavor in state.cluster.nodes.flavors for offer in flavor.offers)
-    models = {offer.model(card) for offer in offers for card in offer.cards}
+    devices = {(offer.model(card), offer.profile) for offer in offers for card in offer.cards}
+
+    def exists(named: GpuType) -> bool:
+        return any(
+            named.could_cover(model) and named.profile in (None, profile)
+            for model, profile in devices
+        )
+
     capped = (cap.resource.type for cap in queue.caps if isinstance(cap.resource, OfType))
-    return [each for each in capped if models and not any(map(each.covers, models))]
+    return [each for each in capped if devices and not exists(each)]
 
 
 def _type_warnings(state: State, after: Queue, before: Queue | None) -> list[str]:

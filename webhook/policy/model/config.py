@@ -36,6 +36,13 @@ def seconds(duration: str) -> float:
     return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_DURATION_PART, duration))
 
 
+def factor(text: str) -> int:
+    number = quantity.label_number(text)
+    if not number or number > 2**20:
+        raise BadValue("is not a whole number of MiB from 1 to 1048576")
+    return number
+
+
 class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     pass
 
@@ -81,11 +88,13 @@ class Config(Section, frozen=True):
     exempt_namespaces: tuple[str, ...] = ("kube-system", "gpu-operator", "kai-resource-reservation")
     clusters: tuple[Member, ...] = ()
     placement: dict[str, Any] | None = None
+    memory_factor: str = "1"
 
     def __post_init__(self) -> None:
         _check("defaultGpuType", self.default_gpu_type or None, gputype.parse_list)
         _check("maxLabelAge", self.max_label_age, seconds)
         _check("rememberNodesFor", self.remember_nodes_for, seconds)
+        _check("memoryFactor", self.memory_factor, factor)
         for key, entries in ("nodePools", self.node_pools), ("clusters", self.clusters):
             names = [entry.name for entry in entries]
             if len(set(names)) < len(names):

@@ -1,6 +1,6 @@
 """A flavor is all that GPU decisions read of a node. Even a large cluster has only a few."""
 
-from webhook.policy.model import keys
+from webhook.policy.model import gputype, keys
 from webhook.policy.model.objects import Taint
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.value import Value
@@ -33,6 +33,10 @@ class Offer(Value, frozen=True):
     cloud_model: str = ""
     # The register annotation that the cards come from.
     register: str | None = None
+    # The MiB of a physical card. `cards` does not tell it of partitions, and HAMi can scale it.
+    card_memory: int | None = None
+    # The MiB in one unit of HAMi's `gpumem` or Volcano's `vgpu-memory`.
+    memory_factor: int = 1
 
     @property
     def whole(self) -> bool:
@@ -48,7 +52,9 @@ class Offer(Value, frozen=True):
 
     def model(self, card: Card) -> str:
         """The text that type names are matched against; empty if the model is not known."""
-        return f"{card.product} {self.cloud_model}".strip()
+        name = f"{card.product} {self.cloud_model}".strip()
+        memory = self.card_memory if self.profile or self.register else card.memory
+        return f"{name} {gputype.sizes(memory)}" if name and memory else name
 
 
 def label_prefix(resource: str) -> str:

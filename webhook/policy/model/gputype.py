@@ -1,6 +1,8 @@
 """Accelerator types: how users name them, and which products a name covers."""
 
+import math
 import re
+from itertools import combinations
 from typing import NamedTuple
 
 from webhook.policy.model.quantity import BadValue
@@ -17,10 +19,22 @@ _PREFIXES = {
 _VENDOR_WORDS = frozenset({*_PREFIXES, "tesla", "geforce", "gpu", "instinct", "intel", "tpu"})
 _OTHER_VENDORS = {
     "amd": re.compile(r"amd|instinct|radeon|mi[0-9]+[a-z]*"),
-    "google": re.compile(r"google|tpu[0-9]*x?|v[2-9][a-z]?"),
+    "google": re.compile(r"google|tpu.*|v[2-9]([a-z]|lite|litepod)?|trillium|ironwood"),
     "aws": re.compile(r"aws|neuron|(trn|inf|trainium|inferentia)[0-9]*n?"),
     "habana": re.compile(r"habana|intel|gaudi[0-9]*"),
 }
+# Each row holds the names of one chip: in its cloud's labels, instance types and catalogue.
+_SAME_CHIP = (
+    {"v5e", "tpuv5e", "v5lite", "tpuv5lite", "v5litepod"},
+    {"v6e", "tpuv6e", "v6", "tpuv6", "trillium"},
+    {"tpu7x", "7x", "v7x", "tpuv7x", "v7", "tpuv7", "ironwood"},
+    {"inf1", "inferentia1"},
+    {"inf2", "inferentia2"},
+    {"trn1", "trn1n", "trainium1"},
+    {"trn2", "trainium2"},
+    {"trn3", "trainium3"},
+)
+_SIZE = re.compile(r"[0-9]+gb")
 PROFILE = re.compile(r"(?:([0-9]{1,2})c\.)?([0-9]{1,2})g\.([0-9]{1,4})gb(?:[.+-][a-z.]+)?")
 
 
@@ -35,18 +49,54 @@ class GpuType(NamedTuple):
         name = f"{_PREFIXES[self.vendor]}/{'-'.join((self.vendor, *self.words))}"
         return f"{name}/{self.profile}" if self.profile else name
 
+    @property
+    def size(self) -> str | None:
+        """The word that gives the card's memory, such as `80gb`."""
+        return next(filter(_SIZE.fullmatch, self.words), None)
+
+    def of_any_size(self) -> "GpuType":
+        return self._replace(words=tuple(word for word in self.words if word != self.size))
+
     def covers(self, product: str) -> bool:
-        """Whether every word of the name is a whole word of the product."""
-        return set(_split(product)).issuperset(self.words)
+        """Whether the name is made of whole words of the product, with or without gaps between."""
+        names = _names_in(product)
+        # Each number here is a count of the name's first words that the product has.
+        found = [0]
+        for end in range(1, len(self.words) + 1):
+            if any("".join(self.words[start:end]) in names for start in found):
+                found.append(end)
+        return found[-1] == len(self.words)
+
+    def could_cover(self, product: str) -> bool:
+        """Like `covers`, but a product that gives no size could be of any."""
+        if self.size and not any(map(_SIZE.fullmatch, _split(product))):
+            return self.of_any_size().covers(product)
+        return self.covers(product)
 
     def overlaps(self, other: "GpuType") -> bool:
         """Whether one card can be of both types, as with `A100` and `A100-80GB`."""
-        mine, theirs = set(self.words), set(other.words)
-        return self.vendor == other.vendor and (mine <= theirs or theirs <= mine)
+        mine, theirs = " ".join(self.words), " ".join(other.words)
+        return self.vendor == other.vendor and (self.could_cover(theirs) or other.could_cover(mine))
 
 
 def _split(text: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", text.lower())
+    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[0-9])[ _-]gb\b", "gb", text.lower()))
+
+
+def _names_in(product: str) -> set[str]:
+    """Each word of a product, each run of words written as one, and the chip's other names."""
+    words = _split(product)
+    names = {"".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2)}
+    return names.union(*(same for same in _SAME_CHIP if same & names))
+
+
+def sizes(mib: int) -> str:
+    """The sizes that a card with this much memory is sold as, in words that a name can match.
+
+    Error correction takes a sixteenth of some cards: the 16GB T4 reports 15360 MiB.
+    """
+    reported, with_ecc = math.ceil(mib / 1024), round(mib / 960)
+    return f"{reported}gb {with_ecc}gb" if with_ecc % 4 == 0 else f"{reported}gb"
 
 
 def parse(text: str) -> GpuType:

@@ -50,10 +50,16 @@ VOLCANO_REGISTER = "volcano.sh/node-vgpu-register"
 GPU = "nvidia.com/gpu"
 MIG = "nvidia.com/mig-"
 VGPU = "volcano.sh/vgpu-number"
+# AWS's plugin advertises the same chips under all of these names.
+NEURON = "aws.amazon.com/neuron"
+NEURON_DEVICE = "aws.amazon.com/neurondevice"
+NEURON_CORE = "aws.amazon.com/neuroncore"
 OTHER_VENDORS = {
     "amd.com/gpu": "amd",
     "google.com/tpu": "google",
-    "aws.amazon.com/neuron": "aws",
+    NEURON: "aws",
+    NEURON_DEVICE: "aws",
+    NEURON_CORE: "aws",
     "habana.ai/gaudi": "habana",
 }
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number
@@ -80,10 +82,21 @@ class Share(Value, frozen=True):
     cores: int | None = None
     # The API server rounded the fraction up to thousandths, so a little less may be meant.
     rounded: bool = False
+    # HAMi and Volcano count memory in blocks of this many MiB. As a pod is read it is 1: only the
+    # nodes tell the true size.
+    block: int = 1
 
     @property
     def whole(self) -> bool:
         return self.fraction == 1
+
+    @property
+    def blocks(self) -> int:
+        return -(-(self.memory or 0) // self.block)
+
+    def in_blocks_of(self, mib: int) -> "Share":
+        """The same number of blocks, where each is this large."""
+        return replace(self, memory=self.memory and self.blocks * mib, block=mib)
 
     @property
     def extent(self) -> tuple[int, Number, int]:
@@ -98,15 +111,27 @@ class Share(Value, frozen=True):
         return f"{part} of " + ("one GPU" if self.devices == 1 else f"each of {self.devices} GPUs")
 
 
+class CardTypes(Value, frozen=True):
+    """Texts, in upper case, of which a card's name must hold one, and must hold none."""
+
+    use: tuple[str, ...] = ()
+    nouse: tuple[str, ...] = ()
+
+    def allow(self, name: str) -> bool:
+        wanted = not self.use or any(text in name.upper() for text in self.use)
+        return wanted and not any(text in name.upper() for text in self.nouse)
+
+
 class GpuConstraints(Value, frozen=True):
-    """What the annotations gpu-type, gpu-mode and min-cuda ask for."""
+    """What the annotations gpu-type, gpu-mode and min-cuda ask for, and HAMi's and Volcano's."""
 
     types: tuple[GpuType, ...] = ()
     mode: str | None = None
     cuda: tuple[int, int] | None = None
+    cards: CardTypes | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.types or self.mode or self.cuda)
+        return bool(self.types or self.mode or self.cuda or self.cards)
 
 
 class GpuRequest(Value, frozen=True):

@@ -8,7 +8,7 @@ from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number, ratio
 from webhook.policy.model.requests import GpuRequest, Share, peak
 from webhook.policy.model.value import Value
-from webhook.policy.nodes import offers
+from webhook.policy.nodes import mig
 from webhook.policy.request.styles import hami, volcano
 
 _REGISTERS = {hami.STYLE: keys.HAMI_REGISTER, volcano.STYLE: keys.VOLCANO_REGISTER}
@@ -49,7 +49,7 @@ class Device(Value, frozen=True):
         if wanted.profile and wanted.profile != self.profile and not self.any_profile:
             return False
         if self.models:
-            return any(map(wanted.covers, self.models))
+            return any(map(wanted.could_cover, self.models))
         if wanted.vendor != self.vendor:
             return False
         if self.types:
@@ -70,6 +70,8 @@ class Assignment(Value, frozen=True):
     devices: tuple[Device, ...] = ()
     # Thousandths of each accelerator resource; a share counts as that much `nvidia.com/gpu`.
     resources: tuple[tuple[str, Number], ...] = ()
+    # The thousandths of that `nvidia.com/gpu` which are Volcano's vGPUs.
+    vgpus: Number = 0
 
     @property
     def untyped(self) -> bool:
@@ -90,6 +92,19 @@ def share_offer(flavor: Flavor, share: Share) -> Offer | None:
     offer = flavor.offer(keys.VGPU) if share.style == volcano.STYLE else None
     offer = offer or flavor.offer(keys.GPU)
     return offer if offer and offer.profile is None else None
+
+
+def share_mib(offer: Offer | None, share: Share) -> Number:
+    """The memory that a share takes of each card; 0 for a fraction."""
+    if offer and share.style in _REGISTERS:
+        return share.blocks * offer.memory_factor
+    return share.memory or 0
+
+
+def _holds(offer: Offer, card_mib: int, share: Share) -> bool:
+    """KAI rounds a card's memory down to hundreds of MiB before it fits a share to it."""
+    usable = card_mib if share.style in _REGISTERS else card_mib // 100 * 100
+    return share_mib(offer, share) <= usable
 
 
 def offers_used(flavor: Flavor, gpus: GpuRequest) -> list[Offer | None]:
@@ -114,7 +129,7 @@ def fit_of(flavor: Flavor, gpus: GpuRequest) -> Fit:
             return Fit.NEVER
         if offer is None or offer.units is None:
             fit = Fit.MAYBE
-        elif units > offer.units:
+        elif units > offer.units or plugin_refuses(offer, gpus):
             return Fit.NEVER
     for share in gpus.shares:
         fit = max(fit, _share_fit(flavor, share))
@@ -123,6 +138,13 @@ def fit_of(flavor: Flavor, gpus: GpuRequest) -> Fit:
         if offer and offer.units is not None and _fewest_cards(gpus, offer) > offer.units:
             return Fit.NEVER
     return fit
+
+
+def plugin_refuses(offer: Offer, gpus: GpuRequest) -> bool:
+    """On a node with several GPUs, GKE's plugin fails a container that asks for two replicas."""
+    if offer.strategy != "time-sharing" or offer.devices == 1:
+        return False
+    return any(dict(units).get(offer.resource, 0) > 1 for _, units in gpus.plain)
 
 
 def _share_fit(flavor: Flavor, share: Share) -> Fit:
@@ -137,7 +159,7 @@ def _share_fit(flavor: Flavor, share: Share) -> Fit:
     if not share.memory:
         return fit
     # These schedulers choose the cards, so enough large ones make it sure.
-    large = [card for card in offer.cards if card.memory is None or card.memory >= share.memory]
+    large = [card for card in offer.cards if not card.memory or _holds(offer, card.memory, share)]
     enough = sum(card.count or 0 for card in large) * offer.replicas >= share.devices
     answer = enough and (all(card.memory for card in large) or None)
     return max(fit, fit_from([answer], flavor))
@@ -146,15 +168,19 @@ def _share_fit(flavor: Flavor, share: Share) -> Fit:
 def _fewest_cards(gpus: GpuRequest, offer: Offer) -> Number:
     """The fewest cards that all containers together take."""
     largest = max(card.memory or 2**40 for card in offer.cards)
-    held = [(s.container.role, s.devices * _part(s, largest)) for s in gpus.shares]
+    # Shares of cores and of memory may complement each other, but all the cores leave nothing.
+    held = [
+        (s.container.role, s.devices * (1 if s.cores == 100 else _part(offer, s, largest)))
+        for s in gpus.shares
+    ]
     return peak(held) + dict(gpus.units()).get(offer.resource, 0)
 
 
-def _part(share: Share, card_mib: int | None) -> Number:
-    """The part of one card that a share takes."""
+def _part(offer: Offer | None, share: Share, card_mib: int | None) -> Number:
+    """The part of one card's memory that a share takes."""
     if share.fraction:
         return share.fraction
-    return min(1, ratio(share.memory or 0, card_mib)) if card_mib else 1
+    return min(1, ratio(share_mib(offer, share), card_mib)) if card_mib else 1
 
 
 def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = ()) -> Assignment:
@@ -162,6 +188,7 @@ def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = 
     types = gpus.constraints.types
     devices = []
     resources: dict[str, Number] = {}
+    vgpus: Number = 0
     for resource, units in gpus.units():
         resources[resource] = units * 1000
         if offer := flavor.offer(resource) if flavor else None:
@@ -170,14 +197,16 @@ def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = 
             continue
         prefix = label_prefix(resource)
         profile = prefix.removeprefix(keys.MIG) if prefix.startswith(keys.MIG) else None
-        cost = units * (offers.partition_shares(profile)[0] if profile else 1)
+        cost = units * (mig.partition_shares(profile)[0] if profile else 1)
         vendor = keys.vendor_of(resource) or "nvidia"
         unknown = prefix == keys.GPU
         devices.append(Device(vendor, cost, units, (), types, excluded, profile, unknown))
     if gpus.shares:
         offer = share_offer(flavor, gpus.shares[0]) if flavor else None
-        cost = peak(
-            (s.container.role, s.devices * _part(s, _smallest(offer, s))) for s in gpus.shares
+        costs = [(share, share.devices * _cost(offer, share)) for share in gpus.shares]
+        cost = peak((share.container.role, each) for share, each in costs)
+        vgpus = peak(
+            (s.container.role, each * 1000) for s, each in costs if s.style == volcano.STYLE
         )
         resources[keys.GPU] = resources.get(keys.GPU, 0) + cost * 1000
         devices.append(
@@ -186,13 +215,14 @@ def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = 
             else Device("nvidia", cost, cost, (), types, excluded)
         )
     group = flavor.group if flavor else None
-    return Assignment(flavor, group, tuple(devices), tuple(resources.items()))
+    return Assignment(flavor, group, tuple(devices), tuple(resources.items()), vgpus)
 
 
-def _smallest(offer: Offer | None, share: Share) -> int | None:
-    """The MiB of the smallest card that holds a share, where the share costs most."""
+def _cost(offer: Offer | None, share: Share) -> Number:
+    """Its part of the smallest card that holds it, or its part of the cores if that is larger."""
     sizes = [card.memory or 0 for card in offer.cards] if offer else []
-    return min((size for size in sizes if size >= (share.memory or 0)), default=None)
+    smallest = min((size for size in sizes if size >= share_mib(offer, share)), default=None)
+    return max(_part(offer, share, smallest), ratio(share.cores or 0, 100))
 
 
 def _device(offer: Offer, cost: Number, count: Number, types: tuple[GpuType, ...]) -> Device:

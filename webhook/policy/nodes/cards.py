@@ -18,6 +18,8 @@ _Mib = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 class _Registered(msgspec.Struct):
     type: str = ""
     devmem: _Mib = 0
+    # How many containers may share the card.
+    count: int = 0
 
 
 class _Listed(msgspec.Struct):
@@ -31,23 +33,28 @@ def _fold(cards: Iterable[tuple[str, int | None]]) -> tuple[Card, ...]:
     return tuple(Card(name, mib or None, n) for (name, mib), n in sorted(counted.items()))
 
 
-def _records(text: str, memory: int, model: int) -> tuple[Card, ...]:
+def _records(text: str, model: int) -> list[_Registered]:
     """The older form: a card's fields are separated by commas, and cards by colons."""
     rows = [row.split(",") for row in text.split(":") if row.strip()]
-    return _fold((row[model], max(0, int(row[memory][:13]))) for row in rows)
+    return [_Registered(row[model], max(0, int(row[2][:13])), int(row[1][:13])) for row in rows]
 
 
-def registered(annotations: Mapping[str, str], key: str) -> tuple[Card, ...]:
-    """The cards in HAMi's or Volcano's annotation, healthy or not; none if it is malformed."""
+def registered(annotations: Mapping[str, str], key: str, *, slots: int) -> tuple[Card, ...]:
+    """The cards in HAMi's or Volcano's annotation, healthy or not; none if it is malformed.
+
+    Nothing removes the annotation with its plugin. It is a leftover if the node's status has
+    another number of `slots`.
+    """
     text = annotations.get(key, "").strip()
     try:
-        if key == keys.VOLCANO_REGISTER:
-            return _records(text, memory=2, model=3)
-        if not text.startswith("["):
-            return _records(text, memory=2, model=4)
-        return _fold((c.type, c.devmem) for c in msgspec.json.decode(text, type=list[_Registered]))
+        if text.startswith("[") and key == keys.HAMI_REGISTER:
+            cards = msgspec.json.decode(text, type=list[_Registered])
+        else:
+            cards = _records(text, model=3 if key == keys.VOLCANO_REGISTER else 4)
     except (ValueError, IndexError, RecursionError):
         return ()
+    leftover = slots and sum(card.count for card in cards) not in (0, slots)
+    return () if leftover else _fold((card.type, card.devmem) for card in cards)
 
 
 def listed(annotations: Mapping[str, str], *, with_mig: bool) -> tuple[Card, ...]:

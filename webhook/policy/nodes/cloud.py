@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 
 from webhook.policy.model import keys
+from webhook.policy.model.gputype import NVIDIA, GpuType
+from webhook.policy.model.quantity import label_number
 
 GKE_TYPE = "cloud.google.com/gke-accelerator"
 GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
@@ -111,6 +113,10 @@ def model(labels: Mapping[str, str], vendor: str) -> tuple[str, str] | None:
     return None
 
 
+def card_count(labels: Mapping[str, str]) -> int | None:
+    return next(filter(None, map(label_number, map(labels.get, COUNT_LABELS))), None)
+
+
 def expects_nvidia(labels: Mapping[str, str]) -> bool:
     """Whether a node that advertises no GPU yet is going to."""
     makers = {labels[key].lower() for key in _MAKER_LABELS if key in labels}
@@ -123,8 +129,9 @@ def expects_nvidia(labels: Mapping[str, str]) -> bool:
 def spellings(words: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
     """The usual label values of a type that no known node has. It cannot be complete."""
     upper, lower = "-".join(words).upper(), "-".join(words)
-    variants = ("", *_VARIANTS.get(lower, ()))
-    names = [f"{maker}-{upper}{variant}" for maker in ("NVIDIA", "Tesla") for variant in variants]
+    named = GpuType(NVIDIA, words)
+    products = dict.fromkeys((upper, *filter(named.could_cover, _PRODUCTS)))
+    names = [f"{maker}-{product}" for maker in ("NVIDIA", "Tesla") for product in products]
     found = {
         "nvidia.com/gpu.product": (*names, *(f"{name}-SHARED" for name in names)),
         GKE_TYPE: tuple(f"nvidia-{p}" for p in (lower, f"tesla-{lower}", f"{lower}-80gb")),
@@ -133,9 +140,9 @@ def spellings(words: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
     return {key: tuple(v for v in values if len(v) <= 63) for key, values in found.items()}
 
 
-_VARIANTS = {
-    "v100": ("-SXM2-16GB", "-SXM2-32GB", "-PCIE-16GB", "-PCIE-32GB"),
-    "a100": ("-SXM4-40GB", "-SXM4-80GB", "-PCIE-40GB", "-80GB-PCIe"),
-    "h100": ("-80GB-HBM3", "-PCIe", "-NVL"),
-    "h200": ("-NVL",),
-}
+# Products whose names hold more than the model.
+_PRODUCTS = (
+    *("V100-SXM2-16GB", "V100-SXM2-32GB", "V100-PCIE-16GB", "V100-PCIE-32GB"),
+    *("A100-SXM4-40GB", "A100-SXM4-80GB", "A100-PCIE-40GB", "A100-80GB-PCIe"),
+    *("H100-80GB-HBM3", "H100-PCIe", "H100-NVL", "H200-NVL"),
+)

@@ -38,7 +38,7 @@ _NODE_WIDE = (
 )
 
 
-def flavor_of(node: Node, *, stale: bool = False) -> Flavor:
+def flavor_of(node: Node, *, stale: bool = False, memory_factor: int = 1) -> Flavor:
     """A node's flavor. Only the fields that matter are passed on, so a pool shares one result."""
     meta = node.metadata
     return _flavor(
@@ -47,6 +47,7 @@ def flavor_of(node: Node, *, stale: bool = False) -> Flavor:
         tuple(item for item in node.status.capacity.items() if "/" in item[0]),
         node.spec.taints,
         stale,
+        memory_factor,
     )
 
 
@@ -57,14 +58,21 @@ def _describes(key: str) -> bool:
 
 @cached
 def _flavor(
-    written: Written, notes: Written, capacity: Written, taints: tuple[Taint, ...], stale: bool
+    written: Written,
+    notes: Written,
+    capacity: Written,
+    taints: tuple[Taint, ...],
+    stale: bool,
+    memory_factor: int,
 ) -> Flavor:
     labels = dict(written)
-    found = offers.read(labels, dict(notes), dict(capacity))
+    found = offers.read(labels, dict(notes), dict(capacity), memory_factor)
     describing = {keys.GROUP, *(_NODE_WIDE if found else ())}
     for offer in found:
         describing.update(f"{offer.prefix}.{suffix}" for suffix in _DESCRIBING)
         describing.add(offer.type_label or keys.GROUP)
+        if f"{offer.prefix}.count" not in labels:
+            describing.update(cloud.COUNT_LABELS)
     blocking = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
     gpu_taints = {t for t in blocking if keys.vendor_of(t.key) or t.key == keys.VGPU}
     mode = labels.get(keys.MODE)

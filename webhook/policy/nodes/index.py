@@ -34,6 +34,8 @@ class NodeInfo:
     size: Size
     # False for one that stands for a node pool, or for nodes that are gone and remembered.
     present: bool
+    # It stands for nodes that are gone.
+    remembered: bool = False
     ready: bool = True
     cordoned: bool = False
     labelled_at: int | None = None
@@ -58,27 +60,34 @@ class NodeIndex:
         self.flavors: dict[Flavor, FlavorNodes] = {}
         # Rises when a node comes, goes, or changes its labels, flavor or size. Not on a heartbeat.
         self.revision = 0
+        # The configuration's `memoryFactor`, by which nodes are read.
+        self.memory_factor = 1
         self.node_results, self.flavor_results = Cache(), Cache()
-        self.all = self.absent = self._unlabelled = self._stale = 0
+        self.all = self.absent = self.remembered = self._unlabelled = self._stale = 0
         self._slots: list[NodeInfo | None] = []
         self._free_slots: list[int] = []
         self._with_key: dict[str, int] = {}
         self._with_label: dict[str, dict[str, int]] = {}
 
     def put(
-        self, node: Node, *, present: bool = True, stale_before: float | None = None
+        self,
+        node: Node,
+        *,
+        present: bool = True,
+        remembered: bool = False,
+        stale_before: float | None = None,
     ) -> NodeInfo:
         """Add or update a node. Its labels are stale if they date from before `stale_before`."""
         labels = {sys.intern(k): sys.intern(v) for k, v in node.metadata.labels.items()}
         # The labeler can move the timestamp on every pass, so it is kept out of the index.
         stamp = quantity.label_number(labels.pop(keys.TIMESTAMP, None))
         stale = stale_before is not None and stamp is not None and stamp < stale_before
-        flavor, size = flavors.flavor_of(node, stale=stale), flavors.size(node)
-        name = sys.intern(node.metadata.name)
+        flavor = flavors.flavor_of(node, stale=stale, memory_factor=self.memory_factor)
+        name, size = sys.intern(node.metadata.name), flavors.size(node)
         info = self.by_name.get(name)
         if not info or (info.labels, info.flavor, info.size) != (labels, flavor, size):
             self.remove(name)
-            info = self._add(NodeInfo(name, labels, flavor, size, present))
+            info = self._add(NodeInfo(name, labels, flavor, size, present, remembered))
         info.ready = any(c.type == "Ready" and c.status == "True" for c in node.status.conditions)
         info.cordoned, info.labelled_at = node.spec.unschedulable, stamp
         info.others = shared(flavors.other_resources(node))
@@ -111,6 +120,7 @@ class NodeIndex:
         bit = 1 << node.slot
         self.all ^= bit
         self.absent ^= 0 if node.present else bit
+        self.remembered ^= bit if node.remembered else 0
         self._stale ^= bit if flavor.stale else 0
         self._unlabelled ^= bit if flavor.offers and keys.PRODUCT not in node.labels else 0
         for key, value in node.labels.items():

@@ -1,16 +1,17 @@
 """What a node offers of each accelerator resource, read from its labels and its status."""
 
-import re
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from webhook.policy.model import gputype, keys, quantity
 from webhook.policy.model.flavor import Card, Offer, label_prefix
-from webhook.policy.model.quantity import MIB, BadValue, Fraction, Number, label_number
-from webhook.policy.nodes import cards, cloud
+from webhook.policy.model.quantity import MIB, BadValue, label_number
+from webhook.policy.nodes import cards, cloud, mig
 
-_FOUR_SLICES = (gputype.parse("A30"), gputype.parse("RTX-PRO-6000"))
+# The GPU Operator gives the cards of such a node to virtual machines.
+_WORKLOAD, _FOR_MACHINES = "nvidia.com/gpu.workload.config", ("vm-passthrough", "vm-vgpu")
+_REGISTERS = {keys.GPU: keys.HAMI_REGISTER, keys.VGPU: keys.VOLCANO_REGISTER}
 
 
 def _mib(text: str | None) -> int | None:
@@ -27,26 +28,39 @@ def _units(text: str) -> int:
 
 
 def read(
-    labels: Mapping[str, str], annotations: Mapping[str, str], capacity: Mapping[str, str]
+    labels: Mapping[str, str],
+    annotations: Mapping[str, str],
+    capacity: Mapping[str, str],
+    memory_factor: int,
 ) -> tuple[Offer, ...]:
+    """`memory_factor` is the configuration's."""
     counted = {n: _units(t) for n, t in capacity.items() if keys.vendor_of(n) or n == keys.VGPU}
-    offers = [
-        _other(name, vendor, counted.pop(name), labels)
-        for name, vendor in keys.OTHER_VENDORS.items()
-        if name in counted
-    ]
-    registered = [
-        _registered(resource, key, found, labels)
-        for resource, key in ((keys.GPU, keys.HAMI_REGISTER), (keys.VGPU, keys.VOLCANO_REGISTER))
-        if (found := cards.registered(annotations, key))
-    ]
-    advertised: dict[str, int | None] = {name: n for name, n in counted.items() if n}
-    if not advertised and not registered:
-        advertised = _expected(labels, counted)
-    for offer in registered:
-        advertised.pop(offer.resource, None)
-    offers += registered + [_nvidia(name, n, labels, annotations) for name, n in advertised.items()]
+    others = {name: counted.pop(name) for name in keys.OTHER_VENDORS if name in counted}
+    offers = [_other(name, others, labels) for name in others]
+    if any(counted.values()) or labels.get(_WORKLOAD) not in _FOR_MACHINES:
+        offers += _of_nvidia(labels, annotations, counted, memory_factor)
     return tuple(sorted(offers, key=lambda offer: offer.resource))
+
+
+def _of_nvidia(
+    labels: Mapping[str, str],
+    annotations: Mapping[str, str],
+    status: Mapping[str, int],
+    memory_factor: int,
+) -> list[Offer]:
+    registered = {
+        resource: _registered(resource, found, labels, memory_factor)
+        for resource, key in _REGISTERS.items()
+        if (found := cards.registered(annotations, key, slots=status.get(resource, 0)))
+    }
+    advertised: dict[str, int | None] = {name: n for name, n in status.items() if n}
+    if not advertised and not registered:
+        advertised = _expected(labels, status)
+    return [*registered.values()] + [
+        replace(_nvidia(name, units, labels, annotations), memory_factor=memory_factor)
+        for name, units in advertised.items()
+        if name not in registered
+    ]
 
 
 def _expected(labels: Mapping[str, str], status: Mapping[str, int]) -> dict[str, int | None]:
@@ -64,16 +78,21 @@ def _expected(labels: Mapping[str, str], status: Mapping[str, int]) -> dict[str,
         renamed = (replicas or 1) > 1 and product and not product.endswith("-SHARED")
         expected[f"{prefix}.shared" if renamed else prefix] = count * (replicas or 1)
     if not expected and (status or keys.PRODUCT in labels or cloud.expects_nvidia(labels)):
-        count = next(filter(None, map(label_number, map(labels.get, cloud.COUNT_LABELS))), None)
         cut = cloud.GKE_SHARING in labels or cloud.GKE_PARTITION in labels
-        expected = dict.fromkeys(status or [keys.GPU], None if cut else count)
+        expected = dict.fromkeys(status or [keys.GPU], None if cut else cloud.card_count(labels))
     return expected
 
 
-def _other(resource: str, vendor: str, units: int, labels: Mapping[str, str]) -> Offer:
+def _other(resource: str, status: Mapping[str, int], labels: Mapping[str, str]) -> Offer:
+    vendor, units, per_chip = keys.OTHER_VENDORS[resource], status[resource], 1
+    chips = status.get(keys.NEURON) or status.get(keys.NEURON_DEVICE)
+    if resource == keys.NEURON_CORE and chips:
+        per_chip = max(1, units // chips)
     key, model = cloud.model(labels, vendor) or (None, "")
-    card = Card("", None, units or None)
-    return Offer(resource, vendor, units or None, (card,), type_label=key, cloud_model=model)
+    card = Card("", None, units // per_chip or None)
+    return Offer(
+        resource, vendor, units or None, (card,), per_chip, type_label=key, cloud_model=model
+    )
 
 
 def _cloud_model(labels: Mapping[str, str]) -> tuple[str | None, str]:
@@ -83,13 +102,42 @@ def _cloud_model(labels: Mapping[str, str]) -> tuple[str | None, str]:
 
 
 def _registered(
-    resource: str, key: str, found: tuple[Card, ...], labels: Mapping[str, str]
+    resource: str, found: tuple[Card, ...], labels: Mapping[str, str], memory_factor: int
 ) -> Offer:
+    labelled = _mib(labels.get(f"{keys.GPU}.memory"))
+    if resource == keys.VGPU:
+        found, memory_factor = _in_mib(found, labels.get(keys.PRODUCT, ""), labelled, memory_factor)
     label, model = _cloud_model(labels)
-    total = sum(card.count or 0 for card in found)
     return Offer(
-        resource, "nvidia", total, found, type_label=label, cloud_model=model, register=key
+        resource,
+        "nvidia",
+        sum(card.count or 0 for card in found),
+        found,
+        type_label=label,
+        cloud_model=model,
+        register=_REGISTERS[resource],
+        card_memory=labelled if len(found) == 1 else None,
+        memory_factor=memory_factor,
     )
+
+
+def _in_mib(
+    found: tuple[Card, ...], product: str, labelled: int | None, factor: int
+) -> tuple[tuple[Card, ...], int]:
+    """Volcano registers memory in blocks. The card that GFD describes tells how large they are."""
+    described = (
+        c for c in found if len(found) == 1 or c.product.replace(" ", "-").endswith(product)
+    )
+    blocks = next((card.memory for card in described), None)
+    if labelled and blocks:
+        factor = max(1, round(labelled / blocks))
+
+    def mib(card: Card) -> int | None:
+        # The division into blocks dropped a remainder, which a whole card still has.
+        exact = labelled and labelled // factor == card.memory
+        return labelled if exact else card.memory and card.memory * factor
+
+    return tuple(replace(card, memory=mib(card)) for card in found), factor
 
 
 def _nvidia(
@@ -120,15 +168,18 @@ def _nvidia(
     if resource == keys.VGPU:
         units = count  # Status counts slots.
     replicas, strategy = _sharing(labels, prefix, units, count)
+    if replicas == 1 and units and not (count or profile):
+        # Only the cloud counts the cards, and nothing says how they are shared.
+        replicas = max(1, units // (cloud.card_count(labels) or units))
+        strategy = "unknown" if replicas > 1 else strategy
     if len(found) < 2:
         found = (Card(product, memory, units and max(1, units // replicas)),)
 
     label, model = _cloud_model(labels)
-    offer = Offer(resource, "nvidia", units, found, replicas, strategy)
-    if profile:
-        cost, portion = _partition(profile, found[0], prefix, labels, model)
-        offer = replace(offer, profile=profile, cost=cost, portion=portion)
-    return replace(offer, type_label=label, cloud_model=model)
+    offer = Offer(
+        resource, "nvidia", units, found, replicas, strategy, type_label=label, cloud_model=model
+    )
+    return _partitioned(offer, profile, labels) if profile else offer
 
 
 def _sharing(
@@ -151,30 +202,11 @@ def _sharing(
     return replicas, "time-sharing" if strategies[1] else "time-slicing"
 
 
-def _partition(
-    profile: str, card: Card, prefix: str, labels: Mapping[str, str], cloud_model: str
-) -> tuple[Number, Number]:
-    model = f"{card.product} {cloud_model}"
-    parent = _mib(labels.get(f"{keys.GPU}.memory")) if prefix != keys.GPU else None
-    if not parent and (size := re.search(r"\b([1-9][0-9]{0,3})gb\b", model.lower())):
-        parent = int(size[1]) * 1024
-    return partition_shares(profile, model, card.memory, parent)
-
-
-def partition_shares(
-    profile: str, model: str = "", memory: int | None = None, parent: int | None = None
-) -> tuple[Number, Number]:
-    """A partition's cost in GPUs, and its share of the card's memory."""
-    match = gputype.PROFILE.fullmatch(profile)
-    if not match:
-        return 1, 1
-    total = 4 if any(each.covers(model) for each in _FOUR_SLICES) else 7
-    compute = min(Fraction(max(1, int(match[1] or match[2])), total), Fraction(1))
-    if not parent:
-        return quantity.exact(compute), quantity.exact(compute)
-    if memory:
-        eighths = -(-8 * memory // parent)
-    else:
-        eighths = round(Fraction(8 * 1024 * int(match[3]), parent))  # The name is itself rounded.
-    portion = Fraction(min(8, max(1, eighths)), 8)
-    return quantity.exact(max(compute, portion)), quantity.exact(portion)
+def _partitioned(offer: Offer, profile: str, labels: Mapping[str, str]) -> Offer:
+    (partition,) = offer.cards
+    card = mig.card_of(f"{partition.product} {offer.cloud_model}")
+    # Under the strategy `single`, gpu.memory is a partition's.
+    if offer.prefix != keys.GPU and (labelled := _mib(labels.get(f"{keys.GPU}.memory"))):
+        card = card._replace(memory=labelled)
+    cost, portion = mig.partition_shares(profile, card, partition.memory)
+    return replace(offer, profile=profile, cost=cost, portion=portion, card_memory=card.memory)
