@@ -51,10 +51,7 @@ MODES = {
         "volcano",
         build.node("t4", "t4", **VOLCANO_NODE),
         [],
-        [
-            {"volcano.sh/vgpu-number": "1", "volcano.sh/vgpu-memory-percentage": "25"},
-            {"volcano.sh/vgpu-number": "1", "volcano.sh/vgpu-memory": "3840"},
-        ],
+        [{"volcano.sh/vgpu-number": "1", "volcano.sh/vgpu-memory": "3840"}] * 2,
     ),
 }
 # Configurations run in the order of their names, and ours is 00-gpugate.

@@ -186,7 +186,7 @@ def test_a_cluster_that_does_not_answer_is_status_2():
 
 EXISTING = {
     "the youngest is the one over the cap": (
-        [team(max_gpus="4"), running("a", 2, day=3), running("b", 2), running("c", 2, day=2)],
+        [team(max_gpus="2"), running("a", 1, day=3), running("b", 1), running("c", 1, day=2)],
         [("a", "reject", "queue_full")],
     ),
     "a namespace that only warns is judged as enforced": (

@@ -13,7 +13,7 @@ _UNITS |= {f"{letter}i": 1024**power for power, letter in enumerate("KMGT", 1)}
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
 # HAMi's scheduler is told to ignore these when it fits a pod to a node.
-_NOT_ON_NODES = (b.GPUMEM, b.PERCENT, b.CORES, b.VPERCENT, "nvidia.com/priority")
+_NOT_ON_NODES = (b.GPUMEM, b.PERCENT, b.CORES, "nvidia.com/priority")
 
 
 def amount(text: str) -> Fraction:
@@ -191,8 +191,8 @@ def _nvfractions(pod: Json, targets: set[str], names: list[str]) -> Iterator[str
     if request and limit and amount(limit) < amount(request):
         yield "the limit is below the request"
     if mib := have.get("gpu-memory"):
-        if limit:
-            yield "a limit stands beside gpu-memory"
+        if limit and limit != have.get("gpu-memory.limit"):
+            yield "a limit stands beside gpu-memory, and is not the text of gpu-memory.limit"
         if request != (f"{int(mib) // 1024}Gi" if int(mib) % 1024 == 0 else f"{mib}Mi"):
             yield "the request is not gpu-memory in canonical form"
         if have.get("gpu-fraction-container-name", pod["spec"]["containers"][0]["name"]) != target:
@@ -215,6 +215,8 @@ def slots(pod: Json, mode: str) -> Iterator[str]:
             yield "an amount is out of range"
         if pod["spec"].get("schedulerName") != ("hami-scheduler" if mode == "Hami" else "volcano"):
             yield "another scheduler"
+        if b.VPERCENT in have:
+            yield "no node advertises a percentage"
         if mode == "VolcanoVgpu" and container not in pod["spec"]["containers"]:
             yield "Volcano does not read init containers"
 

@@ -15,7 +15,7 @@ from tests.webhook.policy.build import (
     taint,
     whole,
 )
-from tests.webhook.policy.rig import Case, Cluster, admit, table, unfit
+from tests.webhook.policy.rig import Case, Cluster, admit, refuse, table, unfit
 
 ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
@@ -26,6 +26,7 @@ H100_POOL = {
     "capacity": {"cpu": "96", "memory": "1Ti", GPU: "8"},
 }
 AUTOSCALER = b.thing("v1", "ConfigMap", "cluster-autoscaler-status", {"namespace": "kube-system"})
+KUEUE = {"kueue.x-k8s.io/queue-name": "batch"}
 KARPENTER = b.thing("karpenter.sh/v1", "NodePool", "gpu")
 
 
@@ -141,6 +142,22 @@ CASES = {
             "startup-taint.cluster-autoscaler.kubernetes.io/driver",
         )
     },
+    "Kueue may yet add a toleration": Case(
+        [sliced("t4", 4, 4, taints=[taint("reserved")])],
+        admit(gpus(schedulingGates=[{"name": "kueue.x-k8s.io/admission"}]), warns=False),
+        admit(fraction("0.25", labels=KUEUE), gets={GPU: 1}),
+        admit(b.workload("Job", gpus(labels=KUEUE)), warns=False),
+        unfit(gpus(17, labels=KUEUE), "16"),
+        unfit(gpus(labels=KUEUE | {"kueue.x-k8s.io/podset": "main"}), "reserved"),
+    ),
+    "Kueue may yet add the selector that names a type": Case(
+        [
+            node("mi300", {"amd.com/gpu.product-name": "AMD_Instinct_MI300X"}, {"amd.com/gpu": 8}),
+            b.namespace(max_accelerators="MI300X=2"),
+        ],
+        admit(b.workload("Job", pod({"amd.com/gpu": 1}, labels=KUEUE))),
+        refuse(b.workload("Job", pod({"amd.com/gpu": 1})), "gpu_type_unspecified"),
+    ),
     "a starting GPU node might fit": Case(
         [whole("t4"), node("new", {GPU + ".present": "true"})],
         admit(memory("70Gi"), gets={GPU: 1}, warns=True),
@@ -201,6 +218,12 @@ def test_a_kind_that_is_gone(remember, reason):
     cluster.delete(ZONES[0])
     assert cluster.create(gpus(8)).reason == reason
     assert cluster.create(gpus(9)).reason == "no_node_fits"
+
+
+def test_a_typed_pod_on_a_node_of_unknown_type_is_told_only_that_it_might_fit():
+    cluster = Cluster(node("new", capacity={GPU: 8}))
+    (warning,) = cluster.create(gpus(of="H100")).warnings
+    assert "no node is sure to fit" in warning
 
 
 def test_a_type_is_written_with_the_label_that_the_autoscaler_knows():

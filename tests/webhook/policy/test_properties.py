@@ -178,9 +178,11 @@ def received(pod: Json, node: Json, mode: str) -> tuple[Fraction, Fraction]:
         assert count <= unit.together
         return unit.mib * count, unit.share * count
     card = Fraction(node["metadata"]["labels"][GPU + ".memory"])
-    if mode in SLOTS:
-        percent = have.get(PERCENT, have.get(VPERCENT, 100))
-        mib = have.get(GPUMEM, have.get(VMEM, card * percent / 100))
+    if mode == "VolcanoVgpu":
+        mib = have.get(VMEM, card)
+        return mib, (mib + Fraction(999, 1000)) / card  # A fraction is rounded down to whole MiB.
+    if mode == "Hami":
+        mib = have.get(GPUMEM, card * have.get(PERCENT, 100) / 100)
     elif "gpu-fraction" in notes:
         mib = card * Fraction(notes["gpu-fraction"])
     elif mode == "NvFractions":

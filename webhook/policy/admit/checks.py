@@ -20,7 +20,7 @@ from webhook.policy.nodes import feasibility
 from webhook.policy.nodes.assignments import Fit
 from webhook.policy.nodes.cloud import TYPE_KEYS
 from webhook.policy.quota.charge import amount_of
-from webhook.policy.request import lint, podfacts
+from webhook.policy.request import kueue, lint, podfacts
 from webhook.policy.state import State
 
 
@@ -50,7 +50,8 @@ def unacceptable(state: State, new: Evaluation) -> Refusal | None:
     other_vendor = next((name for name, _ in gpus.units() if name in keys.OTHER_VENDORS), None)
     if other_vendor and not new.conversion.wanted.kept.constraints.types:
         by_type = next((cap for cap in path.caps if isinstance(cap.resource, OfType)), None)
-        if by_type and not new.conversion.before.constraints.pins(TYPE_KEYS):
+        selected = new.conversion.before.constraints.pins(TYPE_KEYS) or kueue.will_admit(new.pod)
+        if by_type and not selected:
             return GpuTypeUnspecified(other_vendor, by_type.queue)
     return None
 

@@ -14,7 +14,7 @@ from webhook.policy.model.requests import ContainerRequest
 from webhook.policy.nodes import feasibility
 from webhook.policy.quota import tree
 from webhook.policy.quota.podinfo import Phase, PodInfo
-from webhook.policy.request import podfacts, reading, resources, scheduling
+from webhook.policy.request import kueue, podfacts, reading, resources, scheduling
 from webhook.policy.request.scheduling import PodRequest
 from webhook.policy.state import State
 
@@ -48,7 +48,10 @@ def evaluate(state: State, pod: Pod, now: float = 0) -> Evaluation:
     # 1. Read the request, in whichever style it is written.
     containers, requests = resources.split(pod)
     gpus = reading.asked(containers, reading.gpu_annotations(meta.annotations))
-    asked, gang = PodRequest(gpus, requests, scheduling.of(spec)), podfacts.gang(meta)
+    constraints = scheduling.of(spec)
+    if kueue.will_admit(pod):
+        constraints = replace(constraints, tolerations=kueue.ANY_TOLERATIONS)
+    asked, gang = PodRequest(gpus, requests, constraints), podfacts.gang(meta)
 
     # 2. Find its queues. Volcano and KAI enforce some caps themselves, so its scheduler matters.
     scheduler = spec.scheduler_name
@@ -57,7 +60,7 @@ def evaluate(state: State, pod: Pod, now: float = 0) -> Evaluation:
     account = state.account(state.cluster, tree.queue_ref(meta, scheduler, recorded=False))
 
     # 3. Choose an offer for each share, and the node affinity that goes with it.
-    conversion = convert(pod, asked, account, config)
+    conversion = convert(pod, asked, scheduler, account, config)
 
     # 4. Find where it can land.
     feasible = feasibility.on_known_nodes(state.cluster.nodes, conversion.after)

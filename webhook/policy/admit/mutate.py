@@ -5,24 +5,22 @@ Each step adds to one JSON patch, and returns its warnings.
 
 from contextlib import suppress
 
-from webhook.policy.admit import checks
+from webhook.policy.admit import advice, checks
 from webhook.policy.admit.evaluate import Evaluation, evaluate, untouchable
 from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced
 from webhook.policy.convert import affinity
 from webhook.policy.convert.annotation import ConvertedAnnotation
-from webhook.policy.convert.candidates import WHOLE_ONLY
 from webhook.policy.convert.modes import TARGETS
 from webhook.policy.convert.patch import PodPatch
-from webhook.policy.messages import wording, words
+from webhook.policy.messages import wording
 from webhook.policy.model import keys
 from webhook.policy.model.caps import PRIORITIES, QueueId
 from webhook.policy.model.objects import Named, Pod, Preference, PriorityClass, Taint, Toleration
 from webhook.policy.model.refusals import InvalidRequest, Refusal, SharingDisabled
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
-from webhook.policy.nodes.assignments import Fit
 from webhook.policy.request import podfacts, resources
-from webhook.policy.request.scheduling import holds, tolerates
+from webhook.policy.request.scheduling import tolerates
 from webhook.policy.state import State
 
 _GPU_TAINT = Taint(keys.GPU, "present", "NoSchedule")
@@ -42,7 +40,7 @@ def mutate(state: State, pod: Pod) -> Verdict:
     queue = str(new.info.account.path.queue.id)
     if refusal := _not_worth_converting(state, new):
         return _leave_unchanged(state, pod, refusal, queue)
-    patch, warnings = PodPatch(pod), _choice_warnings(state, new)
+    patch, warnings = PodPatch(pod), [*advice.on_the_choice(state, new)]
     if new.asked.gpus:
         warnings += _write_gpus(state, new, patch)
     _write_affinity(new, patch)
@@ -87,7 +85,9 @@ def _write_gpus(state: State, new: Evaluation, patch: PodPatch) -> list[str]:
     if earlier is None or conversion.wanted.converted:  # Not so when we are called again.
         if conversion.choice or patch.operations:
             patch.annotate(keys.CONVERTED, str(_annotation(new)))
-        warnings += _mode_warnings(state, new) if new.asked.gpus.shares else []
+        warnings += advice.on_shares(state, new) if new.asked.gpus.shares else ()
+    if earlier is None:
+        warnings += advice.on_replicas(new)
     return warnings
 
 
@@ -95,9 +95,9 @@ def _write_shares(state: State, new: Evaluation, patch: PodPatch) -> list[str]:
     mode, wanted, choice = state.config.mode, new.conversion.wanted, new.conversion.choice
     if choice and wanted.converted:
         TARGETS[mode].write_devices(patch, wanted.converted, choice.given)
-    else:
-        for asked, scheduled in zip(new.asked.gpus.shares, wanted.kept.shares, strict=True):
-            TARGETS[mode].write_share(patch, asked, scheduled)
+    for scheduled in wanted.kept.shares:
+        asked = next(s for s in new.asked.gpus.shares if s.container == scheduled.container)
+        TARGETS[mode].write_share(patch, asked, scheduled)
     named = new.pod.spec.scheduler_name or keys.DEFAULT_SCHEDULER
     if new.scheduler in ("", named):
         return []
@@ -136,7 +136,7 @@ def _hide_gpus(new: Evaluation, patch: PodPatch) -> list[str]:
 
 def _annotation(new: Evaluation) -> ConvertedAnnotation:
     conversion, choice = new.conversion, new.conversion.choice
-    given = ", ".join(f"{each.resource}={each.count}" for each in choice.given) if choice else ""
+    given = ", ".join(map(str, choice.given)) if choice else ""
     return ConvertedAnnotation(
         v=1,
         asked=wording.brief(new.asked.gpus),
@@ -188,42 +188,3 @@ def _write_priority_class(state: State, new: Evaluation, patch: PodPatch) -> lis
     patch.set("/spec/priority", found.value)
     patch.set("/spec/preemptionPolicy", found.preemption_policy)
     return []
-
-
-def _mode_warnings(state: State, new: Evaluation) -> list[str]:
-    target, as_devices = TARGETS[state.config.mode], bool(new.conversion.wanted.converted)
-    warnings = list(target.losses(new.pod, new.asked.gpus.shares, as_devices=as_devices))
-    if target.takes_nvfractions and not as_devices and not state.cluster.fraction_nodes:
-        warnings.append(
-            "no node reports the condition gpu-fractioning.nvidia.com/Ready yet; "
-            "KAI will not schedule this fraction until one does."
-        )
-    return warnings
-
-
-def _choice_warnings(state: State, new: Evaluation) -> list[str]:
-    """Where the pod gets more than it asked for, or may not get a node."""
-    wanted, choice, warnings = new.conversion.wanted, new.conversion.choice, []
-    if choice is None or choice.candidate is None:
-        return [checks.unfit_warning(state, new)] if choice else []
-    for share, device in zip(wanted.converted, choice.given, strict=True):
-        if not device.shared and not share.whole:
-            why = "no shared GPU that the pod may use is large enough"
-            if wanted.multi_replica == WHOLE_ONLY:
-                why = "KAI shares a GPU only with a pod's one GPU container"
-            elif share.devices > 1:
-                why = "the device plugin cannot give a share of each of several GPUs"
-            warnings.append(
-                f"container {quote(share.container.name)} asks for {share} but gets, and is "
-                f"charged, {wording.plural(device.count, 'whole GPU')}: {why}."
-            )
-    if choice.candidate.fit > Fit.SURE:
-        warnings.append(words.might_fit(choice.candidate.flavor, new.info.request.gpus))
-    if not new.info.feasible.present:
-        needed = (r.key for t in choice.required for r in t.match_expressions if not holds(r, None))
-        if label := min((key for key in needed if key.startswith("nvidia.com/")), default=None):
-            warnings.append(
-                f"only node pools that are scaled to zero fit, and the pod needs the label "
-                f"{label}. An autoscaler adds a node only if its template has that label."
-            )
-    return warnings

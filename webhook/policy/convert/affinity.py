@@ -63,17 +63,28 @@ def _device_labels(flavor: Flavor | None, wanted: ConversionRequest, given: Give
     labels = [
         key
         for device in given
-        if (offer := flavor.offer(device.resource))
+        if not wanted.to_vgpus and (offer := flavor.offer(device.resource))
         for key in _deciding_labels(flavor, offer, device, by_memory=by_memory)
     ]
-    if types := wanted.kept.constraints.types:
+    types, cards = wanted.kept.constraints.types, wanted.kept.constraints.cards
+    if types or (cards and cards.use) or (given and wanted.to_vgpus):
         used = list(filter(None, offers_used(flavor, wanted.served_by(given))))
         labels += [type_key(flavor, offer) for offer in used]
+        if wanted.to_vgpus or any(each.size for each in types):
+            labels += [key for offer in used for key in _size_labels(flavor, offer)]
         if any(each.profile for each in types):
             labels += [
                 k for o in used if o.profile for k in (f"{o.prefix}.product", cloud.GKE_PARTITION)
             ]
     return (*as_is(flavor, labels), *(g for g in guards if requirements.matches([g], flavor)))
+
+
+def _size_labels(flavor: Flavor, offer: Offer) -> tuple[str, ...]:
+    """What tells a card's size where its type label does not: Karpenter calls both A100s `a100`."""
+    if offer.type_label:
+        return cloud.MEMORY_LABELS
+    named = dict(flavor.labels).get(type_key(flavor, offer), "")
+    return () if offer.profile or "GB" in named else (f"{offer.prefix}.memory",)
 
 
 def _deciding_labels(

@@ -12,8 +12,9 @@ from webhook.policy.model.quantity import Fraction, Number, ratio
 from webhook.policy.model.requests import GpuConstraints, GpuRequest, Share
 from webhook.policy.model.value import Value
 from webhook.policy.nodes.assignments import Assignment, Fit, assign, fit_from, fit_of
-from webhook.policy.nodes.constraints import constraints_fit, type_fit
+from webhook.policy.nodes.constraints import cards_fit, constraints_fit, type_fit
 from webhook.policy.nodes.index import NodeIndex, until_a_flavor_changes
+from webhook.policy.request.styles import volcano
 
 # Bounds the work for a pod with a share in each of many containers.
 MAX_COMBINATIONS = 64
@@ -22,12 +23,23 @@ WHOLE_ONLY = "whole"
 
 
 class DeviceRequest(Value, frozen=True):
-    """So many units of one of the device plugin's resources, given in place of a share."""
+    """So many units of one of a device plugin's resources, given in place of a share."""
 
     resource: str
     count: int
     # False if the units are whole GPUs.
     shared: bool
+    # For a vGPU that is no whole card: the blocks of each card's memory.
+    blocks: int | None = None
+
+    def __str__(self) -> str:
+        memory = f", {volcano.MEMORY}={self.blocks}" if self.blocks else ""
+        return f"{self.resource}={self.count}{memory}"
+
+    def as_vgpu(self, asked: Share) -> Share:
+        """The share that Volcano reads from these units."""
+        container, fraction = asked.container.unnamed(), None if self.blocks else 1
+        return Share(container, volcano.STYLE, fraction, self.blocks, self.count, cores=asked.cores)
 
 
 class ConversionRequest(Value, frozen=True):
@@ -36,15 +48,32 @@ class ConversionRequest(Value, frozen=True):
     kept: GpuRequest
     converted: tuple[Share, ...]
     multi_replica: str
+    # The shares become Volcano's vGPUs, and not the resources of NVIDIA's plugin.
+    to_vgpus: bool = False
 
     def served_by(self, given: tuple[DeviceRequest, ...]) -> GpuRequest:
         """What the scheduler sees once these devices stand in for the converted shares."""
-        kept = self.kept
+        kept, pairs = self.kept, zip(self.converted, given, strict=True)
+        types = GpuConstraints(kept.constraints.types)
+        if self.to_vgpus:
+            vgpus = tuple(device.as_vgpu(share) for share, device in pairs)
+            return GpuRequest(kept.plain, kept.shares + vgpus, types)
         devices = tuple(
             (share.container.unnamed(), ((device.resource, device.count),))
-            for share, device in zip(self.converted, given, strict=True)
+            for share, device in pairs
         )
-        return GpuRequest(kept.plain + devices, kept.shares, GpuConstraints(kept.constraints.types))
+        return GpuRequest(kept.plain + devices, kept.shares, types)
+
+    def whole_gpus(self) -> tuple[DeviceRequest, ...]:
+        resource = keys.VGPU if self.to_vgpus else keys.GPU
+        return tuple(DeviceRequest(resource, each.devices, shared=False) for each in self.converted)
+
+    def offers(self, flavor: Flavor) -> list[Offer]:
+        """The offers of a flavor that a share can be converted to."""
+        if self.to_vgpus:
+            offer = flavor.offer(keys.VGPU) or flavor.offer(keys.GPU)
+            return [offer] if offer and not offer.profile else []
+        return [o for o in flavor.offers if o.vendor == "nvidia" and o.resource != keys.VGPU]
 
 
 class Option(Value, frozen=True):
@@ -75,7 +104,8 @@ class Candidate(Value, frozen=True):
         """Whether these devices suffice on this flavor too, perhaps with replicas to spare."""
         for device, least in zip(given, self.given, strict=True):
             offer = self.flavor.offer(device.resource)
-            alike = device.shared and least.shared and device.resource == least.resource
+            same = (device.resource, device.blocks) == (least.resource, least.blocks)
+            alike = same and device.shared and least.shared
             most = most_replicas(offer, multi_replica) if offer and alike else 0
             if device != least and not least.count <= device.count <= most:
                 return False
@@ -99,18 +129,15 @@ def candidates(nodes: NodeIndex, wanted: ConversionRequest) -> tuple[Candidate, 
     return tuple(sorted(found, key=Candidate.rank))
 
 
-def plugin_offers(flavor: Flavor) -> list[Offer]:
-    """The offers of NVIDIA's device plugin, which are those that a share can be converted to."""
-    return [o for o in flavor.offers if o.vendor == "nvidia" and o.resource != keys.VGPU]
-
-
 def options(flavor: Flavor, share: Share, wanted: ConversionRequest) -> list[Option]:
     """Each of a flavor's offers that suffices for a share, best first."""
     found = []
-    for offer in plugin_offers(flavor):
-        serve = _whole if offer.whole else _shared
+    for offer in wanted.offers(flavor):
+        serve = _vgpu if wanted.to_vgpus else _whole if offer.whole else _shared
         if option := serve(flavor, offer, share, wanted.multi_replica):
             typed = type_fit(flavor, offer, wanted.kept.constraints.types, plain=share.whole)
+            if cards := wanted.kept.constraints.cards:
+                typed = max(typed, cards_fit(flavor, offer, cards))
             if (fit := max(option.fit, typed)) is not Fit.NEVER:
                 found.append(Option(option.device, fit, option.size))
     return sorted(found, key=lambda option: (option.fit, not option.device.shared, option.size))
@@ -129,10 +156,32 @@ def _whole(flavor: Flavor, offer: Offer, share: Share, _multi_replica: str) -> O
     fit = Fit.SURE if known else Fit.MAYBE
     size: Number = 1
     if share.memory:
-        sizes = [card.memory for card in offer.cards]
-        answers = [None if mib is None else mib >= share.memory for mib in sizes]
-        fit, size = max(fit, fit_from(answers, flavor)), min(mib or 0 for mib in sizes)
+        fit = max(fit, _memory_fit(flavor, offer, share))
+        size = min(card.memory or 0 for card in offer.cards)
     return Option(DeviceRequest(offer.resource, share.devices, shared=False), fit, size)
+
+
+def _vgpu(flavor: Flavor, offer: Offer, share: Share, _multi_replica: str) -> Option | None:
+    """A fraction of the largest card as memory, since Volcano may pick any card of the node.
+
+    It is rounded down, as Volcano rounds a percentage, so that four quarters fit one card.
+    """
+    largest = max(card.memory or 0 for card in offer.cards)
+    if share.fraction and largest:
+        blocks = max(1, share.fraction * largest // offer.memory_factor)
+        device = DeviceRequest(keys.VGPU, share.devices, shared=True, blocks=blocks)
+        return Option(device, Fit.SURE, blocks * offer.memory_factor)
+    fit = _memory_fit(flavor, offer, share)
+    return Option(DeviceRequest(keys.VGPU, share.devices, shared=False), fit, largest)
+
+
+def _memory_fit(flavor: Flavor, offer: Offer, share: Share) -> Fit:
+    """Whether whole cards have a share's memory. The pod may get any of the node's cards."""
+    answers = [card.memory >= (share.memory or 0) if card.memory else None for card in offer.cards]
+    large = (card for card, answer in zip(offer.cards, answers, strict=True) if answer is not False)
+    if False in answers and sum(card.count or 0 for card in large) < share.devices:
+        answers = [False]
+    return fit_from(answers, flavor)
 
 
 def _shared(flavor: Flavor, offer: Offer, share: Share, multi_replica: str) -> Option | None:

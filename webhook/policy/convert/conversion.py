@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from webhook.policy.convert import affinity, annotation
 from webhook.policy.convert.annotation import ConvertedAnnotation
+from webhook.policy.convert.blocks import block_size, in_mib
 from webhook.policy.convert.candidates import (
     WHOLE_ONLY,
     Candidate,
@@ -15,10 +16,10 @@ from webhook.policy.convert.candidates import (
 )
 from webhook.policy.convert.modes import TARGETS
 from webhook.policy.model import gputype, keys
-from webhook.policy.model.config import Config
+from webhook.policy.model.config import Config, Mode
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.objects import Pod, Preference, RuntimeClass, Taint, Term
-from webhook.policy.model.requests import GpuRequest
+from webhook.policy.model.requests import CardTypes, GpuRequest
 from webhook.policy.model.value import Value
 from webhook.policy.nodes.assignments import Fit
 from webhook.policy.nodes.cloud import TYPE_KEYS
@@ -26,7 +27,7 @@ from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.nodes.index import NodeIndex, until_a_flavor_changes
 from webhook.policy.nodes.matching import matching_flavors
 from webhook.policy.quota.podinfo import QueueAccount
-from webhook.policy.request import podfacts, resources
+from webhook.policy.request import cardtypes, podfacts, resources
 from webhook.policy.request.scheduling import PodRequest
 
 
@@ -72,13 +73,17 @@ class Conversion(NamedTuple):
         return bool(self.earlier and self.earlier.rounded_up)
 
 
-def convert(pod: Pod, asked: PodRequest, account: QueueAccount, config: Config) -> Conversion:
+def convert(
+    pod: Pod, asked: PodRequest, scheduler: str, account: QueueAccount, config: Config
+) -> Conversion:
     """Raises Invalid if the mode's scheduler can take no such request."""
-    types = _default_types(asked, account, config)
-    gpus = asked.gpus
+    gpus, nodes = asked.gpus, account.cluster.nodes
+    cards = _card_types(pod, gpus, scheduler, config)
+    types = () if cards else _default_types(asked, account, config)
     if types:
         gpus = replace(gpus, constraints=replace(gpus.constraints, types=types))
-    wanted = _split(gpus, config)
+    elif cards:
+        gpus = replace(gpus, constraints=replace(gpus.constraints, cards=cards))
 
     before, runtime_class = asked, None
     if gpus.fractional and not pod.spec.runtime_class_name:
@@ -90,15 +95,30 @@ def convert(pod: Pod, asked: PodRequest, account: QueueAccount, config: Config) 
     if not podfacts.never_held(pod.metadata, gpus):
         groups = affinity.group_term(account.path.groups, config.node_group_isolation)
     constraints = before.constraints.narrowed([groups] if groups else [])
+    within_groups = replace(before, constraints=constraints) if groups else before
 
+    wanted = _split(gpus, nodes, within_groups, config)
     earlier, choice = annotation.read(pod.metadata), None
     has_our_affinity = earlier and asked.constraints.terms and not types
     if wanted.converted or (gpus.constraints and not has_our_affinity):
-        choice = _choose(wanted, replace(before, constraints=constraints), account)
+        choice = _choose(wanted, within_groups, account)
         constraints = constraints.narrowed(choice.required)
+        if earlier and choice.candidate and not (wanted.converted or choice.required or types):
+            choice = None  # The earlier call had no affinity to write: no label tells the type.
     served = wanted.served_by(choice.given if choice else ())
     after = PodRequest(served, before.requests, constraints)
     return Conversion(wanted, types, runtime_class, groups, earlier, choice, before, after)
+
+
+def _card_types(pod: Pod, gpus: GpuRequest, scheduler: str, config: Config) -> CardTypes | None:
+    """The types that the pod names for HAMi or Volcano, if one of them chooses its cards."""
+    if config.mode is Mode.VOLCANO_VGPU and gpus.shares:
+        return cardtypes.for_volcano(pod.metadata.annotations)
+    # HAMi's webhook moves the default scheduler's GPU pods to its own.
+    moved = config.mode is Mode.HAMI and scheduler in ("", keys.DEFAULT_SCHEDULER)
+    if (moved or scheduler == keys.HAMI_SCHEDULER) and gpus.vendors() == {gputype.NVIDIA}:
+        return cardtypes.for_hami(pod.metadata.annotations)
+    return None
 
 
 def _default_types(asked: PodRequest, account: QueueAccount, config: Config) -> tuple[GpuType, ...]:
@@ -112,12 +132,32 @@ def _default_types(asked: PodRequest, account: QueueAccount, config: Config) -> 
     return tuple(each for each in types if {each.vendor} == gpus.vendors())
 
 
-def _split(gpus: GpuRequest, config: Config) -> ConversionRequest:
-    target = TARGETS[config.mode]
-    if scheduled := target.scheduled_shares(gpus):
-        return ConversionRequest(replace(gpus, shares=scheduled), (), config.multi_replica)
+def _split(
+    gpus: GpuRequest, nodes: NodeIndex, request: PodRequest, config: Config
+) -> ConversionRequest:
+    """Part the shares that the mode's scheduler takes from those for which we choose devices."""
+    if not gpus.shares:
+        return ConversionRequest(gpus, (), config.multi_replica)
+    target, block = TARGETS[config.mode], 1
+    if target.block_style:
+        block = block_size(nodes)
+        gpus = in_mib(gpus, (target.block_style,), block)
     multi_replica = config.multi_replica if target.uses_shared_devices else WHOLE_ONLY
-    return ConversionRequest(replace(gpus, shares=()), gpus.shares, multi_replica)
+    as_devices = ConversionRequest(
+        replace(gpus, shares=()), gpus.shares, multi_replica, target.gives_vgpus
+    )
+    if not (scheduled := target.scheduled_shares(gpus, block)):
+        return as_devices
+    taken = {share.container for share in scheduled}
+    rest = tuple(share for share in gpus.shares if share.container not in taken)
+    as_shares = ConversionRequest(
+        replace(gpus, shares=scheduled), rest, config.multi_replica, target.gives_vgpus
+    )
+    # The scheduler rounds memory, so it may have no room for a share that a whole card holds.
+    by_memory = any(share.memory for share in scheduled)
+    if by_memory and not _accepted(nodes, as_shares, request):
+        return as_devices if _accepted(nodes, as_devices, request) else as_shares
+    return as_shares
 
 
 def _with_runtime_class(pod: Pod, asked: PodRequest, found: RuntimeClass) -> PodRequest:
@@ -128,18 +168,22 @@ def _with_runtime_class(pod: Pod, asked: PodRequest, found: RuntimeClass) -> Pod
     return PodRequest(asked.gpus, requests, asked.constraints.merged(found.scheduling))
 
 
-def _choose(wanted: ConversionRequest, request: PodRequest, account: QueueAccount) -> Choice:
-    """The best candidate whose nodes the pod accepts, and that no cap rules out."""
-    nodes = account.cluster.nodes
+def _accepted(nodes: NodeIndex, wanted: ConversionRequest, request: PodRequest) -> list[Candidate]:
+    """The candidates whose nodes the pod accepts. Nodes that only might match come last."""
     matches = matching_flavors(nodes, request.constraints, request.requests.size).each
-    # Those on nodes that only might match come last.
-    accepted = [
+    return [
         candidate
         for sure in (True, False)
         if (flavors := {m.flavor for m in matches if m.tolerated and m.sure == sure})
         for candidate in candidates(nodes, wanted)
         if candidate.flavor in flavors
     ]
+
+
+def _choose(wanted: ConversionRequest, request: PodRequest, account: QueueAccount) -> Choice:
+    """The best candidate whose nodes the pod accepts, and that no cap rules out."""
+    nodes = account.cluster.nodes
+    accepted = _accepted(nodes, wanted, request)
     for candidate in accepted:
         charge = account.charge(request.requests, Feasible((candidate.assignment,)))
         if charge.fits_empty(account.path.caps):
@@ -150,10 +194,7 @@ def _choose(wanted: ConversionRequest, request: PodRequest, account: QueueAccoun
 @until_a_flavor_changes
 def _choice(nodes: NodeIndex, wanted: ConversionRequest, best: Candidate | None) -> Choice:
     """The best candidate fixes the resources. Affinity admits every flavor where they suffice."""
-    whole = tuple(
-        DeviceRequest(keys.GPU, share.devices, shared=False) for share in wanted.converted
-    )
-    given, fit = (best.given, best.fit) if best else (whole, Fit.MAYBE)
+    given, fit = (best.given, best.fit) if best else (wanted.whole_gpus(), Fit.MAYBE)
     good = [
         each
         for each in candidates(nodes, wanted)

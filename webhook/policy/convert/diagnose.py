@@ -5,22 +5,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from webhook.policy.convert.candidates import ConversionRequest, candidates, options, plugin_offers
+from webhook.policy.convert.blocks import block_size, in_mib
+from webhook.policy.convert.candidates import ConversionRequest, candidates, options
 from webhook.policy.model.config import Config
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Term
 from webhook.policy.model.refusals import Cause, NoNodeFits
-from webhook.policy.model.requests import SIZED, GpuRequest, Share
+from webhook.policy.model.requests import SIZED, GpuRequest
 from webhook.policy.nodes.assignments import Fit, fit_of, offers_used
-from webhook.policy.nodes.constraints import cuda_fit, mode_fit, type_fit
+from webhook.policy.nodes.constraints import cards_fit, cuda_fit, mode_fit, type_fit
 from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.nodes.matching import select
 from webhook.policy.request.scheduling import PodRequest
+from webhook.policy.request.styles import hami, volcano
 
 
 def diagnose_scheduled(nodes: NodeIndex, request: PodRequest, config: Config) -> NoNodeFits:
     """For a pod that exists, and so has nothing left to convert."""
-    return diagnose(nodes, ConversionRequest(request.gpus, (), config.multi_replica), request, None)
+    gpus = in_mib(request.gpus, (hami.STYLE, volcano.STYLE), block_size(nodes))
+    return diagnose(nodes, ConversionRequest(gpus, (), config.multi_replica), request, None)
 
 
 def diagnose(
@@ -75,16 +78,20 @@ def _by_accelerators(
     sufficient = {candidate.flavor for candidate in candidates(nodes, wanted)}
 
     def has_resources(flavor: Flavor) -> bool:
-        has = all(offers_used(flavor, kept)) and (not converted or bool(plugin_offers(flavor)))
+        has = all(offers_used(flavor, kept)) and (not converted or bool(wanted.offers(flavor)))
         return has or flavor in sufficient
 
     def has_type(flavor: Flavor) -> bool:
         used = (type_fit(flavor, o, types, plain=True) for o in offers_used(flavor, kept) if o)
-        usable = (type_fit(flavor, o, types, plain=False) for o in plugin_offers(flavor))
+        usable = (type_fit(flavor, o, types, plain=False) for o in wanted.offers(flavor))
+        if cards := kept.constraints.cards:
+            offers = wanted.offers(flavor) if converted else offers_used(flavor, kept)
+            if all(cards_fit(flavor, o, cards) is Fit.NEVER for o in offers if o):
+                return False
         return Fit.NEVER not in used and (not converted or any(fit < Fit.NEVER for fit in usable))
 
     def holds_each_share(flavor: Flavor) -> bool:
-        singly = (Share(s.container, s.style, s.fraction, s.memory) for s in kept.shares)
+        singly = (replace(share, devices=1) for share in kept.shares)
         large = all(fit_of(flavor, GpuRequest(shares=(share,))) < Fit.NEVER for share in singly)
         return large and all(options(flavor, share, wanted) for share in converted)
 

@@ -11,7 +11,9 @@ from webhook.policy.model.quantity import Number, ratio
 from webhook.policy.model.refusals import NoNodeFits
 from webhook.policy.model.requests import Share
 from webhook.policy.model.value import quote
+from webhook.policy.nodes.assignments import plugin_refuses
 from webhook.policy.nodes.constraints import units_of_type
+from webhook.policy.request import cardtypes
 
 _some = partial(some, most=8)
 
@@ -58,7 +60,8 @@ def _resource(unfit: NoNodeFits) -> tuple[str, str]:
 
 def _type(unfit: NoNodeFits) -> tuple[str, str]:
     models = _some(map(_model, _offers(unfit)))
-    advice = f"Name one of those in {keys.GPU_TYPE}"
+    key = cardtypes.USE if unfit.gpus.constraints.cards else keys.GPU_TYPE
+    advice = f"Name one of those in {key}"
     partitions = [o for o in _offers(unfit) if o.profile and o.prefix != keys.GPU]
     if partitions and unfit.gpus.plain:
         advice += f", or ask for a partition's own resource, such as {partitions[0].resource}"
@@ -110,6 +113,13 @@ def _largest_share(offer: Offer, share: Share, multi_replica: str) -> Number:
 
 def _count(unfit: NoNodeFits) -> tuple[str, str]:
     offers = _offers(unfit)
+    refusing = [offer for offer in offers if plugin_refuses(offer, unfit.gpus)]
+    offers = [offer for offer in offers if offer not in refusing]
+    if refusing and not offers:
+        return (
+            f"GKE's time-sharing gives a container one replica {_where(unfit, refusing[0])}",
+            "Ask for 1, or use a node pool that does not share its GPUs",
+        )
     short = [
         name
         for name, units in unfit.gpus.units()
@@ -136,7 +146,7 @@ def _count(unfit: NoNodeFits) -> tuple[str, str]:
     types = unfit.gpus.constraints.types
     of_type = f" of {' or '.join(map(str, types))}" if types else ""
     units = units_of_type(most, types)
-    replicas = f" replicas, {most.replicas} to a GPU" if most.replicas > 1 else ""
+    replicas = f" replicas, {most.replicas} to a GPU" if most.strategy != "none" else ""
     return (
         f"the most{of_type if len(most.cards) > 1 else ''} on one node that would do is "
         f"{units}{replicas} {where}",

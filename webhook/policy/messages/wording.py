@@ -23,6 +23,9 @@ def _amounts(gpus: GpuRequest) -> list[str]:
 def _constraints(gpus: GpuRequest) -> list[str]:
     constraints = gpus.constraints
     parts = [f"type {' or '.join(map(str, constraints.types))}"] if constraints.types else []
+    if cards := constraints.cards:
+        lists = (("use-gputype", cards.use), ("nouse-gputype", cards.nouse))
+        parts += [f"{key} {quote(','.join(texts))}" for key, texts in lists if texts]
     parts += [f"{constraints.mode} mode"] if constraints.mode else []
     return parts + (["CUDA {}.{}".format(*constraints.cuda)] if constraints.cuda else [])
 

@@ -83,11 +83,11 @@ def read_counted(
     return Share(container, style, quantity.ratio(part, 100), devices=devices, cores=compute)
 
 
-def in_whole_numbers(share: Share, style: str) -> Share:
-    """HAMi and Volcano take whole MiB and whole percentages, so a share is rounded up."""
+def in_whole_numbers(share: Share, style: str, block: int) -> Share:
+    """HAMi and Volcano take whole blocks of MiB and whole percentages, so a share is rounded up."""
     fraction = share.fraction and quantity.ratio(math.ceil(share.fraction * 100), 100)
-    memory = share.memory and math.ceil(share.memory)
-    return replace(share, style=style, fraction=fraction, memory=memory, rounded=False)
+    memory = share.memory and -(-share.memory // block) * block
+    return replace(share, style=style, fraction=fraction, memory=memory, rounded=False, block=block)
 
 
 def write_counted(share: Share, names: tuple[str, str, str, str]) -> dict[str, str]:
@@ -95,7 +95,7 @@ def write_counted(share: Share, names: tuple[str, str, str, str]) -> dict[str, s
     number, memory, percentage, cores = names
     written = {number: str(share.devices)}
     if share.memory:
-        written[memory] = str(share.memory)
+        written[memory] = str(share.blocks)
     else:
         written[percentage] = str((share.fraction or 1) * 100)
     if share.cores is not None:

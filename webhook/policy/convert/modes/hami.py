@@ -13,10 +13,11 @@ from webhook.policy.request.values import in_whole_numbers
 
 class Hami(Target):
     scheduler = keys.HAMI_SCHEDULER
+    block_style = hami.STYLE
     takes_cores = takes_card_choice = takes_priority = True
 
-    def scheduled_shares(self, gpus: GpuRequest) -> tuple[Share, ...]:
-        return tuple(in_whole_numbers(share, hami.STYLE) for share in gpus.shares)
+    def scheduled_shares(self, gpus: GpuRequest, block: int) -> tuple[Share, ...]:
+        return tuple(in_whole_numbers(share, hami.STYLE, block) for share in gpus.shares)
 
     def write_share(self, patch: PodPatch, asked: Share, scheduled: Share) -> None:
         if asked.style != hami.STYLE or keys.GPU not in dict(asked.container.gpu):

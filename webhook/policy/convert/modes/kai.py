@@ -13,19 +13,21 @@ from webhook.policy.model.requests import GpuRequest, Share
 from webhook.policy.request import resources
 from webhook.policy.request.styles import kai, nvfractions
 
+_MEMORY_LIMIT = "gpu-memory.limit"
+
 
 class Kai(Target):
     """Modes NonMemoryEnforced and HamiCore: `gpu-fraction` or `gpu-memory`."""
 
     scheduler = keys.KAI_SCHEDULER
 
-    def scheduled_shares(self, gpus: GpuRequest) -> tuple[Share, ...]:
+    def scheduled_shares(self, gpus: GpuRequest, block: int) -> tuple[Share, ...]:
         """KAI shares a GPU with one container only, and not beside whole ones."""
         shares = gpus.shares
         if len(shares) != 1 or shares[0].whole or "nvidia" in GpuRequest(gpus.plain).vendors():
             return ()
         memory = shares[0].memory and math.ceil(shares[0].memory)
-        return (replace(shares[0], style=kai.STYLE, memory=memory, rounded=False),)
+        return (replace(shares[0], style=kai.STYLE, memory=memory, cores=None, rounded=False),)
 
     def write_share(self, patch: PodPatch, asked: Share, scheduled: Share) -> None:
         # KAI refuses the key `nvidia.com/gpu` in any container, even at 0.
@@ -69,8 +71,11 @@ class NvFractions(Kai):
             return written
         limit = share.limit and max(share.limit, share.memory)
         written |= nvfractions.write(replace(share, limit=limit))
+        # KAI compares its shorthand with the container's limit as text, not by amount.
+        if (text := have.get(_MEMORY_LIMIT)) and nvfractions.is_amount(text, limit):
+            written[nvfractions.key(share.container.name, "limit")] = text
         # `gpu-memory` may stay beside a request, but not beside a limit.
-        if kai.MEMORY not in have or (limit and "gpu-memory.limit" not in have):
+        if kai.MEMORY not in have or (limit and _MEMORY_LIMIT not in have):
             patch.annotate(kai.MEMORY, None)
             del written[kai.MEMORY]
             written.pop(kai.CONTAINER, None)

@@ -9,13 +9,14 @@ from webhook.policy.model.config import Mode
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.requests import GpuRequest, Share
 from webhook.policy.model.value import quote
+from webhook.policy.request import cardtypes
 from webhook.policy.request.styles import hami, nvfractions, volcano
 
 # The resources in which some style writes a share. A converted container loses them.
 SHARE_RESOURCES = frozenset({*hami.NAMES, *volcano.NAMES, hami.PRIORITY})
 _CARD_CHOICES = (
-    "nvidia.com/use-gputype",
-    "nvidia.com/nouse-gputype",
+    cardtypes.USE,
+    cardtypes.NOUSE,
     "nvidia.com/use-gpuuuid",
     "nvidia.com/nouse-gpuuuid",
     "volcano.sh/vgpu-use-gpuuuid",
@@ -29,6 +30,10 @@ class Target:
     scheduler = ""
     # Whether a share that the scheduler does not take may become replicas or a partition.
     uses_shared_devices = False
+    # Whether such a share becomes Volcano's vGPUs instead.
+    gives_vgpus = False
+    # The scheduler's own style, if that counts memory in blocks whose size can be set.
+    block_style: str | None = None
     # What it can express beside memory.
     takes_cores = takes_card_choice = takes_priority = takes_nvfractions = False
 
@@ -41,8 +46,8 @@ class Target:
         foreign = named in (keys.KAI_SCHEDULER, keys.HAMI_SCHEDULER)
         return self.scheduler or (keys.DEFAULT_SCHEDULER if foreign else named)
 
-    def scheduled_shares(self, gpus: GpuRequest) -> tuple[Share, ...]:
-        """All of the shares in the scheduler's own units, or none if it cannot take them."""
+    def scheduled_shares(self, gpus: GpuRequest, block: int) -> tuple[Share, ...]:
+        """The shares that the scheduler takes on any node, in its own units."""
         return ()
 
     def write_share(self, patch: PodPatch, asked: Share, scheduled: Share) -> None:
@@ -52,7 +57,7 @@ class Target:
     def write_devices(
         self, patch: PodPatch, shares: Sequence[Share], given: Sequence[DeviceRequest]
     ) -> None:
-        """Replace shares by the device plugin's resources."""
+        """Replace the other shares by the devices that were chosen for them."""
         for share, device in zip(shares, given, strict=True):
             patch.resources(share.container, SHARE_RESOURCES, {device.resource: str(device.count)})
 

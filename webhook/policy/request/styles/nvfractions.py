@@ -41,6 +41,14 @@ def _memory(text: str) -> Number:
     return quantity.ratio(value, MIB)
 
 
+def is_amount(text: str, mib: Number | None) -> bool:
+    """Whether the text is a quantity of this many MiB."""
+    try:
+        return _memory(text) == mib
+    except BadValue:
+        return False
+
+
 def read(
     annotations: Mapping[str, str], containers: Sequence[ContainerRequest], devices: int
 ) -> list[Share]:

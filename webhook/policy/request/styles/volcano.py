@@ -22,4 +22,7 @@ def read(container: ContainerRequest) -> Share | None:
 
 
 def write(share: Share) -> dict[str, str]:
-    return write_counted(share, NAMES)
+    """With no memory, Volcano gives the whole card. It is never given a percentage."""
+    written = write_counted(share, NAMES)
+    written.pop(PERCENTAGE, None)
+    return written

@@ -1,0 +1,129 @@
+"""The mutating webhook's warnings: where a pod gets something else than its author expects."""
+
+from collections.abc import Iterator
+
+from webhook.policy.admit import checks
+from webhook.policy.admit.evaluate import Evaluation
+from webhook.policy.convert.modes import TARGETS
+from webhook.policy.messages import wording, words
+from webhook.policy.model import keys
+from webhook.policy.model.flavor import Offer
+from webhook.policy.model.requests import ContainerRequest, Role, Share
+from webhook.policy.model.value import quote
+from webhook.policy.nodes import cloud
+from webhook.policy.nodes.assignments import Fit
+from webhook.policy.nodes.matching import matching_flavors
+from webhook.policy.request.scheduling import holds
+from webhook.policy.request.styles import kai
+from webhook.policy.state import State
+
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+# A pod that selects nodes by one of these labels knows how their GPUs are cut.
+_SHARING_LABELS = frozenset(
+    {keys.PRODUCT, f"{keys.GPU}.sharing-strategy", f"{keys.GPU}.replicas"}
+    | {cloud.GKE_SHARING, cloud.GKE_CLIENTS, cloud.GKE_PARTITION}
+)
+
+
+def on_the_choice(state: State, new: Evaluation) -> Iterator[str]:
+    """Where the pod gets more than it asked for, or may not get a node."""
+    wanted, choice = new.conversion.wanted, new.conversion.choice
+    if choice is None:
+        return
+    if choice.candidate is None:
+        yield checks.unfit_warning(state, new)
+        return
+    for share, device in zip(wanted.converted, choice.given, strict=True):
+        if not device.shared and not share.whole:
+            yield (
+                f"container {quote(share.container.name)} asks for {share} but gets, and is "
+                f"charged, {wording.plural(device.count, 'whole GPU')}: "
+                f"{_why_whole(state, new, share)}."
+            )
+    if choice.candidate.fit > Fit.SURE:
+        yield words.might_fit(choice.candidate.flavor, new.info.request.gpus)
+    if not new.info.feasible.present:
+        needed = (r.key for t in choice.required for r in t.match_expressions if not holds(r, None))
+        if label := min((key for key in needed if key.startswith("nvidia.com/")), default=None):
+            yield (
+                f"only node pools that are scaled to zero fit, and the pod needs the label "
+                f"{label}. An autoscaler adds a node only if its template has that label."
+            )
+
+
+def _why_whole(state: State, new: Evaluation, share: Share) -> str:
+    target = TARGETS[state.config.mode]
+    if target.uses_shared_devices and share.devices > 1:
+        return "the device plugin cannot give a share of each of several GPUs"
+    if target.uses_shared_devices:
+        return "no shared GPU that the pod may use is large enough"
+    if target.gives_vgpus and share.fraction:
+        return "Volcano takes only memory, and the nodes do not say how much their cards have"
+    if target.scheduled_shares(new.asked.gpus, 1):
+        return f"as {target.scheduler} rounds memory, only a whole card holds that much"
+    return "KAI shares a GPU only with a pod's one GPU container"
+
+
+def on_shares(state: State, new: Evaluation) -> Iterator[str]:
+    """What the mode cannot express, and a share that goes to an unlikely container."""
+    target, as_devices = TARGETS[state.config.mode], bool(new.conversion.wanted.converted)
+    shares, annotations = new.asked.gpus.shares, new.pod.metadata.annotations
+    yield from target.losses(new.pod, shares, as_devices=as_devices)
+    if target.takes_nvfractions and not as_devices and not state.cluster.fraction_nodes:
+        yield (
+            "no node reports the condition gpu-fractioning.nvidia.com/Ready yet; "
+            "KAI will not schedule this fraction until one does."
+        )
+    default = annotations.get(_DEFAULT_CONTAINER)
+    if default and kai.CONTAINER not in annotations:
+        first = next((share.container for share in shares if share.style == kai.STYLE), None)
+        others = (each.name for each in new.containers if each != first and each.role is Role.MAIN)
+        if first and default in others:
+            yield (
+                f"the share of a GPU goes to the first container, {quote(first.name)}, though "
+                f"{quote(default)} is the default container. If it is meant for that one, name it "
+                f"in the annotation {kai.CONTAINER}."
+            )
+
+
+def on_replicas(new: Evaluation) -> Iterator[str]:
+    """Where a container that asks for several units can land on a node that cuts its GPUs."""
+    for container, units in new.asked.gpus.plain:
+        for resource, count in units:
+            if count > 1 and (warning := _on_units(new, container, resource, count)):
+                yield warning
+
+
+def _on_units(
+    new: Evaluation, container: ContainerRequest, resource: str, count: int
+) -> str | None:
+    cut = _cut_offers(new, resource, count)
+    if not cut:
+        return None
+    asks = f"container {quote(container.name)} asks for {count} {resource}"
+    remedy = f'For whole GPUs, ask with {kai.FRACTION}: "1" and {kai.DEVICES}: "{count}".'
+    if any(offer.strategy == "mps" for offer in cut):
+        return (
+            f"{asks}, and can land on MPS replicas, where by default the device plugin fails a "
+            f"container that asks for more than one. {remedy}"
+        )
+    if any(offer.strategy == "time-sharing" for offer in cut):
+        return (
+            f"{asks}, and can land on GKE's time-shared GPUs, where the device plugin fails a "
+            f"container that asks for more than one. {remedy}"
+        )
+    types = new.conversion.wanted.kept.constraints.types
+    knows = new.asked.constraints.pins(_SHARING_LABELS) or any(each.profile for each in types)
+    if resource != keys.GPU or knows:
+        return None
+    parts = "partitions" if cut[0].profile else f"replicas, {cut[0].replicas} to a GPU"
+    return f"{asks}, and can land on a node where those are {parts}. {remedy}"
+
+
+def _cut_offers(new: Evaluation, resource: str, count: int) -> list[Offer]:
+    """The replicas and partitions on which the scheduler could put this many units."""
+    request = new.info.request
+    nodes = new.info.account.cluster.nodes
+    matches = matching_flavors(nodes, request.constraints, request.requests.size).each
+    offers = (match.flavor.offer(resource) for match in matches if match.tolerated and match.sure)
+    return [offer for offer in offers if offer and not offer.whole and (offer.units or 0) >= count]

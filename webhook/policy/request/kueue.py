@@ -1,0 +1,16 @@
+"""Kueue gives a pod its flavor's tolerations and node selector, but only when it admits it."""
+
+from webhook.policy.model.objects import Named, Pod, Toleration
+
+QUEUE = "kueue.x-k8s.io/queue-name"
+GATE = Named("kueue.x-k8s.io/admission")
+# Kueue puts this label on the pods of a workload that it has admitted.
+_POD_SET = "kueue.x-k8s.io/podset"
+# What stands in for the tolerations of a flavor that is not chosen yet.
+ANY_TOLERATIONS = (Toleration(operator="Exists"),)
+
+
+def will_admit(pod: Pod) -> bool:
+    """A template has only the label, and so has a pod before Kueue's webhook adds the gate."""
+    labels = pod.metadata.labels
+    return GATE in pod.spec.scheduling_gates or (QUEUE in labels and _POD_SET not in labels)
