@@ -78,7 +78,9 @@ def _used(flavor: FlavorUse, offer: OfferUse) -> Text:
     if flavor.source != "nodes":
         return line((f"-/{offer.per_node or '?'}", "dim"))
     text = f"{round(offer.used, 3):g}/{'?' if offer.total is None else offer.total}"
-    return line((text, "red" if offer.total and offer.used >= offer.total else ""))
+    if offer.unavailable:
+        text += f", {round(offer.free or 0, 3):g} free"
+    return line((text, "red" if offer.free == 0 else ""))
 
 
 def _label_age(flavor: FlavorUse) -> Text:
@@ -97,6 +99,10 @@ def _where(flavor: FlavorUse) -> Text:
         ]
         if unready := len(flavor.nodes) - flavor.ready:
             words.append(f"{unready} not ready")
+        if flavor.cordoned:
+            words.append(f"{flavor.cordoned} cordoned")
+        if flavor.lost_gpus:
+            words.append(f"{plural(flavor.lost_gpus, 'GPU')} lost")
     words += [f"group {flavor.group}"] if flavor.group else []
     words += [f"taint {taint}" for taint in flavor.taints]
     return line((", ".join(words), "" if flavor.source == "nodes" else "cyan"))

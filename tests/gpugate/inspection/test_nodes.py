@@ -29,12 +29,16 @@ def test_alike_nodes_are_one_kind_and_only_bound_pods_use_them(tmp_path):
         "perNode": 16,
         "used": 4,
         "total": 32,
+        "free": 28,
+        "unavailable": 0,
     }
     kind = {
         "source": "nodes",
         "pool": None,
         "nodes": ["t1", "t2"],
         "ready": 2,
+        "cordoned": 0,
+        "lostGpus": 0,
         "mode": "compute",
         "cuda": "12.8",
         "group": None,
@@ -93,3 +97,32 @@ ROWS = {
 @pytest.mark.parametrize(("objects", "config", "want"), ROWS.values(), ids=ROWS.keys())
 def test_a_row(tmp_path, objects, config, want):
     assert want in " ".join(run("nodes", *files(tmp_path, objects, config)).split())
+
+
+def t4(kind="t4", *, spec=None, status=None, **fields):
+    node = build.node("n", kind, **fields)
+    return node | {"spec": spec or {}, "status": node["status"] | (status or {})}
+
+
+LOST = {"gpugate.io/gpu.lost": "1", "gpugate.io/gpu.total": "4", "nvidia.com/gpu.count": "3"}
+UNAVAILABLE = {
+    "cordoned": (t4(spec={"unschedulable": True}), 0, 3, "1/4, 0 free - n, 1 cordoned"),
+    "not ready": (t4(status={"conditions": []}), 0, 3, "1/4, 0 free - n, 1 not ready"),
+    "unhealthy to the plugin": (t4(status={"allocatable": {build.GPU: "2"}}), 1, 2, "1/4, 1 free"),
+    "its driver restarts": (t4(capacity={build.GPU: 0}), 0, 3, "1/4, 0 free"),
+    "lost to the labeler": (t4(labels=LOST), 2, 1, "1/4, 2 free - n, 1 GPU lost"),
+    "lost to both": (t4(labels=LOST, status={"allocatable": {build.GPU: "3"}}), 2, 1, "2 free"),
+    "lost, and out of capacity": (t4(labels=LOST, capacity={build.GPU: 3}), 2, 0, "1/3 - n, 1 GPU"),
+    "a lost card takes its replicas": (t4("t4-sliced", labels=LOST), 11, 4, "1/16, 11 free"),
+    "a snapshot without allocatable": (t4(status={"allocatable": {}}), 3, 0, "1/4 - n"),
+}
+
+
+@pytest.mark.parametrize(
+    ("node", "free", "unavailable", "words"), UNAVAILABLE.values(), ids=UNAVAILABLE
+)
+def test_what_no_new_pod_can_get_is_not_free(tmp_path, node, free, unavailable, words):
+    flags = files(tmp_path, [node, running("r", 1, "n")])
+    (offer,) = ask("nodes", *flags)["kinds"][0]["offers"]
+    assert (offer["used"], offer["free"], offer["unavailable"]) == (1, free, unavailable)
+    assert words in " ".join(run("nodes", *flags).split())
