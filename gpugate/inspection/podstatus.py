@@ -5,8 +5,11 @@ from webhook.kube.api import Api
 from webhook.kube.listing import list_objects
 from webhook.policy.model.objects import ApiObject, Metadata
 
-# NVIDIA's device plugin says so when it will not give one container several replicas.
-SEVERAL_REPLICAS = "maximum request size for shared resources is 1"
+# What NVIDIA's device plugin and GKE's say when they will not give a container several replicas.
+_SEVERAL_REPLICAS = (
+    "maximum request size for shared resources is 1",
+    "invalid request for sharing GPU",
+)
 
 
 class Remark(ApiObject, frozen=True):
@@ -36,14 +39,25 @@ class Status(Remark, frozen=True):
     init_container_statuses: tuple[_Container, ...] = ()
     container_statuses: tuple[_Container, ...] = ()
 
+    @property
+    def failed_for_several_replicas(self) -> bool:
+        return any(words in self.message for words in _SEVERAL_REPLICAS)
+
 
 class Reported(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     status: Status = Status()
 
 
+class Reference(ApiObject, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
 class Event(Remark, frozen=True):
     metadata: Metadata = Metadata()
+    involved_object: Reference = Reference()
 
 
 async def last_event(api: Api, meta: Metadata) -> Event | None:

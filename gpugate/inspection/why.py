@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpugate.inspection import screen
-from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Event, Status
+from gpugate.inspection.podstatus import Event, Status
 from gpugate.inspection.queues import shown_as
 from gpugate.inspection.reading import View
 from gpugate.inspection.screen import Line, line
@@ -143,7 +143,7 @@ def _scheduler_reason(pod: Pod, status: Status) -> Reason:
 
 
 def _kubelet_reasons(status: Status) -> list[Reason]:
-    if SEVERAL_REPLICAS in status.message:
+    if status.failed_for_several_replicas:
         text = (
             "The device plugin gives a container one replica at most. Ask for one, or set "
             f"multiReplica: never in gpugate's configuration. It said: {status.message}"

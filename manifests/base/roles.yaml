@@ -39,7 +39,8 @@ rules:
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-config, gpugate-nodes, gpugate-home], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-config, gpugate-nodes, gpugate-home, gpugate-queues], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [volcano-scheduler-configmap], verbs: [get]}
   - {apiGroups: [""], resources: [services], resourceNames: [gpugate-webhook], verbs: [get]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [get, list]}

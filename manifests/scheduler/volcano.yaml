@@ -9,6 +9,15 @@ tiers:
       - name: overcommit
       - name: drf
       - name: predicates
+      # Hands out vGPUs, for mode: VolcanoVgpu. Its score is off, so the extender's decides.
+      - name: deviceshare
+        arguments: {deviceshare.VGPUEnable: true}
+      # Holds node-group limits for Volcano's pods, from Volcano 1.16. It keeps a Queue that has or
+      # inherits no spec.affinity off every node with a group. Without `strict: false`, which is
+      # read from 1.13, it would also keep all pods off the nodes without one.
+      - name: nodegroup
+        enableHierarchy: true
+        arguments: {strict: false}
       - name: proportion
       - name: nodeorder
         # These two spread pods, against the extender's packing.

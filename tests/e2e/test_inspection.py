@@ -10,7 +10,9 @@ from certs.store import CONFIGURATIONS
 from gpugate.demo import kubelet, shipped
 from gpugate.demo.api import path_of
 from gpugate.demo.cluster import GPUGATE
-from tests.e2e import build
+from gpugate.inspection.doctor import unbound
+from gpugate.options import Origin
+from tests.e2e import build, crds
 from tests.e2e.wait import eventually
 from tests.gpugate.inspection.snapshots import GATE, ask, run
 
@@ -164,6 +166,57 @@ def test_doctor_finds_what_is_wrong_in_a_running_cluster(sandbox, full):
     assert "sliced-unseen" in found["labels"]["message"]
     assert f"{full}/q" in found["quotas"]["message"]
     assert f"{full}/first" in found["replicas"]["message"]
+
+
+def findings(check, identity, status=0):
+    return [f for f in ask("doctor", identity, status=status)["findings"] if f["check"] == check]
+
+
+def test_doctor_finds_a_pod_that_holds_a_cap_without_a_node(sandbox, monkeypatch):
+    sandbox.add(build.node("inspected", "h100"))
+    sandbox.running(sandbox.api.create(build.pod(sandbox.namespace(), gpus=8)))
+    namespace = sandbox.namespace(CAP)
+    late = sandbox.api.create(build.pod(namespace, "late", gpus=1))
+    viewer = as_(holder_of(sandbox.cluster, "gpugate-view", sandbox.add))
+    events = f"/api/v1/namespaces/{namespace}/events"
+    eventually(lambda: sandbox.api.items(events, fieldSelector="reason=FailedScheduling"))
+    assert [each["status"] for each in findings("unbound", viewer)] == ["ok"]
+    origin = Origin(kubeconfig=str(sandbox.cluster.kubeconfig))
+    assert late["metadata"]["uid"] in origin.with_api(unbound.first_refusals)
+    monkeypatch.setattr(unbound, "LONG_SECONDS", 0)
+    (found,) = findings("unbound", viewer)
+    assert (found["status"], found["message"].split()[-1]) == ("warn", f"{namespace}/late")
+
+
+def test_doctor_reads_the_plugins_of_volcanos_scheduler(down):
+    crds.install(down.api, crds.VOLCANO_QUEUE)
+    limits = {"volcano.sh/nodegroup-resource-limits": '{"g1": {"nvidia.com/gpu": "2"}}'}
+    made = [down.api.create(crds.VOLCANO_QUEUE("limited", annotations=limits))]
+    viewer = as_(holder_of(down, "gpugate-view", down.api.create))
+
+    def said():
+        (found,) = findings("volcano", viewer, status=1)
+        return f"{found['status']}: {found['message']}"
+
+    assert said().startswith("skipped: cannot find Volcano's scheduler")
+    down.create_namespace("volcano-system")
+    name, key = "volcano-scheduler-configmap", "volcano-scheduler.conf"
+    stock = {key: "tiers: [{plugins: [{name: predicates}]}]"}
+    conf = build.resource("v1", "ConfigMap", name, namespace="volcano-system", data=stock)
+    scheduler = build.deployment(
+        "volcano-system",
+        "volcano-scheduler",
+        containers=[build.container(args=[f"--scheduler-conf=/volcano.scheduler/{key}"])],
+        volumes=[{"name": "conf", "configMap": {"name": name}}],
+    )
+    scheduler["metadata"]["labels"] = {"app": "volcano-scheduler"}
+    made += map(down.api.create, (conf, scheduler))
+    assert said().startswith("warn: nobody holds the node-group limits of Volcano/limited")
+    ours = (shipped.MANIFESTS / "scheduler" / "volcano.yaml").read_text()
+    down.api.patch(path_of(conf), {"data": {key: ours}})
+    assert said().startswith("ok: Volcano's scheduler has the plugins")
+    for each in made:
+        down.api.delete(each)
 
 
 def test_doctor_fails_with_the_webhook_down(down):

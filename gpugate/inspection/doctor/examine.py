@@ -7,7 +7,14 @@ from collections.abc import AsyncIterator, Callable
 
 from gpugate import installed
 from gpugate.inspection import reading, screen
-from gpugate.inspection.doctor import certificates, hardware, installation, tenants
+from gpugate.inspection.doctor import (
+    certificates,
+    hardware,
+    installation,
+    tenants,
+    unbound,
+    volcano,
+)
 from gpugate.inspection.doctor.findings import Finding, Installation, skipped
 from gpugate.inspection.reading import View
 from gpugate.inspection.screen import Line, line
@@ -29,8 +36,10 @@ CHECKS: dict[str, Check] = {
     "certificates": certificates.check,
     "labels": hardware.labels,
     "mode": hardware.mode,
+    "volcano": volcano.check,
     "runtime": hardware.runtime,
     "queues": tenants.queues,
+    "unbound": unbound.check,
     "quotas": tenants.quotas,
     "replicas": tenants.failed_pods,
 }

@@ -1,9 +1,9 @@
 """Faults among queues, quotas and pods, which the installation itself does not show."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from gpugate.inspection.doctor.findings import Finding, Installation, fail, ok, warn
-from gpugate.inspection.podstatus import SEVERAL_REPLICAS, Reported
+from gpugate.inspection.podstatus import Reported
 from webhook.cache import sources
 from webhook.cache.sources import ResourceQuota
 from webhook.kube.listing import list_objects
@@ -12,17 +12,36 @@ from webhook.policy.messages import words
 from webhook.policy.messages.wording import plural, some
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.caps import Cap, Resource
+from webhook.policy.state import State
 
 
 async def queues(installation: Installation) -> AsyncIterator[Finding]:
     state = installation.view.state
-    faults = query.faults(state)
-    for fault in faults:
+    capped = plural(query.capped_queues(state), "queue")
+    for finding in list(queue_faults(state)) or [
+        ok(f"{capped} with caps, and no malformed setting")
+    ]:
+        yield finding
+
+
+def queue_faults(state: State) -> Iterator[Finding]:
+    for fault in query.faults(state):
         remedy = "Correct it. Until then the pods that it concerns are refused."
         yield fail(f"on {words.queue(fault.queue)}, {fault}", remedy)
-    if not faults:
-        capped = plural(query.capped_queues(state), "queue")
-        yield ok(f"{capped} with caps, and no malformed setting")
+    # A home cluster's caps also count the nodes of its members, which we have not read.
+    types = {} if state.config.clusters else query.caps_on_unknown_types(state)
+    for queue, unknown in types.items():
+        yield warn(
+            f"{words.queue(queue)} caps {some(map(str, unknown))}, which no known node has",
+            "If that is a slip, it caps nothing. `gpugate nodes` lists the types.",
+        )
+    for queue, names in query.unjoined_namespaces(state).items():
+        yield warn(
+            f"{words.queue(queue)} lists {some(names)} in {keys.NAMESPACES}, but its caps hold "
+            "only the namespaces that have joined it",
+            f"Annotate each Namespace with {keys.PARENT}={queue.name}, unless its pods are "
+            f"meant to choose the queue with the label {keys.QUEUE}.",
+        )
 
 
 async def quotas(installation: Installation) -> AsyncIterator[Finding]:
@@ -63,13 +82,13 @@ async def failed_pods(installation: Installation) -> AsyncIterator[Finding]:
     names = [
         f"{pod.metadata.namespace}/{pod.metadata.name}"
         async for pod in list_objects(installation.api, sources.PODS.path, Reported, failed)
-        if SEVERAL_REPLICAS in pod.status.message
+        if pod.status.failed_for_several_replicas
     ]
     if names:
         yield warn(
             f"the device plugin failed {some(names)} for asking several replicas",
-            "Set multiReplica: never, or turn off failRequestsGreaterThanOne in the plugin's "
-            "config. Then delete these pods.",
+            "Have each container ask for one, and set multiReplica: never; or turn off "
+            "failRequestsGreaterThanOne in NVIDIA's plugin. Then delete these pods.",
         )
     else:
         yield ok("the device plugin has failed no pod for asking several replicas")

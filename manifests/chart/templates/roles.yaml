@@ -20,7 +20,8 @@ kind: ClusterRole
 {{ include "gpugate.clusterMeta" "gpugate-view" }}
 rules:
   {{- include "gpugate.rules.read" $ | nindent 2 }}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-config, gpugate-nodes, gpugate-home], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-config, gpugate-nodes, gpugate-home, gpugate-queues], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [volcano-scheduler-configmap], verbs: [get]}
   - {apiGroups: [""], resources: [services], resourceNames: [gpugate-webhook], verbs: [get]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [get, list]}

@@ -1,16 +1,20 @@
 """The judgements of `gpugate doctor`. tests/e2e/test_inspection.py runs it on real clusters."""
 
 import time
+from datetime import datetime
 
 import msgspec
 import pytest
 
 from certs.issue import issue
-from gpugate.inspection.doctor import certificates, hardware, tenants
+from gpugate.demo import shipped
+from gpugate.inspection.doctor import certificates, hardware, tenants, unbound, volcano
 from gpugate.options import Origin
 from tests.e2e import build, crds
-from tests.gpugate.inspection.snapshots import files, queue
+from tests.gpugate.inspection.snapshots import files, gated, pod, queue, running
 from webhook.cache.sources import ResourceQuota
+from webhook.clock import timestamp
+from webhook.errors import InputError
 from webhook.policy.model.objects import Node
 from webhook.policy.nodes.flavors import flavor_of
 
@@ -142,3 +146,84 @@ def test_a_quota_that_defeats_waiting(tmp_path, caps, hard, used, want):
     quota = msgspec.convert({"spec": {"hard": hard}, "status": {"used": used}}, ResourceQuota)
     waiting = state(tmp_path, [queue("a", **caps)]).queues.namespace("a").caps
     assert tenants.blocking_limits(quota, list(waiting)) == want
+
+
+POOL = queue("pool", max_gpus=8, namespaces="a, lab-*")
+BATCH = crds.VOLCANO_QUEUE("batch", annotations=POOL["metadata"]["annotations"])
+QUEUES = {
+    "a cap on a known type": ([queue("a", max_accelerators="T4=1")], None),
+    "a misspelt type": ([queue("a", max_accelerators="T4=1, T44=1")], "nvidia-t44, which no known"),
+    "all have joined": ([POOL, queue("a", parent="pool"), queue("lab-1", parent="pool")], None),
+    "one has not": (
+        [POOL, queue("a", parent="pool"), queue("lab-1"), queue("b")],
+        "lists lab-1 in",
+    ),
+    "none has": ([POOL, queue("a"), queue("lab-1")], "lists a, lab-1 in"),
+    "joined by default-queue": ([POOL, queue("a", default_queue="pool")], None),
+    "its pods name the queue": ([POOL, queue("a"), pod("p", labels={build.GATE: "pool"})], None),
+    "open to all": ([queue("pool", max_gpus=8, namespaces="*"), queue("a")], None),
+    "there is no cap to escape": ([queue("pool", namespaces="a"), queue("a")], None),
+    "Volcano's queue is for pods to name": ([BATCH, queue("a")], None),
+    "unless it is a parent": ([BATCH, queue("a"), queue("lab-1", parent="batch")], "lists a in"),
+}
+
+
+@pytest.mark.parametrize(("objects", "words"), QUEUES.values(), ids=QUEUES)
+def test_caps_that_hold_less_than_they_seem_to(tmp_path, objects, words):
+    found = list(tenants.queue_faults(state(tmp_path, [T4, *objects])))
+    assert len(found) == bool(words), found
+    for finding in found:
+        assert_is(finding, "warn", words)
+
+
+CREATED = datetime.fromisoformat(pod("p")["metadata"]["creationTimestamp"]).timestamp()
+UNBOUND = {
+    "for an hour": (pod("p"), 3600, None, 'queue "a" has been held for 60m without a node, by a/p'),
+    "for a minute": (pod("p"), 60, None, None),
+    "it was at the gate for most of that": (pod("p"), 3600, 3540, None),
+    "it left the gate long ago": (pod("p"), 3600, 1800, "for 30m"),
+    "still at the gate": (gated("p"), 3600, None, None),
+    "bound": (running("p", node="n"), 3600, None, None),
+    "under no cap": (pod("p", namespace="b"), 3600, None, None),
+    "adds to none": (pod("p", None), 3600, None, None),
+}
+
+
+@pytest.mark.parametrize(("held", "age", "refused", "words"), UNBOUND.values(), ids=UNBOUND)
+def test_a_pod_that_holds_a_cap_without_a_node(tmp_path, held, age, refused, words):
+    known = state(tmp_path, [T4, queue("a", max_gpus=4), held])
+    events = {"a/p": timestamp(CREATED + refused)} if refused else {}
+    found = unbound.findings(known, events, CREATED + age)
+    assert len(found) == bool(words), found
+    for finding in found:
+        assert_is(finding, "warn", words)
+
+
+SHIPPED = (shipped.MANIFESTS / "scheduler" / "volcano.yaml").read_text()
+STOCK = "tiers: [{plugins: [{name: predicates}]}]"
+OFF = "tiers: [{plugins: [{name: nodegroup, enablePredicate: false}, {name: deviceshare}]}]"
+VOLCANO = {
+    "the shipped file": (SHIPPED, "vc-scheduler:v1.16.0", []),
+    "a port is no release": (SHIPPED, "mirror:1.5/vc-scheduler:latest", []),
+    "too old for limits": (SHIPPED, "vc-scheduler:v1.15.1@sha256:0a", ["1.15 does not read them"]),
+    "neither plugin": (STOCK, "vc-scheduler", ["nodegroup plugin is off", "hands out no vGPUs"]),
+    "both listed, and off": (OFF, "vc-scheduler", ["plugin is off", "hands out no vGPUs"]),
+}
+
+
+@pytest.mark.parametrize(("conf", "image", "want"), VOLCANO.values(), ids=VOLCANO)
+def test_what_is_left_to_volcano(conf, image, want):
+    scheduler = volcano.Scheduler(volcano.release_of(image), volcano.read_plugins(conf, "it"))
+    found = volcano.faults(scheduler, ["Volcano/q"], vgpus=True)
+    assert all(each.message.endswith(words) for each, words in zip(found, want, strict=True))
+    assert not list(volcano.faults(scheduler, [], vgpus=False))
+
+
+def test_the_shipped_nodegroup_plugin_leaves_ungrouped_nodes_usable():
+    assert volcano.read_plugins(SHIPPED, "it")["nodegroup"].arguments == {"strict": False}
+
+
+@pytest.mark.parametrize("conf", ["tiers: [", "tiers: 3", "text", "a: 2026-99-99"])
+def test_a_broken_volcano_configuration_is_named(conf):
+    with pytest.raises(InputError, match="cannot read ConfigMap x/y"):
+        volcano.read_plugins(conf, "ConfigMap x/y")

@@ -20,6 +20,7 @@ KUEUE = {"name": "kueue.x-k8s.io/admission"}
 FULL = {"type": "PodScheduled", "status": "False", "message": "1 Insufficient nvidia.com/gpu"}
 PULLING = {"name": "main", "state": {"waiting": {"reason": "ErrImagePull", "message": "no such"}}}
 REFUSED = "Allocate failed: maximum request size for shared resources is 1; found 2"
+REFUSED_BY_GKE = "Allocate failed: invalid request for sharing GPU (time-sharing), at most 1"
 
 CASES = {
     "the cap is full": ([gated("p", 2)], "waiting", ["queue_full"], "uses 3 of max-gpus 4"),
@@ -85,6 +86,12 @@ CASES = {
         "failed",
         ["several_replicas"],
         "multiReplica: never",
+    ),
+    "GKE's plugin did": (
+        [pod("p", 2, nodeName="h100", status={"phase": "Failed", "message": REFUSED_BY_GKE})],
+        "failed",
+        ["several_replicas"],
+        "Ask for one",
     ),
     "it runs": ([running("p")], "running", [], "a/p is running on h100"),
     "a message cannot steer the terminal": (

@@ -3,6 +3,12 @@
 The reports are also the commands' JSON. Users rely on their fields: add to them, and rename none.
 """
 
+from webhook.policy.query.gaps import (
+    caps_on_unknown_types,
+    queues_with_volcano_group_limits,
+    unbound_holders,
+    unjoined_namespaces,
+)
 from webhook.policy.query.nodes import (
     Device,
     FlavorUse,
