@@ -3,9 +3,11 @@
 import json
 import logging
 import time
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
+from common import retry
 from common.client import Client
 from common.credentials import Credentials
 from labeler import credentials
@@ -19,9 +21,12 @@ _ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
 class ApiError(LabelerError):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(
+        self, message: str, status: int | None = None, retry_after: float | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after
 
 
 def path(template: str, *names: str) -> str:
@@ -29,7 +34,10 @@ def path(template: str, *names: str) -> str:
 
 
 class Api:
-    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+    def __init__(
+        self, kubeconfig: str | None, context: str | None, sleep: Callable[[float], None]
+    ) -> None:
+        self._sleep = sleep
         self._kubeconfig = kubeconfig
         self._client = _client(credentials.load(kubeconfig, context, None))
         self._refused = False
@@ -45,6 +53,22 @@ class Api:
     def call(
         self, method: str, where: str, body: Json | None = None, accept: str = "application/json"
     ) -> Json:
+        """Wait for every Retry-After, also before giving up, since the next pass tries again."""
+        retries = 0
+        while True:
+            try:
+                return self._send(method, where, body, accept)
+            except ApiError as error:
+                if error.status is None or error.retry_after is None:
+                    raise
+                if error.retry_after > retry.ROUTINE_SECONDS:
+                    log.warning("waiting %gs, as the API server asks: %s", error.retry_after, error)
+                self._sleep(error.retry_after)
+                if not retry.may_resend(method, error.status, retries):
+                    raise
+                retries += 1
+
+    def _send(self, method: str, where: str, body: Json | None, accept: str) -> Json:
         headers = {"Accept": accept, "User-Agent": "gpugate-labeler"}
         if body is not None:
             kind = "merge-patch+json" if method == "PATCH" else "json"
@@ -65,7 +89,8 @@ class Api:
             answer = {"message": response.data[:200].decode(errors="replace").strip()}
         if response.status >= 300 or "metadata" not in answer:
             cause = answer.get("message", "not a Kubernetes object")
-            raise ApiError(f"{method} {where}: {response.status} {cause}", response.status)
+            pause = retry.asked_pause(response.status, response.headers.get("Retry-After", ""))
+            raise ApiError(f"{method} {where}: {response.status} {cause}", response.status, pause)
         return answer
 
     def _renew(self) -> None:

@@ -168,7 +168,12 @@ class Daemon:
     @cached_property
     def _api(self) -> Api:
         settings = self._config.settings
-        return Api(settings.kubeconfig, settings.context)
+        return Api(settings.kubeconfig, settings.context, self._hold_off)
+
+    def _hold_off(self, seconds: float) -> None:
+        """Sleep within a pass because the API server asks for it, which is not being stuck."""
+        self._health.overdue_at += seconds
+        time.sleep(seconds)
 
     def _config_choice(self) -> str | None:
         labels = self._api.node_metadata(self._config.settings.node_name or "").get("labels") or {}

@@ -3,18 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from typing import Self
+from typing import Self, TypeVar
 
 import aiohttp
 import msgspec
 
+from common import retry
 from webhook.errors import InputError
 from webhook.kube import credentials
 from webhook.kube.credentials import Credentials
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # However often we are refused, credentials are read again at most once in this time.
 RENEW_GAP_SECONDS = 1.0
@@ -28,9 +31,10 @@ _LAST_USE = {"Connection": "close"}
 class ApiError(Exception):
     """`status` is the HTTP status, or 0 if no answer came: then a write may still take effect."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after
 
 
 @contextmanager
@@ -93,15 +97,17 @@ class Api:
         content_type: str = "application/json",
         timeout: float = 10,
     ) -> bytes:
+        """`timeout` is for each try. The pauses that the server asks for come on top of it."""
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Content-Type": content_type} if data else {}
         if data and len(data) > LARGE_BYTES:
             headers |= _LAST_USE
-        with self._translated(method, path):
-            async with asyncio.timeout(timeout):
-                response = await self._open(method, path, params, headers, data, timeout)
-                async with response:
-                    return await response.read()
+
+        async def read() -> bytes:
+            async with await self._open(method, path, params, headers, data) as response:
+                return await response.read()
+
+        return await self._with_retries(method, path, read, timeout)
 
     @asynccontextmanager
     async def stream(
@@ -118,11 +124,31 @@ class Api:
                     return
                 yield chunk
 
-        with self._translated("GET", path):
-            async with asyncio.timeout(timeout := min(silence, 10)):
-                response = await self._open("GET", path, params, _LAST_USE, None, timeout)
+        response = await self._with_retries(
+            "GET", path, lambda: self._open("GET", path, params, _LAST_USE, None), min(silence, 10)
+        )
         async with response:
             yield chunks()
+
+    async def _with_retries(
+        self, method: str, path: str, attempt: Callable[[], Awaitable[T]], timeout: float
+    ) -> T:
+        """Wait for every Retry-After, also before giving up, since the caller may try again."""
+        retries = 0
+        while True:
+            try:
+                with self._translated(method, path):
+                    async with asyncio.timeout(timeout):
+                        return await attempt()
+            except ApiError as error:
+                if error.retry_after is None:
+                    raise
+                if error.retry_after > retry.ROUTINE_SECONDS:
+                    log.warning("waiting %gs, as the API server asks: %s", error.retry_after, error)
+                await asyncio.sleep(error.retry_after)
+                if not retry.may_resend(method, error.status, retries):
+                    raise
+                retries += 1
 
     async def _open(
         self,
@@ -131,10 +157,8 @@ class Api:
         params: Mapping[str, str] | None,
         headers: Mapping[str, str],
         data: bytes | None,
-        timeout: float,
     ) -> aiohttp.ClientResponse:
-        """Send, and send again only after an answer which says that nothing was done."""
-        deadline = time.monotonic() + timeout
+        """Send, and send once more if the credentials are refused and there are newer ones."""
         if time.time() >= self._credentials.renew_at:
             await self._renew()
         may_renew = True
@@ -161,14 +185,9 @@ class Api:
                     await self._renew()
                 if (used.headers, used.tls) != (self._credentials.headers, self._credentials.tls):
                     continue
-            asked = response.headers.get("Retry-After", "")
-            if response.status == 429 and asked.isdecimal():
-                pause = max(float(asked), 0.1)
-                if time.monotonic() + 2 * pause < deadline:
-                    await asyncio.sleep(pause)
-                    continue
-            cause = _cause(answer) or response.reason
-            raise ApiError(response.status, f"{method} {path}: {response.status} {cause}")
+            message = f"{method} {path}: {response.status} {_cause(answer) or response.reason}"
+            pause = retry.asked_pause(response.status, response.headers.get("Retry-After", ""))
+            raise ApiError(response.status, message, pause)
 
     async def _renew(self) -> None:
         """One reading serves all who ask, and goes on if the one who began it gives up."""
