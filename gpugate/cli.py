@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when it runs, so each starts quickly."""
 
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -28,9 +29,13 @@ class LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         """Bad input ends any command with its cause and status 2, and never with a traceback."""
         try:
-            super().invoke(ctx)
+            with suppress(MemoryError):
+                super().invoke(ctx)
+                return
         except InputError as error:
             raise Failure("\n".join(map(plain, str(error).split("\n")))) from None
+        # Out here, the traceback has let go of the data, so there is memory to report with.
+        raise Failure("out of memory. Give it more, or a smaller input.")
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)

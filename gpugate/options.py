@@ -10,11 +10,13 @@ import click
 import msgspec
 
 from webhook.cache import sources
+from webhook.cache.sources import Source
 from webhook.cache.store import Store
 from webhook.clock import Clock
 from webhook.errors import InputError
 from webhook.files import snapshot
 from webhook.files.config_file import load_config
+from webhook.files.documents import Document
 from webhook.policy.model.config import Config
 from webhook.policy.state import OWN_NAMESPACE, State
 
@@ -83,6 +85,11 @@ class Origin:
         """Whether to read a cluster. Snapshots given with one are laid over it."""
         return not self.snapshots or bool(self.kubeconfig or self.context)
 
+    @functools.cached_property
+    def snapshot_objects(self) -> list[tuple[Source, Document]]:
+        """Kept, because a snapshot may be a pipe, which can be read only once."""
+        return snapshot.read(self.snapshots, self.own_namespace)
+
     def with_api(self, work: Callable[["Api"], Awaitable[T]]) -> T:
         # Imported here: deciding from files needs neither, and they take long to load.
         import asyncio
@@ -113,6 +120,6 @@ class Origin:
         return self._overlay(Store(state, Clock()), pods=pods)
 
     def _overlay(self, store: Store, *, pods: bool) -> Store:
-        objects = snapshot.read(self.snapshots, self.own_namespace)
+        objects = self.snapshot_objects
         snapshot.load(store, (each for each in objects if pods or each[0] is not sources.PODS))
         return store

@@ -10,7 +10,7 @@ from gpugate.options import Origin, echo_json
 from gpugate.terminal import plain, warn
 from webhook.cache import sources
 from webhook.cache.store import Store
-from webhook.files import snapshot
+from webhook.errors import InputError
 from webhook.files.config_file import load_config
 from webhook.files.documents import read_documents
 from webhook.offline import kinds, replay
@@ -45,11 +45,20 @@ def command(
         raise click.UsageError("give either files to check, or --existing")
     if (*files, *origin.snapshots, origin.config_file).count("-") > 1:
         raise click.UsageError("standard input (-) can be read only once")
-    results = _replay(origin, namespace) if existing else _check(origin, files, namespace)
+    nothing = "no pod to check"
+    if not existing:
+        results = _check(origin, files, namespace)
+    elif replayed := _replay(origin, namespace):
+        results = list(filter(replay.is_affected, replayed))
+        nothing = "no pod would be changed or refused"
+    else:
+        where = f"namespace {namespace!r}" if namespace else "the cluster"
+        warn(f"{where} has no unfinished pod")
+        results = []
     if output == "json":
         echo_json([result.output() for result in results])
     else:
-        _print(results, "no pod would be changed or refused" if existing else "no pod to check")
+        _print(results, nothing)
     raise SystemExit(int(any(result.verdict == "reject" for result in results)))
 
 
@@ -62,12 +71,22 @@ def _check(origin: Origin, files: tuple[str, ...], namespace: str | None) -> lis
             warn(remark)
     store, default, _ = _read(origin, for_replay=False)
     checker = Checker(store.state, namespace or default)
-    return [checker.check(document) for document in documents]
+    results = [checker.check(document) for document in documents]
+    # A snapshot of nodes alone is a way to ask what fits, and needs no warning.
+    if known := {queue.name for queue in store.state.queues.by_id if queue.system == "Namespace"}:
+        for name in sorted({result.namespace for result in results} - known):
+            warn(f"the cluster has no namespace {name!r}, so it is taken to have no caps")
+    return results
 
 
 def _replay(origin: Origin, namespace: str | None) -> list[Result]:
     store, _, pods = _read(origin, for_replay=True)
-    pods += replay.pods_of(snapshot.read(origin.snapshots, origin.own_namespace))
+    pods += replay.pods_of(origin.snapshot_objects)
+    if not pods and not origin.live:
+        raise InputError(
+            "--existing has nothing to replay: the snapshot holds no Pod. "
+            "Add the output of `kubectl get pods -A -o yaml`, or read a cluster with --context."
+        )
     return [each for each in replay.replay(store, pods) if namespace in (None, each.namespace)]
 
 

@@ -155,7 +155,51 @@ def test_unreadable_input_names_file_line_and_cause(text, cause):
     assert cause in result.stderr
 
 
+SNAPSHOTS = {
+    "an empty file": ("", "cluster.yaml: the snapshot holds no object"),
+    "what a refused kubectl prints": ("kind: List\nitems: []\n", "holds no object"),
+    "a List in capitals": (json.dumps({"kind": "LIST", "items": NODES}), "Write kind: List"),
+    "a kubeconfig": ("kind: Config\n", "holds no Node, Namespace, Pod or queue"),
+}
+
+
+@pytest.mark.parametrize("command", ["check -", "check --existing", "nodes", "queues", "why a"])
+@pytest.mark.parametrize(("text", "cause"), SNAPSHOTS.values(), ids=SNAPSHOTS)
+def test_no_command_takes_a_snapshot_of_nothing(command, text, cause):
+    Path("cluster.yaml").write_text(text)
+    result = CliRunner().invoke(main, [*command.split(), "--cluster=cluster.yaml"], input=POD)
+    assert (result.exit_code, result.stdout, cause in result.stderr) == (2, "", True)
+
+
+def test_an_empty_list_beside_other_snapshots_is_a_warning(caplog):
+    Path("quotas.yaml").write_text("kind: List\nitems: []\n")
+    assert check("--cluster=quotas.yaml", pods=[pod("a", 1)]).exit_code == 0
+    assert "quotas.yaml: the snapshot holds no object" in caplog.text
+
+
+def test_a_namespace_that_the_snapshot_lacks_is_warned_of():
+    result = check(pods=[build.pod("taem", "a", gpus=1), pod("b", 1)], cluster=[team()])
+    warning = "warning: the cluster has no namespace 'taem', so it is taken to have no caps\n"
+    assert (result.exit_code, result.stderr) == (0, warning)
+
+
+def test_running_out_of_memory_is_status_2():
+    Path("cluster.yaml").write_text(json.dumps(NODES[0] | {"unread": [{}] * 2_000_000}))
+    script = """
+import resource, gpugate.cli, gpugate.commands.check
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**26, used + 2**26))
+gpugate.cli.main(["check", "-", "--cluster=cluster.yaml"])
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], input=POD, capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr == "Error: out of memory. Give it more, or a smaller input.\n"
+
+
 MISUSES = {
+    "--existing with no pod to replay": (["--existing"], "the snapshot holds no Pod"),
     "nothing to check": ([], "either files to check, or --existing"),
     "files and --existing": (["-", "--existing"], "either files to check, or --existing"),
     "standard input twice": (["-", "--config=-"], "only once"),
@@ -215,6 +259,18 @@ def test_existing_lists_only_what_would_change(cluster, want):
     result = check("--existing", "-o", "json", cluster=cluster)
     assert outcomes(result) == want
     assert result.exit_code == any(verdict == "reject" for _, verdict, _ in want)
+
+
+def test_existing_does_not_vouch_for_a_namespace_without_pods():
+    result = check("--existing", "-n", "taem", cluster=[running("a", 1)])
+    assert (result.exit_code, result.stdout) == (0, "no pod to check\n")
+    assert result.stderr == "warning: namespace 'taem' has no unfinished pod\n"
+
+
+def test_existing_takes_its_pods_from_a_pipe():
+    cluster = yaml.safe_dump_all([*NODES, team(max_gpus="0"), running("a", 2)])
+    result = CliRunner().invoke(main, ["check", "--existing", "--cluster=-", "-ojson"], cluster)
+    assert outcomes(result) == [("a", "reject", "exceeds_cap")]
 
 
 def test_existing_says_what_would_change():

@@ -55,6 +55,7 @@ STARTS = {
     "a key that is none": ([SNAPSHOT, TLS[0], "--tls-key=bad.yaml"], "bad.yaml"),
     "a bad configuration": ([SNAPSHOT, *TLS, "--config=bad.yaml"], "bad.yaml: mode: 'hami'"),
     "a bad snapshot": (["--cluster=bad.yaml", *TLS], "bad.yaml:1: not a Kubernetes object"),
+    "an empty snapshot": ([SNAPSHOT, "--cluster=/dev/null", *TLS], "holds no object"),
     "a port in use": ([SNAPSHOT, *TLS], "Address already in use"),
 }
 

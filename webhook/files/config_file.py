@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import fields
 
+from common import pasted
 from webhook.errors import InputError
 from webhook.extender.placement import settings as placement
 from webhook.files import syntax
@@ -34,7 +35,7 @@ def parse_config(text: str, path: str) -> Config | None:
         config: Config = schema.convert(_settings(found[0][0]), Config)
         placement.read(config.placement or {})
     except ValueError as error:
-        raise InputError(f"{source}: {error}") from None
+        raise InputError(pasted.with_hint(f"{source}: {error}", pasted.hint(text))) from None
     return config
 
 

@@ -1,13 +1,15 @@
 """Kubernetes objects from files, as the API server would have received them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
+from common import pasted
 from webhook.errors import InputError
 from webhook.files import scalars, syntax
 from webhook.files.scalars import Spelled
 from webhook.policy.model import schema
+from webhook.policy.model.value import quote
 
 T = TypeVar("T")
 
@@ -33,53 +35,82 @@ class Document:
     body: dict[str, Any]
     source: str
     line: int
+    # What else may be wrong with the file: see `pasted.hint`.
+    hint: str | None = None
 
     @property
     def where(self) -> str:
         return f"{self.source}:{self.line}"
 
+    def error(self, cause: object) -> InputError:
+        return InputError(pasted.with_hint(f"{self.where}: {cause}", self.hint))
+
 
 def read_documents(path: str) -> list[Document]:
     """Every object in a file, or in standard input for "-", with lists flattened."""
-    source = syntax.source_name(path)
+    return parse_documents(syntax.read_text(path), syntax.source_name(path))
+
+
+def parse_documents(text: str, source: str) -> list[Document]:
+    hint = pasted.hint(text)
     return [
         document
-        for value, line in syntax.parse(syntax.read_text(path), source)
-        for document in _objects(value, source, line, {})
+        for value, line in syntax.parse(text, source)
+        for document in _objects(value, Document({}, source, line, hint))
     ]
 
 
-def _objects(value: object, source: str, line: int, implied: dict[str, Any]) -> Iterator[Document]:
-    """The items of a PodList name no kind or apiVersion: theirs are `implied` by the list."""
+def _objects(value: object, parent: Document) -> Iterator[Document]:
+    """`parent` has the place, and what a PodList implies for its items: kind and apiVersion."""
     items = value
     if isinstance(value, dict):
-        line = value.line if isinstance(value, syntax.Map) else line
-        body = value if value.get("kind") else {**value, **implied}
-        kind, items = body.get("kind"), body.get("items")
-        if not kind or not isinstance(kind, str):
-            cause = f"its kind is {scalars.describe(kind)}" if kind else "it has no kind"
-            raise InputError(f"{source}:{line}: not a Kubernetes object: {cause}")
-        if kind != "List" and not (kind.endswith("List") and "items" in body):
-            yield Document(body, source, line)
+        line = value.line if isinstance(value, syntax.Map) else parent.line
+        body = value if value.get("kind") else {**value, **parent.body}
+        document = Document(body, parent.source, line, parent.hint)
+        if not _is_list(document):
+            yield document
             return
-        if not isinstance(items, list | None):
-            raise InputError(f"{source}:{line}: items is {scalars.describe(items)}, not a list")
-        implied = {"kind": kind.removesuffix("List")}
+        items, implied = body["items"], {"kind": body["kind"].removesuffix("List")}
         if "apiVersion" in body:
             implied["apiVersion"] = body["apiVersion"]
+        parent = replace(document, body=implied)
     elif not isinstance(value, list):
-        raise InputError(f"{source}:{line}: not a Kubernetes object: {scalars.describe(value)}")
+        raise parent.error(f"not a Kubernetes object: {scalars.describe(value)}")
     for item in items if isinstance(items, list) else ():
         if item is not None and item != {}:
-            yield from _objects(item, source, line, implied)
+            yield from _objects(item, parent)
+
+
+def _is_list(document: Document) -> bool:
+    """Refuses a misspelt list, which would be skipped with all that it holds."""
+    kind, items = document.body.get("kind"), document.body.get("items")
+    if not kind or not isinstance(kind, str):
+        cause = f"its kind is {scalars.describe(kind)}" if kind else "it has no kind"
+        raise document.error(f"not a Kubernetes object: {cause}")
+    if not kind.endswith("List"):
+        if isinstance(items, list):
+            raise document.error(f"it has items, but its kind is {quote(kind)}. Write kind: List")
+        return False
+    if "items" not in document.body:
+        if kind == "List":
+            raise document.error("the List has no key items")
+        return False
+    if not isinstance(items, list | None):
+        raise document.error(f"items is {scalars.describe(items)}, not a list")
+    return True
 
 
 def decode(document: Document, type: type[T], *, lenient: bool = False) -> T:
     """The object as a `type`. See `normalised` for `lenient`."""
+    meta = document.body.get("metadata")
+    for key in "name", "namespace":
+        name = meta.get(key) if isinstance(meta, dict) else None
+        if isinstance(name, str) and pasted.has_stray_space(name):
+            raise document.error(f"metadata.{key}: {quote(name)} has a stray space")
     try:
         return cast("T", schema.convert(normalised(document, lenient=lenient), type))
     except ValueError as error:
-        raise InputError(f"{document.where}: {error}") from None
+        raise document.error(error) from None
 
 
 def normalised(document: Document, *, lenient: bool = False) -> dict[str, Any]:
@@ -109,13 +140,13 @@ def normalised(document: Document, *, lenient: bool = False) -> dict[str, Any]:
             if lenient:
                 return text
             cause = f'{text} is not a string, and Kubernetes refuses it. Quote it: "{text}"'
-            raise InputError(f"{document.where}: {_show(path)}: {cause}")
+            raise document.error(f"{_show(path)}: {cause}")
         meant = value.value if isinstance(value, Spelled) else value
         if holder not in _QUANTITY_MAPS:
             return meant
         if isinstance(meant, bool):
             cause = f"{scalars.written(value)} is not a quantity such as 2, 0.5 or 8Gi"
-            raise InputError(f"{document.where}: {_show(path)}: {cause}")
+            raise document.error(f"{_show(path)}: {cause}")
         return str(meant) if isinstance(meant, int) else scalars.written(value).replace("_", "")
 
     body: dict[str, Any] = clean(document.body, "", "", ())

@@ -1,6 +1,7 @@
 """A cluster's state from files, in any form that kubectl prints or a person writes."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,25 +10,45 @@ from webhook.cache import sources
 from webhook.cache.sources import Source
 from webhook.cache.store import Store
 from webhook.errors import InputError
-from webhook.files import spelling
-from webhook.files.documents import Document, decode, read_documents
+from webhook.files import spelling, syntax
+from webhook.files.documents import Document, decode, parse_documents
 from webhook.policy.model.objects import Node
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import Invalid
 from webhook.policy.request.resources import milli
 
+log = logging.getLogger(__name__)
+
 _NAMESPACED = ("Pod", "PodGroup", "ResourceQuota")
 
 
-def read(paths: Iterable[str], namespace: str) -> list[tuple[Source, Document]]:
+def read(paths: Sequence[str], namespace: str) -> list[tuple[Source, Document]]:
     """The objects that gpugate uses, sorted so that pods come after all that they depend on."""
     known = (*sources.BEFORE_PODS, sources.own_config_maps(namespace), sources.PODS)
     versions = {source.kind: source.api_version for source in known if not source.optional}
     found = []
-    for document in (each for path in paths for each in read_documents(path)):
+    for document in (each for path in paths for each in _documents(path, alone=len(paths) == 1)):
         spelling.refuse_near_miss(document, versions)
         found += [(source, document) for source in _sources(document, known)]
+    if paths and not found:
+        files = ", ".join(map(syntax.source_name, paths))
+        raise InputError(f"{files}: the snapshot holds no Node, Namespace, Pod or queue")
     return sorted(found, key=lambda item: known.index(item[0]))
+
+
+def _documents(path: str, *, alone: bool) -> list[Document]:
+    """A `kubectl get` that fails prints nothing or an empty List, which would admit every pod.
+
+    One that finds nothing prints an empty List too, so beside other files that is only a warning.
+    """
+    source, text = syntax.source_name(path), syntax.read_text(path)
+    if documents := parse_documents(text, source):
+        return documents
+    message = f"{source}: the snapshot holds no object. Did the command that wrote it fail?"
+    if alone or not syntax.parse(text, source):
+        raise InputError(message)
+    log.warning("%s", message)
+    return []
 
 
 def _sources(document: Document, known: Iterable[Source]) -> Iterator[Source]:
@@ -35,7 +56,7 @@ def _sources(document: Document, known: Iterable[Source]) -> Iterator[Source]:
     version, meta = body.get("apiVersion"), body.get("metadata")
     meta = meta if isinstance(meta, dict) else {}
     if body["kind"] == "Queue" and not version:
-        raise InputError(f"{document.where}: a Queue needs its apiVersion, Volcano's or KAI's")
+        raise document.error("a Queue needs its apiVersion, Volcano's or KAI's")
     for source in known:
         if source.kind != body["kind"] or source.namespace not in ("", meta.get("namespace")):
             continue
@@ -50,7 +71,7 @@ def typed(source: Source, document: Document) -> Any:
     obj = decode(document, source.type, lenient=True)
     meta = obj.metadata
     if not meta.name and not (source is sources.PODS and meta.generate_name):
-        raise InputError(f"{document.where}: the {source.kind} has no metadata.name")
+        raise document.error(f"the {source.kind} has no metadata.name")
     if source.kind in _NAMESPACED:
         namespace = meta.namespace or "default"
         # By name, so that a later file replaces an earlier one's pod.
@@ -76,9 +97,9 @@ def load(store: Store, objects: Iterable[tuple[Source, Document]]) -> None:
                 _check_amounts(obj)
             store.put(source, obj)
         except Invalid as error:
-            raise InputError(f"{document.where}: {error}") from None
+            raise document.error(error) from None
         except BadValue as error:
-            raise InputError(f"{document.where}: a quantity {error}") from None
+            raise document.error(f"a quantity {error}") from None
     store.tick()
 
 

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Mapping
 
-from webhook.errors import InputError
 from webhook.files.documents import Document
 from webhook.policy.model.value import quote
 
@@ -27,8 +26,8 @@ def refuse_near_miss(document: Document, versions: Mapping[str, str]) -> None:
         misplaced = found not in (None, version.rpartition("/")[0])
         if _letters(kind) in (right.lower(), f"{right.lower()}s") and (kind != right or misplaced):
             written = f" in {quote(str(document.body['apiVersion']))}" if found is not None else ""
-            raise InputError(
-                f"{document.where}: Kubernetes has no kind {quote(kind)}{written}. "
+            raise document.error(
+                f"Kubernetes has no kind {quote(kind)}{written}. "
                 f"Write apiVersion: {version} and kind: {right}"
             )
 

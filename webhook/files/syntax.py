@@ -15,6 +15,7 @@ from typing import Any
 import yaml
 from yaml.composer import Composer
 
+from common import pasted
 from webhook.errors import InputError
 from webhook.files.scalars import describe, unquoted, written
 
@@ -64,11 +65,12 @@ def read_text(path: str) -> str:
 def parse(text: str, source: str) -> list[tuple[Any, int]]:
     """Every document that is not empty, with its line."""
     text = text.replace("\n\ufeff", "\n")  # the byte order marks of files that were joined
-    looks_like_json = re.match(r'\s*(?:\[\s*)?\{\s*"', text)
+    looks_like_json = re.match(r'\s*(?:\[\s*)?\{\s*(?:"|/[/*])', text)
     try:
         found = _json_or_yaml(text) if looks_like_json else list(_yaml(text))
     except _Refused as error:
-        raise InputError(f"{source}:{error.args[0]}: {error.args[1]}") from None
+        message = f"{source}:{error.args[0]}: {error.args[1]}"
+        raise InputError(pasted.with_hint(message, pasted.hint(text))) from None
     return [(value, line) for value, line in found if value is not None]
 
 
@@ -77,13 +79,17 @@ def _json_or_yaml(text: str) -> list[tuple[Any, int]]:
     try:
         return list(_json(text))
     except json.JSONDecodeError as error:
-        try:
-            return list(_yaml(text))
-        except _Refused:
-            if re.search(r"^---", text, re.MULTILINE):
-                raise
-            cause = error.msg.removesuffix(" at").removesuffix(" starting")
-            raise _Refused(error.lineno, f"not valid JSON: {cause}") from None
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        if text.startswith(("//", "/*"), error.pos):
+            raise _Refused(error.lineno, "not valid JSON: it can have no comments") from None
+        # YAML would take a no-break space for a part of the value beside it.
+        if not pasted.has_stray_space(text[error.pos : error.pos + 1]):
+            try:
+                return list(_yaml(text))
+            except _Refused:
+                if re.search(r"^---", text, re.MULTILINE):
+                    raise
+        raise _Refused(error.lineno, f"not valid JSON: {cause}") from None
 
 
 def _json(text: str) -> Iterator[tuple[Any, int]]:
@@ -238,6 +244,8 @@ def _map(node: Any) -> Map:
                 merged += other.items()
         elif (name := written(key.value)) in found:
             raise _Refused(_line(key), f"the key {name!r} is given twice; is a --- missing?")
+        elif not key.style and pasted.has_stray_space(name):
+            raise _Refused(_line(key), f"the key {name!r} has a stray space")
         else:
             found[name] = item.value
     for name, value in merged:

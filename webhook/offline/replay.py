@@ -24,19 +24,23 @@ def pods_of(objects: Iterable[tuple[Source, Document]]) -> Iterator[Json]:
 
 
 def replay(store: Store, pods: Iterable[Json]) -> list[Result]:
-    """The pods that would be changed, warned of, held or refused. `store` must hold no pods."""
+    """The verdict on each unfinished pod. `store` must hold no pods."""
     # The question is what enforcement would do, also where it is not on yet.
     queues = store.state.queues
     queues.by_id = {name: replace(q, enforcement=None) for name, q in queues.by_id.items()}
     store.configure(replace(store.state.config, enforcement="enforce"))
     checker = Checker(store.state, "default")
     latest = {_name(pod): pod for pod in pods}
-    results = (
+    return [
         checker.replay({"apiVersion": "v1", "kind": "Pod", "spec": {}, **pod})
         for pod in sorted(latest.values(), key=_age)
         if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")
-    )
-    return [each for each in results if each.verdict != "admit" or each.changed or each.warnings]
+    ]
+
+
+def is_affected(result: Result) -> bool:
+    """Whether the pod would be changed, warned of, held or refused."""
+    return result.verdict != "admit" or bool(result.changed or result.warnings)
 
 
 def _name(pod: Json) -> tuple[str, str]:

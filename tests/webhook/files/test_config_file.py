@@ -74,6 +74,9 @@ BAD = {
     "a quantity": ("nodePools: [{name: a, capacity: {memory: 8GB}}]", "write 8Gi"),
     "a list for the file": ("- a", "the file: expected keys with values"),
     "two documents": ("mode: Hami\n---\nmode: Hami", ":3: a second document"),
+    "a Markdown fence": ("```yaml\nmode: Hami\n```", "Line 1 is a Markdown fence"),
+    "a no-break space": ("mode:\xa0Hami", "Line 1 has a no-break space (U+00A0)"),
+    "one after a value": ("mode: Hami\xa0\n", "Line 1 has a no-break space"),
     "a key twice": ("mode: Hami\nmode: Disabled", ":2: the key 'mode' is given twice"),
 }
 

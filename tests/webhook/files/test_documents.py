@@ -88,6 +88,18 @@ UNREADABLE = {
     "no kind": ("kind: List\nitems:\n- metadata: {}", "f:3: .* it has no kind"),
     "a kind that is no name": ("kind: [Pod]", "f:1: .* its kind is a list"),
     "items that are no list": ("kind: List\nitems: 3", "f:1: items is 3"),
+    "a List in capitals": ("kind: LIST\nitems: []", 'f:1: .* "LIST". Write kind: List'),
+    "a misspelt typed list": ("kind: Pods\nitems: [{}]", "f:1: it has items, but its kind"),
+    "a List's items in capitals": ("kind: List\nItems: []", "f:1: the List has no key items"),
+    "a Markdown fence": (f"```yaml\n{POD}```\n", "f:1: .* Line 1 is a Markdown fence"),
+    "a fence of tildes": (f"~~~\n{POD}~~~\n", "f:2: .* Line 1 is a Markdown fence"),
+    "half a fence after JSON": (f"{JSON}\n```", "f:2: .* Line 2 is a Markdown fence"),
+    "indented with no-break spaces": (POD.replace("  ", "\xa0 "), r"f:3: .* space \(U\+00A0\)"),
+    "a no-break space after a dash": ("kind: X\na:\n-\xa0b: 1", "f:3: .* Line 3 has a no-break"),
+    "one after a colon": ("kind:\xa0Pod", "f:1: .* Line 1 has a no-break space"),
+    "one in JSON": ('{"kind":\xa0"Pod"\xa0}', "f:1: .* Line 1 has a no-break space"),
+    "a comment in JSON": ('{\n// a pod\n"kind": "Pod"}', "f:2: not valid JSON: .* no comments"),
+    "a zero-width space": (POD.replace("name", "\u200bname"), "f:3: .* a zero width space"),
     "a template": ("kind: Pod\na: {{ .Values.a }}", "f:2: .* unrendered"),
     "a tab": ("a:\n\tb: 1", "f:2: .* not tabs"),
     "an open quote": ('a: 1\nb: "x\n', "f:3: not valid YAML: .* from line 2"),
@@ -126,6 +138,10 @@ NORMALISED = {
         {"a": [1, 420, 1.5, True, False, "1", "1", "12:30", "2026-01-02T03:04:05Z", "1e999"]},
     ),
     "nulls": ("a:\nb: [~]\nlabels: {c: }", {"b": [], "labels": {"c": ""}}),
+    "no-break spaces and fences that are meant": (
+        "a b\xa0c: Note:\xa0x\nd: |\n  ```\n  \xa0e: 1\n",
+        {"a b\xa0c": "Note:\xa0x", "d": "```\n\xa0e: 1\n"},
+    ),
     "keys are text": ("a: {1.10: x, on: x}", {"a": {"1.10": "x", "on": "x"}}),
     "own keys win, then the first merged": (
         "a: &a {p: 1, q: 1}\nb: {p: 2, <<: [*a, {q: 3, r: 3}]}",
@@ -157,6 +173,8 @@ MISMATCHES = {
     "a selector": ("spec: {nodeSelector: {a: true}}", 'Quote it: "true"'),
     "affinity": ("a: {matchExpressions: [{values: [8]}]}", "values[0]: 8 is not a string"),
     "a quantity": ("spec: {overhead: {cpu: on}}", "spec.overhead.cpu: on is not a quantity"),
+    "a map that a no-break space made text": ("spec:\n  a:\xa0b", "Line 3 has a no-break space"),
+    "a name and a no-break space": ("metadata: {namespace: a\xa0}", 'namespace: "a\\u00a0" has a'),
     "a map for a list": ("spec: {containers: {}}", "spec.containers: expected array, got object"),
 }
 

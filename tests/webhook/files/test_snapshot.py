@@ -37,7 +37,10 @@ SOURCES = {
         [crds.KAI_QUEUE("a"), build.resource("example.com/v1", "Queue", "a")],
         [sources.KAI_QUEUES],
     ),
-    "another project's Node": ([build.resource("longhorn.io/v1beta2", "Node", "a")], []),
+    "another project's Node": (
+        [build.resource("longhorn.io/v1beta2", "Node", "a"), build.pod("team")],
+        [sources.PODS],
+    ),
     "only the autoscaler's ConfigMap": (
         [
             config_map("kube-system", "coredns"),
