@@ -13,12 +13,15 @@ from typing import Any
 
 import yaml
 
+from common import pasted
 from labeler.errors import ConfigError
 from labeler.keys import CONFIG_CHOICE, NVIDIA
 from labeler.settings import DISCOVERY_STRATEGIES, MIG_STRATEGIES, Settings, duration
 
 _LARGEST_FILE = 1 << 20  # what a ConfigMap can hold
 _SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_UUID = r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}"
+_DEVICE = re.compile(rf"[0-9]+(:[0-9]+)?|(GPU|MIG)-{_UUID}|MIG-GPU-{_UUID}/[0-9]+/[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -80,11 +83,13 @@ def parse(content: bytes, source: str) -> Config:
         return _config(_document(content))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{source}{line}: {error.problem}") from error
+        message = f"{source}{line}: {error.problem}"
     except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{source}: {str(error).splitlines()[0]}") from error
-    except RecursionError as error:
-        raise ConfigError(f"{source}: nested too deeply") from error
+        message = f"{source}: {str(error).splitlines()[0]}"
+    except RecursionError:
+        message = f"{source}: nested too deeply"
+    text = content.decode(json.detect_encoding(content), "replace")
+    raise ConfigError(pasted.with_hint(message, pasted.hint(text)))
 
 
 def _document(content: bytes) -> object:
@@ -97,25 +102,26 @@ def _document(content: bytes) -> object:
 
 
 def _config(document: object) -> Config:
-    top = _mapping(document, "the config")
+    top = _any_case(document, "the config")
     if top.get("kind") == "ConfigMap":
         raise ValueError("is a ConfigMap; give one of the files under its `data`")
     if top.get("version") not in (None, "", "v1"):
         raise ValueError(f"version must be v1, not {_shown(top['version'])}")
-    flags = _mapping(top.get("flags"), "flags")
-    sections = {"flags": flags, "flags.gfd": _mapping(flags.get("gfd"), "flags.gfd")}
+    flags = _any_case(top.get("flags"), "flags")
+    sections = {"flags": flags, "flags.gfd": _any_case(flags.get("gfd"), "flags.gfd")}
     values = {}
     for name, (section, key, convert) in _FLAGS.items():
         if (value := sections[section].get(key.lower())) is not None:
             values[name] = convert(value, f"{section}.{key}")
 
-    sharing = _mapping(top.get("sharing"), "sharing")
+    sharing = _any_case(top.get("sharing"), "sharing")
     sliced = _sharing(sharing.get("timeslicing"), "sharing.timeSlicing", "time-slicing")
     mps = _sharing(sharing.get("mps"), "sharing.mps", "mps")
     return Config(values, mps or sliced or Sharing())
 
 
 def _sharing(value: object, where: str, strategy: str) -> Sharing | None:
+    """Refuses what the device plugin refuses, since a node without a plugin shares nothing."""
     if value is None:
         return None
     section = _mapping(value, where)
@@ -124,18 +130,40 @@ def _sharing(value: object, where: str, strategy: str) -> Sharing | None:
         raise ValueError(f"{where}.resources must be a list with at least one entry")
     replicas: dict[str, int] = {}
     for index, item in enumerate(resources):
-        place = f"{where}.resources[{index}]"
-        entry = _mapping(item, place)
-        count = entry.get("replicas")
-        if isinstance(count, float) and count.is_integer():
-            count = int(count)
-        if not isinstance(count, int) or not 2 <= count < 2**63:
-            raise ValueError(f"{place}.replicas must be an integer above 1, not {_shown(count)}")
-        replicas.setdefault(_resource(entry.get("name"), f"{place}.name"), count)
-    renamed = section.get("renamebydefault")
-    return Sharing(
-        strategy, renamed is not None and _boolean(renamed, f"{where}.renameByDefault"), replicas
-    )
+        replicas.setdefault(*_shared_resource(item, f"{where}.resources[{index}]"))
+    for key in "renameByDefault", "failRequestsGreaterThanOne":
+        if section.get(key) is not None:
+            _boolean(section[key], f"{where}.{key}")
+    return Sharing(strategy, bool(section.get("renameByDefault")), replicas)
+
+
+def _shared_resource(value: object, where: str) -> tuple[str, int]:
+    """Its name and replicas. The plugin checks `devices` and `rename`, and then ignores them."""
+    entry = _mapping(value, where)
+    replicas = _whole_number(count := entry.get("replicas"))
+    if replicas is None or replicas < 2:
+        raise ValueError(f"{where}.replicas must be an integer above 1, not {_shown(count)}")
+    _check_devices(entry.get("devices", "all"), f"{where}.devices")
+    if "rename" in entry:
+        _resource(entry["rename"], f"{where}.rename")
+    return _resource(entry.get("name"), f"{where}.name"), replicas
+
+
+def _check_devices(value: object, where: str) -> None:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            named = isinstance(item, str) and _DEVICE.fullmatch(item)
+            if not named and _whole_number(item) is None:
+                forms = "an index such as 0 or 0:1, or a GPU's or partition's UUID"
+                raise ValueError(f"{where}[{index}] must be {forms}, not {_shown(item)}")
+    elif value != "all" and not _whole_number(value):
+        raise ValueError(f"{where} must be all, a count above 0 or a list, not {_shown(value)}")
+
+
+def _whole_number(value: object) -> int | None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return int(value) if 0 <= value < 2**63 and value == int(value) else None
 
 
 def _resource(value: object, where: str) -> str:
@@ -146,12 +174,19 @@ def _resource(value: object, where: str) -> str:
 
 
 def _mapping(value: object, where: str) -> dict[str, object]:
-    """Keys in lower case: the device plugin's Go decoder matches them whatever their case."""
     if value is None:
         return {}
     if not isinstance(value, dict):
         raise ValueError(f"{where} must be a mapping, not {_shown(value)}")
-    return {str(key).lower(): item for key, item in value.items()}
+    found = {str(key): item for key, item in value.items()}
+    for key in filter(pasted.has_stray_space, found):
+        raise ValueError(f"{where} has a key with a stray space, {_shown(key)}")
+    return found
+
+
+def _any_case(value: object, where: str) -> dict[str, object]:
+    """Keys in lower case. The plugin ignores their case, except below `timeSlicing` and `mps`."""
+    return {key.lower(): item for key, item in _mapping(value, where).items()}
 
 
 def _boolean(value: object, where: str) -> bool:

@@ -1,7 +1,9 @@
 """`gpugate labeler`: GFD's flags and variables, and a few of our own."""
 
 import logging
+import re
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,25 @@ from labeler.errors import LabelerError
 from labeler.settings import DISCOVERY_STRATEGIES, FALLBACKS, MIG_STRATEGIES, duration
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+class GoFlags(click.Command):
+    """Takes each flag with one dash or two, as a Go program does: `-oneshot`, `-o=FILE`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flags = {name.lstrip("-"): flag for flag in self.get_params(ctx) for name in flag.opts}
+        rewritten, rest = [], iter(args)
+        for argument in rest:
+            name, equals, value = argument.partition("=")
+            flag = flags.get(name[1:].removeprefix("-")) if name.startswith("-") else None
+            if flag:
+                name = max(flag.opts, key=len)
+            elif re.fullmatch("-[a-z]{2}[-a-z]*", name):
+                name = f"-{name}"  # An unknown flag: `-oneshoot` must not pass for `-o neshoot`.
+            rewritten.append(name + equals + value)
+            if flag and not equals and flag.type is not click.BOOL:
+                rewritten += islice(rest, 1)  # its value, whatever that looks like
+        return super().parse_args(ctx, rewritten)
 
 
 def _option(names: str, variables: str, help: str, **more: Any) -> Decorator:
@@ -48,7 +69,7 @@ def _fallbacks(text: str) -> tuple[str, ...]:
     return chosen
 
 
-@click.command("labeler")
+@click.command("labeler", cls=GoFlags)
 @_option(
     "--output-to",
     "GFD_OUTPUT_TO",

@@ -18,6 +18,17 @@ PRECEDENCE = {
     "the flag": (["--mig-strategy=none"], {"MIG_STRATEGY": "mixed"}, None),
 }
 
+# The arguments, and the file that gets the labels.
+SPELLINGS = {
+    "one dash": ("-oneshot -output-file gfd", "gfd"),
+    "one dash and an equals sign": ("-oneshot=true -output=gfd", "gfd"),
+    "a letter and an equals sign": ("-o=gfd -oneshot", "gfd"),
+    "a letter with two dashes": ("--o gfd --oneshot", "gfd"),
+    "a letter with its value attached": ("--oneshot -o./gfd", "gfd"),
+    "a switch with its value apart": ("--oneshot true -o gfd", "gfd"),
+    "a value that looks like a flag": ("-oneshot -o -context", "-context"),
+}
+
 OUTPUTS = {
     "GFD's default": ({"node_name": "a"}, "nodefeature"),
     "GFD ignores the file": ({"node_name": "a", "output_file": "f"}, "nodefeature"),
@@ -51,6 +62,20 @@ def test_flags_come_before_variables_and_the_file(rig, flags, env, want):
 @pytest.mark.parametrize(("given", "want"), OUTPUTS.values(), ids=OUTPUTS)
 def test_which_output(given, want):
     assert Settings(**given).output == want
+
+
+@pytest.mark.parametrize(("line", "file"), SPELLINGS.values(), ids=SPELLINGS)
+def test_flags_are_spelt_as_for_a_go_program(rig, line, file):
+    before = set(rig.folder.iterdir())
+    done = rig.run("-mig-strategy", "mixed", *line.split())
+    assert (done.returncode, set(rig.folder.iterdir()) - before) == (0, {rig.folder / file})
+    assert parsed((rig.folder / file).read_text())["mig.strategy"] == "mixed"
+
+
+def test_a_misspelt_flag_is_not_taken_for_a_file_name(rig):
+    done = rig.run("--oneshot", "-oneshoot")
+    assert (done.returncode, (rig.folder / "neshoot").exists()) == (2, False)
+    assert "--oneshoot" in done.stderr
 
 
 def test_a_command_line_written_for_gfd(rig):

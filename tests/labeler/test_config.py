@@ -19,8 +19,23 @@ sharing:
       replicas: 4
 """
 FOUR = Config(sharing=Sharing("time-slicing", False, {"nvidia.com/gpu": 4}))
+UUID = "b1028956-cfa2-0990-bf4a-5da9abb51763"
+
+
+def entry(line):
+    return f"{SLICED}      {line}\n"
+
 
 GOOD = {
+    "all devices": (entry("devices: all").encode(), FOUR),
+    "a count of devices": (entry("devices: 2").encode(), FOUR),
+    "a list of devices": (
+        entry(f"devices: [0, '1', '0:1', GPU-{UUID}, MIG-{UUID}, MIG-GPU-{UUID}/3/0]").encode(),
+        FOUR,
+    ),
+    "a new name, which the plugin ignores": (entry("rename: gpu-small").encode(), FOUR),
+    "a key whose case the plugin minds": (f"{SLICED}    renamebydefault: true".encode(), FOUR),
+    "a no-break space in a comment": (f"#\xa0Note:\xa0four\n{SLICED}".encode(), FOUR),
     "empty": (b"", Config()),
     "YAML": (SLICED.encode(), FOUR),
     "from Notepad": (SLICED.replace("\n", "\r\n").encode("utf-8-sig"), FOUR),
@@ -56,6 +71,26 @@ BAD = {
     "the ConfigMap itself": ("kind: ConfigMap\ndata: {}", "is a ConfigMap"),
     "one replica": (SLICED.replace("4", "1"), "resources[0].replicas must be an integer above 1"),
     "replicas as text": (SLICED.replace("4", "'4'"), "not '4'"),
+    "replicas in capitals": (SLICED.replace("replicas", "Replicas"), "above 1, not nothing"),
+    "devices as another word": (entry("devices: some"), "devices must be all, a count above 0"),
+    "no devices": (entry("devices: 0"), "or a list, not 0"),
+    "devices left empty": (entry("devices:"), "or a list, not nothing"),
+    "a count of devices as text": (entry("devices: '2'"), "or a list, not '2'"),
+    "devices as a boolean": (entry("devices: true"), "or a list, not True"),
+    "a device that is none": (entry("devices: [0, x]"), "devices[1] must be an index such as"),
+    "a negative index": (entry("devices: [-1]"), "UUID, not -1"),
+    "half a UUID": (entry("devices: [GPU-b1028956]"), "UUID, not 'GPU-b1028956'"),
+    "a bad new name": (entry("rename: Small GPU"), "rename must be a resource"),
+    "a switch that bears on no label": (
+        f"{SLICED}    failRequestsGreaterThanOne: 'no'",
+        "failRequestsGreaterThanOne must be true or false",
+    ),
+    "a Markdown fence": (f"```yaml\n{SLICED}```\n", "Line 1 is a Markdown fence"),
+    "indented with no-break spaces": (
+        "flags:\n\xa0\xa0migStrategy: mixed",
+        "Line 2 has a no-break space",
+    ),
+    "a no-break space after a colon": (SLICED.replace(": 4", ":\xa04"), "Line 6 has a no-break"),
     "no resources": ("sharing: {mps: {}}", "sharing.mps.resources must be a list"),
     "a bad name": (SLICED.replace("gpu", "GPU 0"), "name must be a resource"),
     "a mistyped strategy": ("flags: {migStrategy: mix}", "one of none, single, mixed, not 'mix'"),
