@@ -126,7 +126,7 @@ def _problems(gpus: Gpus, mig_strategy: str, sharing: Sharing) -> Iterator[str]:
     if _mps_meets_mig(gpus.cards, sharing):
         yield "the config asks for MPS, which cannot be used with MIG: labelled as unshared"
     if any(part.profile_index is None for card in gpus.cards for part in card.slices):
-        yield f"NVML hides the MIG profiles, so names lack a suffix such as .me: {MIG_PERMISSIONS}"
+        yield f"NVML hides the MIG profiles, so they are named by their engines: {MIG_PERMISSIONS}"
 
 
 def _mps_meets_mig(cards: Sequence[Card], sharing: Sharing) -> bool:

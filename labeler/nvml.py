@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import pynvml
@@ -24,6 +25,9 @@ _BROKEN = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _PROFILE_INDICES = range(32)  # more than any driver has; the rest answer "invalid argument"
 _FABRIC_COMPLETED = 3
 _VGPU_GUEST = 2
+# Up to this compute capability, a partition's engines tell its profile. Later cards have variants,
+# such as +gfx, that look like the plain profile.
+_ENGINES_TELL_UP_TO = 10
 
 
 def read(timeout: float, with_slices: bool) -> Gpus:
@@ -61,29 +65,31 @@ def _card(handle: Any, with_slices: bool) -> Card | None:
         return None
     mig = _unless(_ABSENT, pynvml.nvmlDeviceGetMigMode, handle)
     mig_enabled = mig is not None and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    capability = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
     return Card(
         uuid=pynvml.nvmlDeviceGetUUID(handle),
         name=name,
         memory_mib=_optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total >> 20) or None,
-        capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),
+        capability=capability,
         bus_id=_optional(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId),
         mig_capable=mig is not None,
         mig_enabled=mig_enabled,
-        slices=_slices(handle) if mig_enabled and with_slices else (),
+        slices=_slices(handle, capability[0]) if mig_enabled and with_slices else (),
         clique=_optional(lambda: _clique(handle)),
         vgpu=_optional(lambda: pynvml.nvmlDeviceGetVirtualizationMode(handle) == _VGPU_GUEST),
     )
 
 
-def _slices(parent: Any) -> tuple[Slice, ...]:
+def _slices(parent: Any, major: int) -> tuple[Slice, ...]:
     handles = (
         _unless(_GAP, pynvml.nvmlDeviceGetMigDeviceHandleByIndex, parent, index)
         for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent))
     )
-    return tuple(_slice(parent, handle) for handle in handles if handle is not None)
+    return tuple(_slice(parent, handle, major) for handle in handles if handle is not None)
 
 
-def _slice(parent: Any, handle: Any) -> Slice:
+def _slice(parent: Any, handle: Any, major: int) -> Slice:
+    ask = partial(_profile_index, parent, handle)
     attributes = pynvml.nvmlDeviceGetAttributes(handle)
     return Slice(
         memory_mib=attributes.memorySizeMB,
@@ -97,11 +103,11 @@ def _slice(parent: Any, handle: Any) -> Slice:
             ("jpeg", attributes.sharedJpegCount),
             ("ofa", attributes.sharedOfaCount),
         ),
-        profile_index=_optional(lambda: _profile_index(parent, handle)),
+        profile_index=_optional(ask) if major <= _ENGINES_TELL_UP_TO else ask(),
     )
 
 
-def _profile_index(parent: Any, handle: Any) -> int | None:
+def _profile_index(parent: Any, handle: Any) -> int:
     instance_id = pynvml.nvmlDeviceGetGpuInstanceId(handle)
     instance = pynvml.nvmlDeviceGetGpuInstanceById(parent, instance_id)
     wanted = pynvml.nvmlGpuInstanceGetInfo(instance).profileId
@@ -111,7 +117,7 @@ def _profile_index(parent: Any, handle: Any) -> int | None:
         )
         if profile is not None and profile.id == wanted:
             return index
-    return None
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
 
 
 def _clique(handle: Any) -> tuple[bytes, int] | None:

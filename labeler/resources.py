@@ -79,7 +79,15 @@ def profile_name(card: Card, part: Slice) -> str:
     else:
         gigabytes = _ceiling(part.memory_mib, 1024)
     compute = "" if part.ci == part.gi else f"{part.ci}c."
-    return f"{compute}{part.gi}g.{gigabytes}gb{_PROFILE_SUFFIXES.get(part.profile_index or 0, '')}"
+    return f"{compute}{part.gi}g.{gigabytes}gb{_suffix(part)}"
+
+
+def _suffix(part: Slice) -> str:
+    if part.profile_index is not None:
+        return _PROFILE_SUFFIXES.get(part.profile_index, "")
+    # NVML hides the profile, on a card whose only variant is +me. That one has one or two slices
+    # and the optical flow accelerator, which a plain partition gets only if it is the whole card.
+    return ".me" if part.gi <= 2 and dict(part.engines).get("ofa") else ""
 
 
 def family(capability: tuple[int, int]) -> str:
@@ -106,7 +114,8 @@ def _whole(cards: Sequence[Card], sharing: Sharing) -> dict[str, str]:
 def _partitions(
     resource: str, profile: str, found: Sequence[tuple[Card, Slice]], sharing: Sharing
 ) -> dict[str, str]:
-    card, part = found[0]
+    # Two models can give a profile different sizes. The smallest overpromises nothing.
+    card, part = min(found, key=lambda each: (each[1].memory_mib, each[1].multiprocessors))
     attributes = {
         "memory": part.memory_mib,
         "multiprocessors": part.multiprocessors,
@@ -134,7 +143,7 @@ def _offer(resource: str, name: str, suffix: str, count: int, sharing: Sharing) 
 def _by_profile(cards: Sequence[Card]) -> dict[str, list[tuple[Card, Slice]]]:
     found: dict[str, list[tuple[Card, Slice]]] = {}
     for card in cards:
-        for part in sorted(card.slices, key=lambda part: (part.memory_mib, part.multiprocessors)):
+        for part in card.slices:
             found.setdefault(profile_name(card, part), []).append((card, part))
     return found
 

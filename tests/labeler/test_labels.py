@@ -23,6 +23,8 @@ MAX_Q = Card(
     mig=True,
     slices=(Slice("1g.24gb", 0, 24192, 46, 1, 1),),
 )
+MEDIA = replace(SMALL, profile_index=7, engines=(1, 1, 0, 1, 1))
+WHOLE = Slice("7g.40gb", 4, 40192, 98, 7, 7, (7, 5, 0, 1, 1))
 GB10 = Card("NVIDIA GB10", None, (12, 1))
 INVALID = {
     "gpu.product": "NVIDIA-A100-SXM4-40GB-MIG-INVALID",
@@ -79,6 +81,18 @@ CASES = {
         {
             "mig-1g.5gb.count": "1",
             "mig-1g.5gb.me.product": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb.me",
+        },
+    ),
+    "a profile on two models has the smaller size": (
+        machine(
+            split(replace(SMALL, profile_index=9, memory_mib=9856)),
+            split(replace(SMALL, memory_mib=9728), name="NVIDIA A100-SXM4-80GB", memory_mib=81920),
+            mig_strategy="mixed",
+        ),
+        {
+            "mig-1g.10gb.count": "2",
+            "mig-1g.10gb.memory": "9728",
+            "mig-1g.10gb.product": "NVIDIA-A100-SXM4-80GB-MIG-1g.10gb",
         },
     ),
     "a whole card speaks for the node before a partitioned one": (
@@ -162,9 +176,17 @@ PROBLEMS = {
         "cannot be used with MIG",
     ),
     "MIG profiles without privilege": (
-        machine(split(SMALL, mig_fault=NO_PERMISSION), mig_strategy="mixed"),
-        {"mig-1g.5gb.count": "1"},
+        machine(
+            *(split(*each, mig_fault=NO_PERMISSION) for each in ([SMALL, MEDIA], [WHOLE])),
+            mig_strategy="mixed",
+        ),
+        {"mig-1g.5gb.count": "1", "mig-1g.5gb.me.count": "1", "mig-7g.40gb.count": "1"},
         "SYS_ADMIN",
+    ),
+    "the same, on a card whose +gfx looks like the plain profile": (
+        machine(T4, replace(MAX_Q, mig_fault=NO_PERMISSION), mig_strategy="mixed"),
+        {"mig-1g.24gb.count": None},
+        "GPU 1 is left out: Insufficient Permissions (to read MIG partitions, grant SYS_ADMIN",
     ),
     "a card without permission": (
         machine(T4, replace(T4, fault=NO_PERMISSION)),
