@@ -68,6 +68,12 @@ labeler:
   devicePluginConfigMap: ""
   # Name NVIDIA's RuntimeClass here unless it is the nodes' default runtime.
   runtimeClassName: ""
+  # Get the driver from the GPU Operator's NRI plugin (its cdi.nriPluginEnabled). The toolkit's
+  # NRI_MANAGEMENT_CDI_DEVICE_NAMESPACES must list this namespace, unless it is the operator's own.
+  nriPlugin: false
+  # Without NVIDIA's runtime: the nodes' folder that holds lib64/libnvidia-ml.so.1, which on GKE is
+  # /home/kubernetes/bin/nvidia. The labeler is then privileged, to reach the GPUs' device files.
+  driverInstallDir: ""
   priorityClassName: gpugate-critical
   resources:
     requests: {cpu: 10m, memory: 64Mi}

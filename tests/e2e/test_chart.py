@@ -101,12 +101,16 @@ def run_job(plane, path):
     assert done.returncode == 0, done.stderr
 
 
+OPTIONS = {
+    "every option": rendered.EVERY_OPTION,
+    "NodeFeature": {"labeler": {"outputTo": "nodefeature", "migAccess": True}},
+    "GKE": {"labeler": {"driverInstallDir": "/home/kubernetes/bin/nvidia", "migAccess": True}},
+    "NRI": {"labeler": {"nriPlugin": True}},
+}
+
+
 @pytest.mark.usefixtures("namespaces")
-@pytest.mark.parametrize(
-    "values",
-    [rendered.EVERY_OPTION, {"labeler": {"outputTo": "nodefeature", "migAccess": True}}],
-    ids=["every option", "NodeFeature"],
-)
+@pytest.mark.parametrize("values", OPTIONS.values(), ids=OPTIONS)
 def test_the_api_server_takes_what_the_options_render(plane, values):
     for found in rendered.chart(values):
         plane.api.create(found, dryRun="All", fieldValidation="Strict")
@@ -126,4 +130,5 @@ def test_our_pods_meet_restricted_pod_security(plane):
     for kind in "Deployment", "Job", "DaemonSet":
         assert refusal(default, kind) is None
     assert refusal(rendered.chart(rendered.EVERY_OPTION), "Deployment") is None
+    assert refusal(rendered.chart(OPTIONS["NRI"]), "DaemonSet") is None
     assert "SYS_ADMIN" in refusal(for_mig, "DaemonSet")

@@ -85,7 +85,29 @@ def test_cert_manager_issues_what_is_mounted_and_injected(issuer):
     assert "secrets" not in str(one(objects, "Role", "gpugate-webhook"))
 
 
+def test_the_nri_plugin_is_asked_for_the_labelers_driver():
+    objects = chart({"labeler": {"nriPlugin": True, "podAnnotations": {"a": "b"}}})
+    template = one(objects, "DaemonSet")["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    request = {f"nvidia.cdi.k8s.io/container.{container['name']}": "management.nvidia.com/gpu=all"}
+    assert template["metadata"]["annotations"] == {"a": "b", **request}
+    assert template["spec"] == pod_of(chart(), "DaemonSet")
+
+
+@pytest.mark.parametrize("more", [{}, EVERY_OPTION["labeler"]], ids=["alone", "with the rest"])
+def test_the_labeler_finds_a_driver_in_a_folder_of_the_node(more):
+    folder = "/home/kubernetes/bin/nvidia"
+    pod = pod_of(chart({"labeler": {"driverInstallDir": folder, **more}}), "DaemonSet")
+    (container,) = pod["containers"]
+    volumes = {each["name"]: each.get("hostPath", {}).get("path") for each in pod["volumes"]}
+    mounts = {volumes[each["name"]]: each for each in container["volumeMounts"]}
+    search = {"name": "LD_LIBRARY_PATH", "value": f"{mounts[folder]['mountPath']}/lib64"}
+    assert search in container["env"]
+    assert (mounts[folder]["readOnly"], container["securityContext"]["privileged"]) == (True, True)
+
+
 BAD_VALUES = {
+    "a relative folder": ({"labeler": {"driverInstallDir": "bin/nvidia"}}, "driverInstallDir"),
     "a misspelt key": ({"webhook": {"replica": 3}}, "replica"),
     "an unknown source": ({"tls": {"source": "vault"}}, "tls.source"),
     "a Secret with no CA": ({"tls": {"source": "secret", "secretName": "s"}}, "tls.caBundle"),

@@ -3,6 +3,11 @@
 {{- $mig := or $labeler.migAccess (has $labeler.migStrategy (list "single" "mixed")) }}
 {{- $file := eq $labeler.outputTo "file" }}
 {{- $features := "/etc/kubernetes/node-feature-discovery/features.d" }}
+{{- $driver := "/usr/local/nvidia" }}
+{{- $annotations := deepCopy ($labeler.podAnnotations | default dict) }}
+{{- if $labeler.nriPlugin }}
+{{- $annotations = merge $annotations (dict "nvidia.cdi.k8s.io/container.labeler" "management.nvidia.com/gpu=all") }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "gpugate.meta" (list $ "gpugate-labeler") }}
@@ -16,7 +21,7 @@ spec:
     metadata:
       labels:
         {{- include "gpugate.podLabels" "labeler" | nindent 8 }}
-      {{- with $labeler.podAnnotations }}
+      {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -69,10 +74,18 @@ spec:
             {{- if $mig }}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
             {{- end }}
+            {{- if $labeler.driverInstallDir }}
+            - {name: LD_LIBRARY_PATH, value: {{ $driver }}/lib64}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
           {{- include "gpugate.probes" $ | nindent 10 }}
-          {{- if $mig }}
+          {{- if $labeler.driverInstallDir }}
+          # Nothing hands this container the GPUs' device files, and mounting them grants no access.
+          securityContext:
+            readOnlyRootFilesystem: true
+            privileged: true
+          {{- else if $mig }}
           securityContext:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL], add: [SYS_ADMIN]}
@@ -81,7 +94,7 @@ spec:
           {{- end }}
           resources:
             {{- toYaml $labeler.resources | nindent 12 }}
-          {{- if or $file $labeler.devicePluginConfigMap }}
+          {{- if or $file $labeler.devicePluginConfigMap $labeler.driverInstallDir }}
           volumeMounts:
             {{- if $file }}
             - {name: features, mountPath: {{ $features }}}
@@ -89,12 +102,18 @@ spec:
             {{- if $labeler.devicePluginConfigMap }}
             - {name: device-plugin, mountPath: /etc/gpugate/device-plugin, readOnly: true}
             {{- end }}
+            {{- if $labeler.driverInstallDir }}
+            - {name: driver, mountPath: {{ $driver }}, readOnly: true}
+            {{- end }}
       volumes:
         {{- if $file }}
         - {name: features, hostPath: {path: {{ $features }}, type: DirectoryOrCreate}}
         {{- end }}
         {{- with $labeler.devicePluginConfigMap }}
         - {name: device-plugin, configMap: {name: {{ quote . }}}}
+        {{- end }}
+        {{- with $labeler.driverInstallDir }}
+        - {name: driver, hostPath: {path: {{ quote . }}, type: Directory}}
         {{- end }}
           {{- end }}
 {{- end }}
