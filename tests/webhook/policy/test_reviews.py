@@ -220,7 +220,7 @@ def test_a_template_is_judged_but_never_changed_or_full(kind):
         invalid(workload(kind, pod({GPU: "0.5"})), "gpu-fraction"),
         unfit(workload(kind, memory("1Ti"))),
         too_large(workload(kind, gpus(5, "H100"))),
-        admit(fine, gets={GPU: 2}, warns=False),
+        admit(fine, gets={GPU: 2}, warns="stall" if kind == "Deployment" else False),
     ).run()
     cluster = Cluster(*objects)
     assert (cluster.create(fine).reason, cluster.mutate(fine).pod) == ("admit", fine)

@@ -1,12 +1,14 @@
 """Workloads are judged by their pod template, so that `kubectl apply` itself shows a refusal."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from webhook.policy.admit import checks
 from webhook.policy.admit.evaluate import Evaluation, evaluate
 from webhook.policy.admit.mutate import mutate
+from webhook.policy.admit.rollout import Rollout, Strategy, stall_warning
 from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced, invalid
 from webhook.policy.messages import words
 from webhook.policy.model.objects import ApiObject, Metadata, Owner, Pod, PodSpec
@@ -32,16 +34,6 @@ class Template(ApiObject, frozen=True):
     spec: PodSpec = PodSpec()
 
 
-class Rolling(ApiObject, frozen=True):
-    max_unavailable: int | str = "25%"
-    max_surge: int | str = "25%"
-
-
-class Strategy(ApiObject, frozen=True):
-    type: str = "RollingUpdate"
-    rolling_update: Rolling = Rolling()
-
-
 class WorkloadSpec(ApiObject, frozen=True):
     template: Template | None = None
     job_template: "Workload | None" = None
@@ -51,9 +43,14 @@ class WorkloadSpec(ApiObject, frozen=True):
     strategy: Strategy = Strategy()
 
 
+class WorkloadStatus(ApiObject, frozen=True):
+    replicas: int = 0
+
+
 class Workload(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()
 
     @property
     def inner(self) -> WorkloadSpec:
@@ -81,7 +78,10 @@ def validate_workload(
         return Reject(problem, warnings, queue=queue)  # The API server would, in warn mode too.
     if refusal := never or checks.names_its_node(new) or checks.sees_gpus(state, new):
         return as_enforced(Reject(refusal, warnings, queue=queue), enforced)
-    warnings += (*mutate(state, new.pod).warnings, *_scale_warnings(kind, workload.inner, new.info))
+    warnings += (*mutate(state, new.pod).warnings, *_scale_warnings(workload.inner, new.info))
+    if kind == "Deployment":
+        stall = stall_warning(state.ledger, _rollout(state, workload, old, new.info))
+        warnings += (stall,) if stall else ()
     if new.asked.gpus.shares and _KUEUE_QUEUE in meta.labels | template.metadata.labels:
         warnings += (
             "Kueue charges this template as it is written, so it does not see the share of a GPU "
@@ -120,8 +120,8 @@ def _pod(state: State, kind: str, outer: Metadata, template: Template) -> Pod:
     return Pod(meta, spec)
 
 
-def _scale_warnings(kind: str, spec: WorkloadSpec, pod: PodInfo) -> Iterator[str]:
-    """Where the tightest cap cannot hold all of the workload's pods, or stalls its rollouts."""
+def _scale_warnings(spec: WorkloadSpec, pod: PodInfo) -> Iterator[str]:
+    """Where the tightest cap cannot hold all of the workload's pods."""
     least = pod.charge.least
     counts = [n for n in (spec.replicas, spec.parallelism) if n is not None] or [1]
     pods = min(counts + ([spec.completions] if spec.completions else []))
@@ -135,20 +135,18 @@ def _scale_warnings(kind: str, spec: WorkloadSpec, pod: PodInfo) -> Iterator[str
             f"{pods} pods of this size need {cap.show(pods * least[cap.resource])}, more than "
             f"{named}: only {room} can run at a time."
         )
-    if kind == "Deployment" and pods and room <= pods - _unavailable(spec.strategy, pods):
-        yield (
-            f"a rolling update will stall: {named} leaves no room for one more pod, and the "
-            "strategy lets no old pod go first. Raise maxUnavailable, or use Recreate."
-        )
 
 
-def _unavailable(strategy: Strategy, pods: int) -> int:
-    """How many old pods a Deployment stops before a new one must run."""
-    allowed = strategy.rolling_update.max_unavailable
-    if strategy.type != "RollingUpdate":
-        return pods
-    if isinstance(allowed, str):
-        digits = allowed.removesuffix("%")
-        allowed = pods * int(digits) // 100 if digits.isdecimal() and len(digits) < 4 else 0
-    # With no surge either, Kubernetes lets one pod go.
-    return max(allowed, 1) if strategy.rolling_update.max_surge in (0, "0%") else allowed
+def _rollout(state: State, workload: Workload, old: Workload | None, new: PodInfo) -> Rollout:
+    """The update that is being applied; or for a new Deployment, one to pods of the same size."""
+    now, before = old or workload, new
+    if old and old.spec.template:
+        with suppress(Invalid):
+            before = evaluate(
+                state, _pod(state, "Deployment", old.metadata, old.spec.template)
+            ).info
+    pods, existing = (1 if n is None else n for n in (workload.spec.replicas, now.spec.replicas))
+    # A file has no uid, and does not tell whether the Deployment runs already. It may well.
+    if now.metadata.uid:
+        existing = min(existing, now.status.replicas)
+    return Rollout(before, new, pods - workload.spec.strategy.unavailable(pods), existing)
