@@ -1,57 +1,128 @@
 """Collects what `gpugate why` reasons from, as far as the caller's rights go."""
 
 import time
+from contextlib import aclosing
 
 from gpugate import installed
-from gpugate.inspection import podstatus, reading
+from gpugate.inspection import podstatus, reading, why_workload, workloads
 from gpugate.inspection.podstatus import Reported
+from gpugate.inspection.reading import View
 from gpugate.inspection.why import Facts
+from gpugate.inspection.why_workload import WorkloadFacts
+from gpugate.inspection.workloads import Target, Workload
 from gpugate.options import Origin
 from webhook.cache import sources
+from webhook.errors import InputError
 from webhook.files import snapshot
-from webhook.files.documents import decode
+from webhook.files.documents import Document, decode
 from webhook.kube import wire
 from webhook.kube.api import Api, ApiError, tolerating
+from webhook.kube.listing import raw_pages
 from webhook.policy.model.objects import Pod
 from webhook.policy.request import podfacts
 
 
-def from_files(origin: Origin, namespace: str, name: str) -> Facts:
-    for source, document in reversed(snapshot.read(origin.snapshots, origin.own_namespace)):
-        if source is sources.PODS:
-            pod = snapshot.typed(source, document)
-            if (pod.metadata.namespace, pod.metadata.name) == (namespace, name):
-                status = decode(document, Reported, lenient=True).status
-                return Facts(pod, status, reading.read(origin))
-    raise installed.no_pod(namespace, name)
-
-
-async def from_cluster(origin: Origin, api: Api, namespace: str, name: str) -> Facts:
-    await installed.pod(api, namespace, name)  # A typo should fail before the long list.
-    view, own = None, origin.own_namespace
-    notes: list[str] = []
+async def has_pod(origin: Origin, api: Api | None, namespace: str, name: str) -> bool:
+    if api is None:
+        return (namespace, name) in _pods_in_files(origin)
     with tolerating(403):
-        view = await reading.read_live(origin, api)
-    if view is None:
-        notes.append(
+        return await installed.find(api, installed.pod_path(namespace, name), Pod) is not None
+    return False
+
+
+async def of_pod(origin: Origin, api: Api | None, namespace: str, name: str) -> Facts:
+    if api is None:
+        if (found := _pods_in_files(origin).get((namespace, name))) is None:
+            raise installed.no_pod(namespace, name)
+        return _from_document(*found, reading.read(origin))
+    await installed.pod(api, namespace, name)  # A typo should fail before the long list.
+    view = await _view(origin, api)
+    facts = _from_answer(await api.request("GET", installed.pod_path(namespace, name)), view)
+    await _add_releasers_word(origin, api, facts)
+    return facts
+
+
+async def of_workload(origin: Origin, api: Api | None, target: Target) -> WorkloadFacts:
+    named = f"{target.kind.name} {target.name!r} in namespace {target.namespace!r}"
+    if api is None:
+        view = reading.read(origin)
+        own = (each for each in _pods_in_files(origin).values() if target.owns(each[0].metadata))
+        if not (pods := [_from_document(*each, view) for each in own]):
+            raise InputError(f"the snapshot has no pod of {named}; name another with -n")
+        return WorkloadFacts(target, why_workload.grouped(pods, view))
+    facts = WorkloadFacts(target, [])
+    try:
+        facts.workload = await installed.find(api, target.path, Workload)
+        if facts.workload is None:
+            raise InputError(f"there is no {named}; name another with -n")
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        facts.notes.append(f"you may not read the {target.kind.name}, so this goes by its pods")
+    try:
+        facts.failed_create = await workloads.last_failed_create(api, target)
+    except ApiError as error:
+        facts.notes.append(f"cannot read its Events: {error}")
+    live = await _view(origin, api)
+    facts.groups = why_workload.grouped(await _pods_in_cluster(api, target, live), live)
+    for oldest, *_ in facts.groups:
+        await _add_releasers_word(origin, api, oldest)
+    return facts
+
+
+def _pods_in_files(origin: Origin) -> dict[tuple[str, str], tuple[Pod, Document]]:
+    """By namespace and name. A later pod replaces an earlier one."""
+    objects = snapshot.read(origin.snapshots, origin.own_namespace)
+    documents = (each for source, each in objects if source is sources.PODS)
+    pods = ((snapshot.typed(sources.PODS, each), each) for each in documents)
+    return {(pod.metadata.namespace, pod.metadata.name): (pod, each) for pod, each in pods}
+
+
+def _from_document(pod: Pod, document: Document, view: View) -> Facts:
+    return Facts(pod, decode(document, Reported, lenient=True).status, view)
+
+
+async def _view(origin: Origin, api: Api) -> View | None:
+    with tolerating(403):
+        return await reading.read_live(origin, api)
+    return None
+
+
+async def _pods_in_cluster(api: Api, target: Target, view: View | None) -> list[Facts]:
+    path, found = f"/api/v1/namespaces/{target.namespace}/pods", []
+    async with aclosing(raw_pages(api, path, {})) as pages:
+        async for page in pages:
+            for item in page.items or ():
+                pod = wire.decode_or_skip(item, Pod, path)
+                if pod and target.owns(pod.metadata):
+                    found.append(_from_answer(bytes(item), view))
+    return found
+
+
+def _from_answer(answer: bytes, view: View | None) -> Facts:
+    """For a pod that was read after the view, so that it is not older than what it is held to."""
+    facts = Facts(wire.decode(answer, Pod), wire.decode(answer, Reported).status, view)
+    if view:
+        view.store.put(sources.PODS, facts.pod)
+    else:
+        facts.notes.append(
             "its place in line, who holds the cap and whether it can ever fit need the right to "
             "list nodes, namespaces and all pods (ClusterRole gpugate-view), which you lack"
         )
-    # Read the pod again, so that it is not older than the state it is compared with.
-    answer = await api.request("GET", installed.pod_path(namespace, name))
-    pod = wire.decode(answer, Pod)
-    facts = Facts(pod, wire.decode(answer, Reported).status, view, notes=notes)
-    if view:
-        view.store.put(sources.PODS, pod)
-    if not podfacts.gated(pod):
-        return facts
+    return facts
+
+
+async def _add_releasers_word(origin: Origin, api: Api, facts: Facts) -> None:
+    """For a pod at our gate: the releaser's last Event, and whether a releaser runs."""
+    if not podfacts.gated(facts.pod):
+        return
     try:
-        facts.event = await podstatus.last_event(api, pod.metadata)
+        facts.event = await podstatus.last_event(api, facts.pod.metadata)
     except ApiError as error:
-        notes.append(f"cannot read its Events: {error}")
+        facts.notes.append(f"cannot read its Events: {error}")
     try:
-        if view and not view.store.queue_cache.homed:
+        if facts.view and not facts.view.store.queue_cache.homed:
+            own = origin.own_namespace
             facts.lease_problem = await installed.lease_problem(api, own, time.time())
     except ApiError as error:
-        notes.append(f"cannot tell whether a releaser runs: {error}")
-    return facts
+        facts.notes.append(f"cannot tell whether a releaser runs: {error}")

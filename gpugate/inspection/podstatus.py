@@ -58,6 +58,11 @@ class Reference(ApiObject, frozen=True):
 class Event(Remark, frozen=True):
     metadata: Metadata = Metadata()
     involved_object: Reference = Reference()
+    last_timestamp: str | None = None
+
+    @property
+    def last_seen(self) -> str:
+        return self.last_timestamp or self.metadata.creation_timestamp or ""
 
 
 async def last_event(api: Api, meta: Metadata) -> Event | None:

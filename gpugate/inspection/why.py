@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpugate.inspection import screen
+from gpugate.inspection import scores, screen
 from gpugate.inspection.podstatus import Event, Status
 from gpugate.inspection.queues import shown_as
 from gpugate.inspection.reading import View
@@ -61,7 +61,7 @@ def report(facts: Facts) -> WhyReport:
     found = WhyReport(
         namespace=meta.namespace,
         name=meta.name,
-        state=_state(pod),
+        state=state_of(pod),
         created=meta.creation_timestamp,
         node=pod.spec.node_name or None,
         queue=standing.queue if standing else meta.annotations.get(keys.CHARGED_TO),
@@ -78,7 +78,7 @@ def report(facts: Facts) -> WhyReport:
     return found
 
 
-def _state(pod: Pod) -> str:
+def state_of(pod: Pod) -> str:
     if podfacts.finished(pod):
         return pod.status.phase.lower()
     if pod.metadata.deletion_timestamp:
@@ -158,7 +158,8 @@ def _kubelet_reasons(status: Status) -> list[Reason]:
     return [Reason("kubelet", text) for text in texts]
 
 
-def render(found: WhyReport, now: float) -> list[Line]:
+def render(found: WhyReport, now: float, alike: str = "") -> list[Line]:
+    """`alike` names other pods of its workload that are in this state for the same cause."""
     verb = "has" if found.state in ("succeeded", "failed") else "is"
     word = "being deleted" if found.state == "deleting" else found.state
     age = clock.age(found.created, now)
@@ -175,11 +176,14 @@ def render(found: WhyReport, now: float) -> list[Line]:
     rows += [["asks for", found.asks]] if found.asks else []
     if place := found.line:
         rows.append(["in line", f"{place.position} of {place.length} ({place.scheduling})"])
+    rows += [["likewise", alike]] if alike else []
     lines += screen.table(rows, "  ")
     for reason in found.reasons:
         lines += [line(), line((f"{reason.code}: ", "bold"), reason.message)]
     if cap := found.cap:
         lines += [line(), *_holders(cap)]
+    if found.scores is not None:
+        lines += [line(), *scores.render(found.scores)]
     return [*lines, *([line()] if found.notes else []), *screen.notes(found.notes)]
 
 

@@ -44,6 +44,9 @@ rules:
   - {apiGroups: [""], resources: [services], resourceNames: [gpugate-webhook], verbs: [get]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [get, list]}
+  - {apiGroups: [apps], resources: [statefulsets, replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpugate-releaser], verbs: [get, list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]

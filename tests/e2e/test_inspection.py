@@ -8,7 +8,7 @@ import pytest
 
 from certs.store import CONFIGURATIONS
 from gpugate.demo import kubelet, shipped
-from gpugate.demo.api import path_of
+from gpugate.demo.api import collection_path, path_of
 from gpugate.demo.cluster import GPUGATE
 from gpugate.inspection.doctor import unbound
 from gpugate.options import Origin
@@ -93,6 +93,59 @@ def test_why_quotes_the_real_scheduler(sandbox):
     sandbox.running(sandbox.api.create(build.pod(namespace, gpus=8)))
     sandbox.api.create(build.pod(namespace, "late", gpus=1))
     eventually(lambda: "Insufficient nvidia.com/gpu" in run("why", f"{namespace}/late", admin))
+
+
+def test_why_explains_the_pods_of_real_controllers(sandbox, full):
+    viewer = as_(holder_of(sandbox.cluster, "gpugate-view", sandbox.add))
+    tenant = as_(tenant_of(sandbox.cluster, full))
+    sandbox.api.create(build.job(full, "sweep", parallelism=3, gpus=1))
+    sandbox.api.create(build.deployment(full, "web", replicas=2, gpus=1))
+    eventually(lambda: len(sandbox.pods(full)) == 7)
+    for workload, pods in ("job/sweep", 3), ("deployment.apps/web", 2):
+        found = ask("why", workload, "-n", full, viewer)
+        (group,) = found["groups"]
+        assert (len(group["pods"]), codes(group["oldest"])) == (pods, ["queue_full"])
+        assert (found["reasons"], found["notes"]) == ([], [])
+    assert "has 3 pods: 3 waiting" in run("why", "job/sweep", "-n", full, tenant)
+    assert "there is no Job 'typo'" in run("why", "job/typo", "-n", full, viewer, status=2)
+
+
+def test_why_says_what_keeps_a_workload_from_having_pods(sandbox):
+    sandbox.add(build.node("inspected", "h100"))
+    namespace = sandbox.namespace({"gpugate.io/max-gpus": "2"})
+    viewer = as_(holder_of(sandbox.cluster, "gpugate-view", sandbox.add))
+    sandbox.running(sandbox.api.create(build.pod(namespace, gpus=2)))
+    paused = build.job(namespace, "paused")
+    paused["spec"]["suspend"] = True
+    refused = build.job(namespace, "sweep", gpus=1), build.deployment(namespace, "web", gpus=1)
+    for workload in *refused, paused, build.deployment(namespace, "idle", replicas=0):
+        sandbox.api.create(workload)
+
+    def said(workload):
+        return run("why", workload, "-n", namespace, viewer)
+
+    eventually(lambda: all("uses 2 of max-gpus 2" in said(w) for w in ("job/sweep", "deploy/web")))
+    assert "suspended: " in said("job/paused")
+    assert "no_pods: It is scaled to 0" in said("deploy/idle")
+
+
+def test_a_rollout_that_another_deployment_stalls_is_warned_of(sandbox):
+    sandbox.add(build.node("inspected", "h100"))
+    namespace = sandbox.namespace(CAP)
+    first, second = (build.deployment(namespace, name, replicas=2, gpus=1) for name in "ab")
+
+    def update():
+        now = sandbox.api.get(first)
+        assert now["status"].get("readyReplicas") == 2
+        now["spec"]["template"]["metadata"]["labels"]["version"] = "2"
+        return " ".join(sandbox.api.request("PUT", path_of(first), now, dryRun="All").warnings)
+
+    sandbox.api.create(first)
+    eventually(lambda: sandbox.api.get(first)["status"].get("readyReplicas") == 2)
+    assert update() == ""
+    created = sandbox.api.request("POST", collection_path(second), second)
+    assert "other pods hold 2 now" in " ".join(created.warnings)
+    eventually(lambda: "other pods hold 2 now" in update())
 
 
 @contextmanager

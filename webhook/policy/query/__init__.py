@@ -17,7 +17,7 @@ from webhook.policy.query.nodes import (
     flavors,
     node_flavors,
 )
-from webhook.policy.query.pods import HeldCap, Place, Standing, standing
+from webhook.policy.query.pods import HeldCap, Place, Standing, standing, wait_codes
 from webhook.policy.query.queues import (
     CapUse,
     Head,

@@ -1,5 +1,6 @@
 """Where one pod stands: why it waits or cannot land, its place in line, and who holds the cap."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from webhook.policy.convert.diagnose import diagnose_scheduled
@@ -67,6 +68,15 @@ def standing(state: State, uid: str) -> Standing | None:
             place=_place(state, trial, pod, full.cap), cap=_held(state, trial, full.cap)
         )
     return found
+
+
+def wait_codes(state: State, uids: Iterable[str]) -> dict[str, str]:
+    """The code of what holds each of these pods at our gate, from one cycle for them all."""
+    cycles = Cycles(state)
+    trial = cycles.run()
+    staying = state.pods.queued.keys() - {pod.uid for pod in trial.lifts}
+    pods = (state.pods.queued[uid] for uid in uids if uid in staying)
+    return {pod.uid: why.code for pod in pods if (why := reason_to_wait(cycles, pod, trial.usage))}
 
 
 def _place(state: State, trial: Outcome, pod: PodInfo, cap: Cap) -> Place:
