@@ -45,6 +45,7 @@ CARDS = {
 # Cards that only the cases of partitions use.
 MIG_CARDS = {
     "b200": ("NVIDIA-B200", 183359),
+    "gb200": ("NVIDIA-GB200", 193536),
     "h100-nvl": ("NVIDIA-H100-NVL", 95830),
     "pro4500": ("NVIDIA-RTX-PRO-4500-Blackwell-Server-Edition", 32623),
     "unheard-of": ("NVIDIA-X900", 143771),
@@ -65,6 +66,7 @@ PARTITION_MIB = {
     "3g.71gb": 71424,
     "3g.48gb": 47616,
     "3g.90gb": 91136,
+    "3g.95gb": 95744,
     "1g.16gb": 16032,
     "1g.12gb": 11008,
 }

@@ -52,6 +52,7 @@ CHARGES = {
     "single on an H200": (mig_single("h200", "3g.71gb", 2), gpus(), "1/2"),
     "single on a B200": (mig_single("b200", "3g.90gb", 2), gpus(), "1/2"),
     "single on a GH200, whose name misleads": (mig_single("gh200", "3g.48gb", 2), gpus(), "1/2"),
+    "single on a GB200 above its listed size": (mig_single("gb200", "3g.95gb", 2), gpus(), "1/2"),
     "single on the larger H100": (mig_single("h100-nvl", "1g.12gb", 7), gpus(), "1/7"),
     "single on an RTX PRO 4500": (mig_single("pro4500", "1g.16gb", 2), gpus(), "1/2"),
     "single on an unknown card": (mig_single("unheard-of", "3g.71gb", 2), gpus(), "3/7"),

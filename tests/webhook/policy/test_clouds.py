@@ -21,6 +21,7 @@ from tests.webhook.policy.rig import Case, Cluster, admit, full, refuse, table, 
 INSTANCE = "node.kubernetes.io/instance-type"
 TPU, CHIPS, NEURON_CORES = "google.com/tpu", "aws.amazon.com/neuron", "aws.amazon.com/neuroncore"
 HAMI_NOTES = b.hami_node("t4", "t4")["metadata"]["annotations"]
+IN_MIG_MODE = '[{"count": 7, "devmem": 40960, "type": "NVIDIA A100-SXM4-40GB", "mode": "mig"}]'
 
 
 def karpenter(name, model, cards, mib, capacity=None):
@@ -99,6 +100,17 @@ CASES = {
         [sliced("t4", 2, 4, annotations=HAMI_NOTES), b.namespace(max_gpus=1)],
         unfit(fraction(1)),
         admit(fraction("0.25"), warns=False, times=4),
+    ),
+    "or only resources that HAMi does not serve": Case(
+        [sliced("t4", 2, 4, renamed=True, annotations=HAMI_NOTES)],
+        unfit(fraction(1)),
+        admit(fraction("0.25"), gets={SHARED: 1}, warns=False),
+    ),
+    "it is none in HAMi's mode mig, which registers partitions": Case(
+        [node("hami", None, {GPU: 10}, annotations={next(iter(HAMI_NOTES)): IN_MIG_MODE})],
+        admit(b.memory("40Gi"), warns=False),
+        unfit(gpus(2)),
+        mode="Hami",
     ),
     "it is none while HAMi's plugin restarts": Case(
         [node("hami", None, {GPU: 0}, annotations=HAMI_NOTES)],

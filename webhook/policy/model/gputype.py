@@ -34,6 +34,8 @@ _SAME_CHIP = (
     {"trn2", "trainium2"},
     {"trn3", "trainium3"},
 )
+# Bounds the work for a product from an annotation, which can be of any length.
+_MAX_WORDS = 32
 _SIZE = re.compile(r"[0-9]+gb")
 PROFILE = re.compile(r"(?:([0-9]{1,2})c\.)?([0-9]{1,2})g\.([0-9]{1,4})gb(?:[.+-][a-z.]+)?")
 
@@ -85,7 +87,7 @@ def _split(text: str) -> list[str]:
 
 def _names_in(product: str) -> set[str]:
     """Each word of a product, each run of words written as one, and the chip's other names."""
-    words = _split(product)
+    words = _split(product)[:_MAX_WORDS]
     names = {"".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2)}
     return names.union(*(same for same in _SAME_CHIP if same & names))
 

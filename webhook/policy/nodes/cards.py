@@ -20,6 +20,7 @@ class _Registered(msgspec.Struct):
     devmem: _Mib = 0
     # How many containers may share the card.
     count: int = 0
+    mode: str = ""
 
 
 class _Listed(msgspec.Struct):
@@ -39,11 +40,11 @@ def _records(text: str, model: int) -> list[_Registered]:
     return [_Registered(row[model], max(0, int(row[2][:13])), int(row[1][:13])) for row in rows]
 
 
-def registered(annotations: Mapping[str, str], key: str, *, slots: int) -> tuple[Card, ...]:
+def registered(annotations: Mapping[str, str], key: str, *, slots: int | None) -> tuple[Card, ...]:
     """The cards in HAMi's or Volcano's annotation, healthy or not; none if it is malformed.
 
     Nothing removes the annotation with its plugin. It is a leftover if the node's status has
-    another number of `slots`.
+    another number of `slots`. That is None while the status has no GPU of any kind.
     """
     text = annotations.get(key, "").strip()
     try:
@@ -53,7 +54,9 @@ def registered(annotations: Mapping[str, str], key: str, *, slots: int) -> tuple
             cards = _records(text, model=3 if key == keys.VOLCANO_REGISTER else 4)
     except (ValueError, IndexError, RecursionError):
         return ()
-    leftover = slots and sum(card.count for card in cards) not in (0, slots)
+    # In HAMi's mode `mig`, a card's count is of partitions, and says nothing of the slots.
+    counted = sum(card.count for card in cards if card.mode != "mig")
+    leftover = slots == 0 or (slots and counted and counted != slots)
     return () if leftover else _fold((card.type, card.devmem) for card in cards)
 
 

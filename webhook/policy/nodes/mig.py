@@ -12,8 +12,8 @@ class MigCard(NamedTuple):
     memory: int | None
 
 
-# From NVIDIA's MIG user guide: each model's compute slices, and its memory in GiB. A product's name
-# may give no size, or that of something else, as GH200-480GB does. The first match counts.
+# Each model's compute slices and GiB, by NVIDIA's MIG user guide and the GPU Operator's profiles.
+# A name may give no size, or that of something else, as GH200-480GB does. The first match counts.
 _CARDS = {
     gputype.parse(name): MigCard(slices, gib * 1024)
     for name, slices, gib in (
@@ -49,19 +49,16 @@ def card_of(model: str) -> MigCard:
     return next((card for name, card in _CARDS.items() if name.covers(model)), UNKNOWN_CARD)
 
 
-def partition_shares(
-    profile: str, card: MigCard = UNKNOWN_CARD, memory: int | None = None
-) -> tuple[Number, Number]:
-    """A partition's cost in GPUs, and its share of the card's memory. `memory` is its own MiB."""
+def partition_shares(profile: str, card: MigCard = UNKNOWN_CARD) -> tuple[Number, Number]:
+    """A partition's cost in GPUs, and its share of the card's memory."""
     match = gputype.PROFILE.fullmatch(profile)
     if not match:
         return 1, 1
     compute = min(Fraction(max(1, int(match[1] or match[2])), card.slices), Fraction(1))
     if not card.memory:
         return exact(compute), exact(compute)
-    if memory:
-        eighths = -(-8 * memory // card.memory)
-    else:
-        eighths = round(Fraction(8 * 1024 * int(match[3]), card.memory))  # The name is rounded too.
+    # NVIDIA names a profile after its eighths of the card. Taking the nearest allows for a card
+    # that is a little larger or smaller than its row says.
+    eighths = round(Fraction(8 * 1024 * int(match[3]), card.memory))
     portion = Fraction(min(8, max(1, eighths)), 8)
     return exact(max(compute, portion)), exact(portion)

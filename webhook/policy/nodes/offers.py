@@ -48,12 +48,12 @@ def _of_nvidia(
     status: Mapping[str, int],
     memory_factor: int,
 ) -> list[Offer]:
-    registered = {
-        resource: _registered(resource, found, labels, memory_factor)
-        for resource, key in _REGISTERS.items()
-        if (found := cards.registered(annotations, key, slots=status.get(resource, 0)))
-    }
     advertised: dict[str, int | None] = {name: n for name, n in status.items() if n}
+    registered = {}
+    for resource, key in _REGISTERS.items():
+        slots = status.get(resource, 0) if advertised else None
+        if found := cards.registered(annotations, key, slots=slots):
+            registered[resource] = _registered(resource, found, labels, memory_factor)
     if not advertised and not registered:
         advertised = _expected(labels, status)
     return [*registered.values()] + [
@@ -208,5 +208,5 @@ def _partitioned(offer: Offer, profile: str, labels: Mapping[str, str]) -> Offer
     # Under the strategy `single`, gpu.memory is a partition's.
     if offer.prefix != keys.GPU and (labelled := _mib(labels.get(f"{keys.GPU}.memory"))):
         card = card._replace(memory=labelled)
-    cost, portion = mig.partition_shares(profile, card, partition.memory)
+    cost, portion = mig.partition_shares(profile, card)
     return replace(offer, profile=profile, cost=cost, portion=portion, card_memory=card.memory)
