@@ -1,5 +1,7 @@
 """Kueue gives a pod its flavor's tolerations and node selector, but only when it admits it."""
 
+from collections.abc import Mapping
+
 from webhook.policy.model.objects import Named, Pod, Toleration
 
 QUEUE = "kueue.x-k8s.io/queue-name"
@@ -14,3 +16,8 @@ def will_admit(pod: Pod) -> bool:
     """A template has only the label, and so has a pod before Kueue's webhook adds the gate."""
     labels = pod.metadata.labels
     return GATE in pod.spec.scheduling_gates or (QUEUE in labels and _POD_SET not in labels)
+
+
+def inherited(workload: Mapping[str, str]) -> dict[str, str]:
+    """Of a workload's labels, the one to judge its template with: Kueue reads it there."""
+    return {QUEUE: workload[QUEUE]} if QUEUE in workload else {}
