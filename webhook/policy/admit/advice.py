@@ -104,8 +104,9 @@ def _on_units(
     remedy = f'For whole GPUs, ask with {kai.FRACTION}: "1" and {kai.DEVICES}: "{count}".'
     if any(offer.strategy == "mps" for offer in cut):
         return (
-            f"{asks}, and can land on MPS replicas, where by default the device plugin fails a "
-            f"container that asks for more than one. {remedy}"
+            f"{asks}, and can land on MPS replicas. There NVIDIA's device plugin by default fails "
+            f"a container that asks for more than one, as GKE's does on a node with several GPUs. "
+            f"{remedy}"
         )
     if any(offer.strategy == "time-sharing" for offer in cut):
         return (

@@ -141,7 +141,10 @@ def fit_of(flavor: Flavor, gpus: GpuRequest) -> Fit:
 
 
 def plugin_refuses(offer: Offer, gpus: GpuRequest) -> bool:
-    """On a node with several GPUs, GKE's plugin fails a container that asks for two replicas."""
+    """GKE's plugin fails a container that asks for two time-shared replicas.
+
+    Its older releases allow them on a node with one GPU, so there they only get a warning.
+    """
     if offer.strategy != "time-sharing" or offer.devices == 1:
         return False
     return any(dict(units).get(offer.resource, 0) > 1 for _, units in gpus.plain)
