@@ -123,8 +123,14 @@ def _on_units(
 
 def _cut_offers(new: Evaluation, resource: str, count: int) -> list[Offer]:
     """The replicas and partitions on which the scheduler could put this many units."""
-    request = new.info.request
-    nodes = new.info.account.cluster.nodes
+    request, nodes = new.info.request, new.info.account.cluster.nodes
+    cut = {
+        flavor: offer
+        for flavor in nodes.flavors
+        for offer in flavor.offers
+        if offer.resource == resource and not offer.whole and (offer.units or 0) >= count
+    }
+    if not cut:
+        return []
     matches = matching_flavors(nodes, request.constraints, request.requests.size).each
-    offers = (match.flavor.offer(resource) for match in matches if match.tolerated and match.sure)
-    return [offer for offer in offers if offer and not offer.whole and (offer.units or 0) >= count]
+    return [cut[m.flavor] for m in matches if m.flavor in cut and m.tolerated and m.sure]
