@@ -78,6 +78,10 @@ VOLCANO = {
         unfit(memory("41Gi"), "40Gi"),
         memoryFactor=10,
     ),
+    "a node that is not labelled yet does not change the factor": Case(
+        [volcano_node("a100", factor=10), volcano_node("t4", name="new", factor=10, labels=NO_GFD)],
+        admit(memory("20Gi"), gets={VGPU: 1, VMEM: 2048}, warns=False),
+    ),
     "of different cards, the one that GFD describes gives the factor": Case(
         [volcano_node("t4", "a100", factor=10)],
         admit(memory("40Gi"), gets={VGPU: 1, VMEM: 4096}, warns=False),
@@ -98,6 +102,11 @@ HAMI = {
         admit(memory(5120), gets={GPU: 1, GPUMEM: 512}),
         too_large(pod({GPU: 1, GPUMEM: 1024}), "0.667"),
         unfit(pod({GPU: 1, GPUMEM: 2048}), "20Gi of one GPU"),
+        memoryFactor=10,
+    ),
+    "Volcano's factor is not HAMi's": Case(
+        [hami_node("t4"), volcano_node("t4")],
+        admit(memory(5120), gets={GPU: 1, GPUMEM: 512}),
         memoryFactor=10,
     ),
     "all the cores leave no room for another container": Case(

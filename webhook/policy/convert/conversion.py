@@ -140,8 +140,8 @@ def _split(
         return ConversionRequest(gpus, (), config.multi_replica)
     target, block = TARGETS[config.mode], 1
     if target.block_style:
-        block = block_size(nodes)
-        gpus = in_mib(gpus, (target.block_style,), block)
+        block = block_size(nodes, target.block_style)
+        gpus = in_mib(nodes, gpus, target.block_style)
     multi_replica = config.multi_replica if target.uses_shared_devices else WHOLE_ONLY
     as_devices = ConversionRequest(
         replace(gpus, shares=()), gpus.shares, multi_replica, target.gives_vgpus

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from webhook.policy.convert.blocks import block_size, in_mib
+from webhook.policy.convert.blocks import in_mib
 from webhook.policy.convert.candidates import ConversionRequest, candidates, options
 from webhook.policy.model.config import Config
 from webhook.policy.model.flavor import Flavor
@@ -22,7 +22,7 @@ from webhook.policy.request.styles import hami, volcano
 
 def diagnose_scheduled(nodes: NodeIndex, request: PodRequest, config: Config) -> NoNodeFits:
     """For a pod that exists, and so has nothing left to convert."""
-    gpus = in_mib(request.gpus, (hami.STYLE, volcano.STYLE), block_size(nodes))
+    gpus = in_mib(nodes, request.gpus, hami.STYLE, volcano.STYLE)
     return diagnose(nodes, ConversionRequest(gpus, (), config.multi_replica), request, None)
 
 
