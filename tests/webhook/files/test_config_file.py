@@ -71,6 +71,7 @@ BAD = {
         " NoExecute. Did you mean NoSchedule?",
     ),
     "no unit": ("maxLabelAge: 600", "maxLabelAge: '600' is not a duration"),
+    "no factor": ("memoryFactor: 0", "memoryFactor: '0' is not a whole number"),
     "a quantity": ("nodePools: [{name: a, capacity: {memory: 8GB}}]", "write 8Gi"),
     "a list for the file": ("- a", "the file: expected keys with values"),
     "two documents": ("mode: Hami\n---\nmode: Hami", ":3: a second document"),
