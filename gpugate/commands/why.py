@@ -59,7 +59,10 @@ async def _target(origin: Origin, api: Api | None, typed: str, namespace: str | 
     kind, may_be_namespace = kind_named(prefix), namespace in (None, prefix)
     if kind is None and not may_be_namespace:
         kinds = ", ".join(each.name.lower() for each in KINDS)
-        raise click.UsageError(f"POD names one namespace and -n another. The kinds are {kinds}.")
+        raise click.UsageError(
+            f"POD names one namespace and -n another. If {prefix!r} is a kind, name one of its "
+            f"pods instead; the known kinds are {kinds}."
+        )
     if kind is None:
         return Target(POD, prefix, name)
     # A namespace can be called `jobs` or `ds`, and `gpugate queues` prints its pods in this form.

@@ -72,8 +72,7 @@ async def of_workload(origin: Origin, api: Api | None, target: Target) -> Worklo
 
 def _pods_in_files(origin: Origin) -> dict[tuple[str, str], tuple[Pod, Document]]:
     """By namespace and name. A later pod replaces an earlier one."""
-    objects = snapshot.read(origin.snapshots, origin.own_namespace)
-    documents = (each for source, each in objects if source is sources.PODS)
+    documents = (each for source, each in origin.snapshot_objects if source is sources.PODS)
     pods = ((snapshot.typed(sources.PODS, each), each) for each in documents)
     return {(pod.metadata.namespace, pod.metadata.name): (pod, each) for pod, each in pods}
 

@@ -1,7 +1,11 @@
 """`gpugate why KIND/NAME`, on snapshots. tests/e2e/test_inspection.py has real controllers."""
 
-import pytest
+import json
 
+import pytest
+from click.testing import CliRunner
+
+from gpugate.cli import main
 from gpugate.inspection import why, why_workload, workloads
 from gpugate.inspection.podstatus import Event, Status
 from tests.e2e import build
@@ -77,9 +81,16 @@ def test_a_namespace_may_have_the_name_of_a_kind(tmp_path):
     assert run("why", "po/q", *flags).startswith("default/q is pending")
 
 
+@pytest.mark.parametrize("typed", ["job/x", "p"])
+def test_a_snapshot_may_come_through_a_pipe(typed):
+    piped = json.dumps({"kind": "List", "items": [*BASE, owned(pod("p"), "Job", "x")]})
+    result = CliRunner().invoke(main, ["why", typed, "-n", "a", "--cluster", "-"], input=piped)
+    assert "a/p is pending" in result.output
+
+
 MISUSES = {
     "no such workload": ("job/x", "no pod of Job 'x' in namespace 'a'"),
-    "another project's kind": ("jobs.batch.volcano.sh/x", "The kinds are deployment, "),
+    "another project's kind": ("jobs.batch.volcano.sh/x", "known kinds are deployment, "),
 }
 
 
