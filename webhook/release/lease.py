@@ -134,14 +134,18 @@ class Election:
             if not self.held:
                 return
             try:
-                lease = lease or await self._get(left())
-                if lease is None or not self._is_ours(lease):
-                    return
-                sent = self._clock.monotonic()
-                lease = await self._write(lease, left())
+                # A request waits for as long as a busy API server asks, but the term does not.
+                async with asyncio.timeout(self._held_until - self._clock.monotonic()):
+                    lease = lease or await self._get(left())
+                    if lease is None or not self._is_ours(lease):
+                        return
+                    sent = self._clock.monotonic()
+                    lease = await self._write(lease, left())
                 if not self.held:
                     return
                 self._held_until = sent + self._tenure
+            except TimeoutError:
+                return
             except ApiError as error:
                 self._note(error)
                 lease = None
