@@ -18,8 +18,8 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
-  - {apiGroups: [scheduling.volcano.sh], resources: [queues, podgroups], verbs: [get, list, watch]}
-  - {apiGroups: [scheduling.run.ai], resources: [queues], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.volcano.sh, scheduling.run.ai], resources: [queues, podgroups], verbs: [get, list, watch]}
+  - {apiGroups: [kai.scheduler], resources: [configs], verbs: [get, list, watch]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [get, list, watch]}
@@ -48,7 +48,7 @@ metadata:
   namespace: "gpugate-system"
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-nodes, gpugate-home], verbs: [update, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-nodes, gpugate-queues, gpugate-home], verbs: [update, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpugate-releaser], verbs: [get, list, watch, update, patch]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}

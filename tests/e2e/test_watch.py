@@ -165,7 +165,7 @@ async def test_silence_is_noticed(plane, path, monkeypatch):
 async def test_a_crd_comes_and_goes_and_odd_objects_spoil_nothing(plane, api):
     crd = crds.VOLCANO_QUEUE
     deep = json.loads('{"a":' * 200 + '"]"' + "}" * 200)
-    async with watching(api, crd.path, optional=True) as (watch, sink):
+    async with watching(api, crd.path, missing_on=(404,)) as (watch, sink):
         assert (watch.fresh, watch.error, sink.names) == (True, None, set())
         await asyncio.to_thread(crds.install, plane.api, crd)
         for queue in crd("spoilt"), crd("odd", spec={"weight": "x"}), crd("raises"):
@@ -190,7 +190,7 @@ async def test_a_crd_comes_and_goes_and_odd_objects_spoil_nothing(plane, api):
 
 async def test_a_refused_list_is_not_synced_and_says_why(plane):
     async with await Api.connect(str(plane.user("nobody").kubeconfig), None) as api:
-        watch = Watch(api, "/api/v1/pods", Thing, Names(), Clock(), optional=True)
+        watch = Watch(api, "/api/v1/pods", Thing, Names(), Clock(), missing_on=(404,))
         async with running(watch.run()):
             assert 'User "nobody" cannot list' in await until(lambda: watch.error)
             assert not watch.synced.is_set()

@@ -85,7 +85,7 @@ class Informers:
                 PodSink(store) if source is sources.PODS else ObjectSink(store, source),
                 store.clock,
                 params=source.params,
-                optional=source.optional,
+                missing_on=source.missing_on,
                 seconds=seconds,
             )
             for stage in self._stages
@@ -100,9 +100,15 @@ class Informers:
                     tasks.create_task(self.watches[source].run())
                 for source in stage:
                     await self.watches[source].synced.wait()
+                self._note_served()
             while True:
                 self.store.tick()
                 await asyncio.sleep(1)
+                self._note_served()
+
+    def _note_served(self) -> None:
+        for source, watch in self.watches.items():
+            self.store.set_served(source, not watch.missing)
 
     def problem(self) -> str | None:
         """Why the state cannot be trusted, if it cannot."""
@@ -121,7 +127,7 @@ async def read_own_config_maps(api: Api, store: Store) -> bool:
     """Read our ConfigMaps by name, for a caller who may not list them. False if refused."""
     source = sources.own_config_maps(store.state.own_namespace)
     with tolerating(403):
-        for name in node_cache.CONFIG_MAP, queue_cache.CONFIG_MAP:
+        for name in node_cache.CONFIG_MAP, queue_cache.CONFIG_MAP, queue_cache.TREE_CONFIG_MAP:
             named = {"fieldSelector": f"metadata.name={name}"}
             async for found in list_objects(api, source.path, source.type, named):
                 store.take(source, found)
@@ -138,6 +144,7 @@ async def list_once(api: Api, store: Store, *, pods: bool = True) -> list[str]:
         try:
             async for obj in list_objects(api, source.path, source.type, source.params):
                 store.take(source, obj)
+            store.set_served(source, True)
         except ApiError as error:
             if source in needed or error.status not in (403, 404):
                 raise

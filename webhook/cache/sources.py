@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from webhook.policy.model.caps import System
 from webhook.policy.model.objects import ApiObject, Metadata, Node, Pod, PriorityClass, RuntimeClass
 from webhook.policy.quota.settings import QueueObject
 
@@ -39,9 +40,23 @@ class PodGroupSpec(ApiObject, frozen=True):
     min_member: int = 0
 
 
+class PodGroupStatus(ApiObject, frozen=True):
+    succeeded: int = 0
+
+
 class PodGroupObject(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     spec: PodGroupSpec = PodGroupSpec()
+    status: PodGroupStatus = PodGroupStatus()
+
+
+class KaiConfigSpec(ApiObject, frozen=True):
+    namespace: str = ""
+
+
+class KaiConfig(ApiObject, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: KaiConfigSpec = KaiConfigSpec()
 
 
 class Cdi(ApiObject, frozen=True):
@@ -69,8 +84,15 @@ class Source:
     type: type[Any]
     # Defined by a CRD that may be absent, or be installed later.
     optional: bool = False
+    # The roles of release 0.1 do not grant it, and a member cluster may still have those.
+    may_be_forbidden: bool = False
     namespace: str = ""
     params: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def missing_on(self) -> tuple[int, ...]:
+        """The HTTP statuses on which we go on without it."""
+        return (403, 404) if self.may_be_forbidden else (404,) if self.optional else ()
 
     @property
     def group(self) -> str:
@@ -101,7 +123,18 @@ PODS = Source(
 NAMESPACES = Source("Namespace", "v1", "namespaces", QueueObject)
 VOLCANO_QUEUES = Source("Queue", _VOLCANO, "queues", QueueObject, optional=True)
 KAI_QUEUES = Source("Queue", "scheduling.run.ai/v2", "queues", QueueObject, optional=True)
-POD_GROUPS = Source("PodGroup", _VOLCANO, "podgroups", PodGroupObject, optional=True)
+VOLCANO_POD_GROUPS = Source("PodGroup", _VOLCANO, "podgroups", PodGroupObject, optional=True)
+KAI_POD_GROUPS = Source(
+    "PodGroup",
+    "scheduling.run.ai/v2alpha2",
+    "podgroups",
+    PodGroupObject,
+    optional=True,
+    may_be_forbidden=True,
+)
+KAI_CONFIGS = Source(
+    "Config", "kai.scheduler/v1", "configs", KaiConfig, optional=True, may_be_forbidden=True
+)
 QUOTAS = Source("ResourceQuota", "v1", "resourcequotas", ResourceQuota)
 RUNTIME_CLASSES = Source("RuntimeClass", "node.k8s.io/v1", "runtimeclasses", RuntimeClass)
 PRIORITY_CLASSES = Source("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", PriorityClass)
@@ -119,10 +152,19 @@ AUTOSCALER = Source(
 )
 
 QUEUES = (NAMESPACES, VOLCANO_QUEUES, KAI_QUEUES)
+POD_GROUPS: dict[Source, System] = {VOLCANO_POD_GROUPS: "Volcano", KAI_POD_GROUPS: "KAI"}
 # What a home cluster needs of a member, pods apart.
-OF_MEMBERS = (NODES, POD_GROUPS, KARPENTER_POOLS, AUTOSCALER)
+OF_MEMBERS = (NODES, *POD_GROUPS, KARPENTER_POOLS, AUTOSCALER)
 # Pods are not among these: they are read last, so that each is charged once.
-BEFORE_PODS = (*QUEUES, *OF_MEMBERS, QUOTAS, RUNTIME_CLASSES, PRIORITY_CLASSES, CLUSTER_POLICIES)
+BEFORE_PODS = (
+    *QUEUES,
+    *OF_MEMBERS,
+    QUOTAS,
+    RUNTIME_CLASSES,
+    PRIORITY_CLASSES,
+    CLUSTER_POLICIES,
+    KAI_CONFIGS,
+)
 
 
 def own_config_maps(namespace: str) -> Source:

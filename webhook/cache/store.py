@@ -7,13 +7,14 @@ from typing import Any
 
 from webhook.cache import node_cache, queue_cache, sources
 from webhook.cache.node_cache import NodeCache
+from webhook.cache.pod_group_cache import PodGroupCache
 from webhook.cache.queue_cache import QueueCache, set_or_remove
-from webhook.cache.sources import ClusterPolicy, ConfigMap, PodGroupObject, ResourceQuota, Source
+from webhook.cache.sources import ClusterPolicy, ConfigMap, ResourceQuota, Source
 from webhook.clock import Clock, timestamp
-from webhook.policy.cluster import ClusterState
+from webhook.policy.cluster import KAI_NAMESPACE, ClusterState
 from webhook.policy.model import quantity
 from webhook.policy.model.cache import caches
-from webhook.policy.model.caps import Cap, PodGroup, QueueId, Resource, System
+from webhook.policy.model.caps import Cap, QueueId, Resource, System
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Metadata
 from webhook.policy.model.quantity import BadValue
@@ -44,6 +45,7 @@ class Store:
         self.cluster = cluster or state.cluster
         self.node_cache = NodeCache(state, self.cluster)
         self.queue_cache = QueueCache(state)
+        self.pod_group_cache = PodGroupCache(state, self.cluster)
         self.on_change = on_change
         self._autoscalers: set[tuple[str, str]] = set()
         self._policies: dict[str, tuple[bool, bool]] = {}
@@ -66,6 +68,11 @@ class Store:
     def delete(self, source: Source, meta: Metadata) -> None:
         self._change(source, meta, None)
 
+    def set_served(self, source: Source, served: bool) -> None:
+        """Say whether the API server has a kind at all. A snapshot does not tell."""
+        if system := sources.POD_GROUPS.get(source):
+            self.pod_group_cache.set_served(system, served)
+
     def drop_cluster(self) -> None:
         """Stop counting the pods of a member cluster."""
         self.state.forget_cluster(self.cluster)
@@ -81,6 +88,8 @@ class Store:
         """Apply what the passing of time changes. Call it about once a second."""
         now, state = self.clock.now(), self.state
         self.node_cache.tick(now)
+        self.queue_cache.tick(now)
+        self.pod_group_cache.tick()
         state.refresh(self.cluster)
         state.expire_reservations(self.clock.monotonic())
         state.sweep(timestamp(now))
@@ -100,8 +109,10 @@ class Store:
             self.node_cache.remove(name, self.clock.now())
         elif system := SYSTEMS.get(source):
             self.queue_cache.update(QueueId(system, name), obj)
-        elif source is sources.POD_GROUPS:
-            self._pod_group(meta, obj)
+        elif system := sources.POD_GROUPS.get(source):
+            self.pod_group_cache.update(system, meta, obj)
+        elif source is sources.KAI_CONFIGS:
+            cluster.kai_namespace = (obj and obj.spec.namespace) or KAI_NAMESPACE
         elif source is sources.QUOTAS:
             self._quota(meta, obj)
         elif source is sources.RUNTIME_CLASSES:
@@ -116,13 +127,6 @@ class Store:
         else:
             self._own_config_map(name, obj)
         self.on_change()
-
-    def _pod_group(self, meta: Metadata, obj: PodGroupObject | None) -> None:
-        key, state = (meta.namespace, meta.name), self.state
-        group = PodGroup(obj.spec.queue or "default", obj.spec.min_member) if obj else None
-        if self.cluster.pod_groups.get(key) != group:
-            set_or_remove(self.cluster.pod_groups, key, group)
-            state.resolve_again(a for a in state.accounts.values() if a.ref.pod_group == meta.name)
 
     def _quota(self, meta: Metadata, obj: ResourceQuota | None) -> None:
         quota = QueueId("ResourceQuota", meta.name)
@@ -148,6 +152,8 @@ class Store:
         may_have_home = not self.cluster.name and not self.state.config.clusters
         if name == queue_cache.CONFIG_MAP and may_have_home:
             self.queue_cache.follow(data.get(queue_cache.KEY))
+        elif name == queue_cache.TREE_CONFIG_MAP and queue_cache.KEY in data:
+            self.queue_cache.restore(data[queue_cache.KEY])
         elif name == node_cache.CONFIG_MAP and node_cache.KEY in data:
             self.node_cache.restore(data[node_cache.KEY], self.clock.now())
 

@@ -60,7 +60,9 @@ def _sources(document: Document, known: Iterable[Source]) -> Iterator[Source]:
     for source in known:
         if source.kind != body["kind"] or source.namespace not in ("", meta.get("namespace")):
             continue
-        if version and str(version).rpartition("/")[0] != source.group:
+        # A kubeconfig is of the kind Config too, so KAI's must say its apiVersion.
+        by_group = version or source is sources.KAI_CONFIGS
+        if by_group and str(version).rpartition("/")[0] != source.group:
             continue
         if source is not sources.AUTOSCALER or meta.get("name") == sources.AUTOSCALER_STATUS:
             yield source

@@ -56,10 +56,12 @@ class Watch(Generic[T]):
         clock: Clock,
         *,
         params: Mapping[str, str] | None = None,
-        optional: bool = False,
+        missing_on: tuple[int, ...] = (),
         seconds: float = 30.0,
     ) -> None:
+        """A list that fails with a status in `missing_on` counts as empty, and is tried again."""
         self.path = path
+        self.missing = False
         self.synced = asyncio.Event()
         self._problem = LogOnce(log.warning)
         self._api = api
@@ -68,10 +70,9 @@ class Watch(Generic[T]):
         self._sink = sink
         self._budget = TimeBudget()
         self._params = dict(params or {})
-        self._optional = optional
+        self._missing_on = missing_on
         self._seconds = max(1, ceil(seconds))
         self._version: str | None = None  # where to resume; None when a list is needed
-        self._missing = False
         self._heard_at = self._clock.monotonic()
         self._fresh_until = 0.0
         self._failures = 0
@@ -111,7 +112,7 @@ class Watch(Generic[T]):
                     while waiting:
                         waiting.pop().set()
                 else:
-                    work = self._look() if self._missing else self._follow()
+                    work = self._look() if self.missing else self._follow()
                     await until_one_ends(work, self._relist_asked.wait())
             except Exception as error:
                 self._failed(error)
@@ -132,11 +133,13 @@ class Watch(Generic[T]):
                     self._stay_fresh()
                     await self._in_slices(self._put, page.items or [])
         except ApiError as error:
-            if not (self._optional and error.status == 404 and not version):
+            if error.status not in self._missing_on or version:
                 raise
+            if error.status == 403:
+                log.warning("going on without %s: %s", self.path, error)
             missing = True
         self._sink.end()
-        self._version, self._missing = version, missing
+        self._version, self.missing = version, missing
         self._heard()
         self.synced.set()
 
@@ -153,7 +156,7 @@ class Watch(Generic[T]):
             await self._api.request("GET", self.path, params={**self._params, "limit": "1"})
             self._version = None
         except ApiError as error:
-            if error.status != 404:
+            if error.status not in self._missing_on:
                 raise
             self._succeeded()
 

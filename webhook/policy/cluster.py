@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from webhook.policy.model.caps import Cap, PodGroup
+from webhook.policy.model.caps import Cap, PodGroup, System
 from webhook.policy.model.config import Config
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import PriorityClass, RuntimeClass
@@ -10,6 +10,9 @@ from webhook.policy.nodes import feasibility
 from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.request.scheduling import PodRequest
+
+# Where KAI runs, unless its Config says otherwise.
+KAI_NAMESPACE = "kai-scheduler"
 
 
 @dataclass(eq=False)
@@ -21,7 +24,10 @@ class ClusterState:
     charged_as: dict[str, Flavor] = field(default_factory=dict)
     runtime_classes: dict[str, RuntimeClass] = field(default_factory=dict)
     priority_classes: dict[str, PriorityClass] = field(default_factory=dict)
-    pod_groups: dict[tuple[str, str], PodGroup] = field(default_factory=dict)
+    # By system, namespace and name; and the systems whose PodGroups the API server serves.
+    pod_groups: dict[tuple[System, str, str], PodGroup] = field(default_factory=dict)
+    pod_groups_served: set[System] = field(default_factory=set)
+    kai_namespace: str = KAI_NAMESPACE
     # Namespace -> the hard limits of its ResourceQuotas.
     quotas: dict[str, tuple[Cap, ...]] = field(default_factory=dict)
     autoscaler: bool = False
@@ -38,6 +44,18 @@ class ClusterState:
         if config.infeasible == "auto":
             return self.autoscaler and not config.node_pools
         return config.infeasible == "warn"
+
+    def can_grow(self, config: Config) -> bool:
+        """Whether something may add a node for a pod that has none, or we cannot tell."""
+        return self.autoscaler or config.infeasible == "warn" or not self.nodes.by_name
+
+    def worth_releasing(self, found: Feasible, config: Config) -> Feasible:
+        """Leave out nodes that cannot come: a pod sent to them would hold its caps for ever."""
+        if not found.absent or self.can_grow(config):
+            return found
+        rest = found.without_absent()
+        # A member may have node pools that its home does not know of, so a pod may still try.
+        return found if self.name and not rest.assignments else rest
 
     def may_yet_fit(self, request: PodRequest, config: Config) -> bool:
         """Whether a node might appear for a pod that fits no known one."""

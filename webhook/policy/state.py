@@ -21,10 +21,11 @@ from webhook.policy.nodes import feasibility
 from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.pending import PendingQueue
 from webhook.policy.pods import PodIndex
-from webhook.policy.quota import tree
+from webhook.policy.quota import naming
 from webhook.policy.quota.ledger import Ledger
+from webhook.policy.quota.naming import QueueRef
 from webhook.policy.quota.podinfo import QUEUED, Lift, Phase, PodInfo, QueueAccount
-from webhook.policy.quota.tree import QueueRef, Queues
+from webhook.policy.quota.tree import Queues
 from webhook.policy.request import podfacts
 from webhook.policy.request.scheduling import PodRequest
 
@@ -50,7 +51,7 @@ class State:
         self.gangs = Gangs()
         self.pending = PendingQueue(self.gangs)
         self._reservations: deque[PodInfo] = deque()
-        self._refreshed: dict[ClusterState, tuple[int, bool]] = {}
+        self._refreshed: dict[ClusterState, tuple[int, bool, bool]] = {}
 
     # Namespaces and queues.
 
@@ -68,7 +69,8 @@ class State:
         return account
 
     def _resolve(self, cluster: ClusterState, ref: QueueRef) -> QueueAccount:
-        path = self.queues.path(ref, cluster.pod_groups.get((ref.namespace, ref.pod_group or "")))
+        pod_group = cluster.pod_groups.get(ref.pod_group_key)
+        path = self.queues.path(ref, pod_group, served=ref.system in cluster.pod_groups_served)
         return QueueAccount(cluster, ref, path, self.enforced(ref.namespace))
 
     def resolve_again(self, accounts: Iterable[QueueAccount]) -> None:
@@ -92,7 +94,7 @@ class State:
         """A pod's record, not yet in the state. Raises Invalid for what no API server stores."""
         meta, spec = pod.metadata, pod.spec
         request = podfacts.request(pod, self.config)
-        ref = tree.queue_ref(meta, spec.scheduler_name, recorded=True, vouched=bool(request.gpus))
+        ref = naming.queue_ref(meta, spec.scheduler_name, recorded=True, vouched=bool(request.gpus))
         account, node = self.account(cluster, ref), sys.intern(spec.node_name)
         phase, version, gang = Phase.RELEASED, "", None
         if podfacts.gated(pod):
@@ -193,7 +195,8 @@ class State:
 
     def refresh(self, cluster: ClusterState) -> None:
         """Charge a cluster's unbound pods anew if its nodes have changed since the last call."""
-        revision = cluster.nodes.revision, cluster.tolerates_unfit(self.config)
+        config = self.config
+        revision = cluster.nodes.revision, cluster.tolerates_unfit(config), cluster.can_grow(config)
         if self._refreshed.get(cluster) == revision:
             return
         self._refreshed[cluster] = revision
@@ -223,8 +226,9 @@ class State:
         if node:
             return shared(feasibility.on_its_node(cluster.charged_as.get(node), request.gpus))
         found = cluster.feasible(request, self.config)
-        # A pod that the scheduler can have is charged even where we see no node for it.
-        return found if found.assignments or keeps_gate else feasibility.on_future_nodes(request)
+        if not keeps_gate:  # The scheduler can have it, so it is charged even if we see no node.
+            return found if found.assignments else feasibility.on_future_nodes(request)
+        return cluster.worth_releasing(found, self.config)
 
     def recharged(self, pod: PodInfo) -> PodInfo:
         """A pod's record with its assignments and charge computed anew. Nothing is changed."""
@@ -242,20 +246,23 @@ class State:
         if new and new.phase in QUEUED:
             new = replace(new, phase=Phase.INADMISSIBLE if _inadmissible(new) else Phase.WAITING)
         gangs = filter(None, (self.gangs.of(old), self.gangs.of(new)))
-        before = {gang: (gang.complete, gang.size, gang.out) for gang in gangs}
+        before = {gang: (gang.phase, gang.size, gang.out) for gang in gangs}
         self.gangs.update(old, new)
         gang = self.gangs.of(new)
-        if new and gang and uid in gang.queued and not gang.complete:
-            new = replace(new, phase=Phase.GANG_INCOMPLETE)
+        self._store(
+            old, replace(new, phase=gang.phase) if new and gang and uid in gang.queued else new
+        )
+        for gang, (phase, size, out) in before.items():
+            if gang.phase is not phase:  # Its members join the line together, or leave it.
+                for member in [self.pods.by_uid[each] for each in gang.queued]:
+                    self._store(member, replace(member, phase=gang.phase))
+            elif (gang.size, gang.out) != (size, out):
+                self.pending.gang_changed(gang)
+
+    def _store(self, old: PodInfo | None, new: PodInfo | None) -> None:
         self.pods.update(old, new)
         self.ledger.update(old, new)
         self.pending.update(old, new)
-        for gang, (complete, size, out) in before.items():
-            if gang.complete != complete:  # Its members join the line together, or leave it.
-                for member in list(gang.queued):
-                    self._swap(member, self.pods.by_uid[member])
-            elif (gang.size, gang.out) != (size, out):
-                self.pending.gang_changed(gang)
 
 
 def _counted_by(pod: PodInfo) -> tuple[object, ...]:
@@ -265,10 +272,14 @@ def _counted_by(pod: PodInfo) -> tuple[object, ...]:
 
 
 def _inadmissible(pod: PodInfo) -> bool:
-    """Whether a gated pod's queue is misconfigured, or no node or no empty cap could take it."""
+    """Whether a gated pod's queue is gone or wrong, or no node or no empty cap could take it."""
     path = pod.account.path
     if not pod.account.enforced or pod.never_held:
         return False
+    if path.cut_off or path.awaits_pod_group:
+        return True
     if path.fault(accelerators=bool(pod.request.gpus), capped=pod.under_cap):
         return True
-    return not pod.charge.on or (pod.under_cap and not pod.charge.fits_empty(path.caps))
+    if not pod.charge.on and not pod.feasible.latent:
+        return bool(path.held)  # With no node at all, its charge does not tell if a cap holds it.
+    return pod.under_cap and not pod.charge.fits_empty(path.caps)

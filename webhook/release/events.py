@@ -11,6 +11,7 @@ from webhook.kube.api import Api, ApiError
 from webhook.policy.cycle.cycle import Cycles
 from webhook.policy.cycle.reasons import reason_to_wait
 from webhook.policy.messages import words
+from webhook.policy.model.refusals import NoNodeFits
 from webhook.policy.quota.podinfo import Phase, PodInfo
 
 log = logging.getLogger(__name__)
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 # Events are a courtesy, and must not crowd out the lifts.
 PER_SECOND = 20
 LOOKS_PER_SECOND = 500
+_UNFIT = NoNodeFits.code, True
 
 
 async def emit(
@@ -63,7 +65,7 @@ async def announce(clusters: Clusters, cycles: Cycles) -> None:
             if pod is None or pod.account.cluster not in apis:
                 continue
             stuck = pod.phase is Phase.INADMISSIBLE
-            if stuck and told.get(pod.uid, ("", False))[1]:
+            if not pod.feasible.latent and not pod.charge.on and told.get(pod.uid) == _UNFIT:
                 continue  # Finding the cause takes long, and it has been told.
             why = reason_to_wait(cycles, pod, state.ledger)
             if why and told.get(pod.uid) != (why.code, stuck):

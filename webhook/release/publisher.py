@@ -1,4 +1,4 @@
-"""What the leader stores in ConfigMaps: node templates, and the queues for member clusters."""
+"""What the leader stores in ConfigMaps: node templates, the queue tree, and members' queues."""
 
 import asyncio
 import logging
@@ -29,7 +29,14 @@ class Publisher:
         self._problems = defaultdict[tuple[str, str], LogOnce](lambda: LogOnce(log.warning))
 
     async def run(self) -> None:
-        await asyncio.gather(self._publish_nodes(), self._publish_queues())
+        await asyncio.gather(self._publish_nodes(), self._publish_tree(), self._publish_queues())
+
+    async def _publish_tree(self) -> None:
+        home = self._clusters.home
+        while True:
+            text = home.store.queue_cache.dump()
+            await self._write(home.api, queue_cache.TREE_CONFIG_MAP, queue_cache.KEY, text)
+            await asyncio.sleep(SECONDS)
 
     async def _publish_nodes(self) -> None:
         home = self._clusters.home

@@ -328,6 +328,10 @@ def pod_group(name, **spec) -> Json:
     return thing("scheduling.volcano.sh/v1beta1", "PodGroup", name, meta, spec=spec)
 
 
+def kai_pod_group(name, **spec) -> Json:
+    return pod_group(name, **spec) | {"apiVersion": "scheduling.run.ai/v2alpha2"}
+
+
 def quota(hard, **spec) -> Json:
     spec["hard"] = texts(hard)
     return thing("v1", "ResourceQuota", "budget", {"namespace": "team"}, spec=spec)

@@ -52,11 +52,18 @@ class Answer:
     outcome: str
 
 
+class MovableClock(Clock):
+    ahead = 0.0
+
+    def now(self) -> float:
+        return super().now() + self.ahead
+
+
 class Cluster:
     def __init__(self, *objects: Json, **config) -> None:
         self.config = config
         self.state = State(parse_config(json.dumps(config), "config.yaml"))
-        self.store = Store(self.state, Clock())
+        self.store = Store(self.state, MovableClock())
         self.nodes: dict[str, Json] = {}
         self._numbers = count()
         self._checker = None
@@ -76,6 +83,11 @@ class Cluster:
         self.store.delete(source, snapshot.typed(source, Document(body, "-", 1)).metadata)
         if body["kind"] == "Node":
             self.nodes.pop(body["metadata"]["name"], None)
+        self.store.tick()
+
+    def pass_time(self, seconds: float) -> None:
+        self.store.tick()
+        self.store.clock.ahead += seconds
         self.store.tick()
 
     def configure(self, **config) -> None:

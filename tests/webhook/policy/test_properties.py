@@ -10,6 +10,7 @@ from tests.webhook.policy import build as b
 from tests.webhook.policy import rules
 from tests.webhook.policy.build import GPU, GPUMEM, PERCENT, VGPU, VMEM, VPERCENT, Json
 from tests.webhook.policy.rig import Cluster, defaulted, table
+from webhook.cache.queue_cache import KEEP_SECONDS
 
 EVERY_MODE = table("mode", {mode: mode for mode in b.SHARING_MODES})
 
@@ -316,4 +317,5 @@ def test_cached_answers_are_those_of_a_fresh_world(events):
             live.configure(**config)
         elif objects:
             live.delete(objects.pop(sorted(objects)[what % len(objects)]))
+            live.pass_time(KEEP_SECONDS + 1)  # A deleted queue is kept for a while.
         assert answers(live) == answers(Cluster(*objects.values(), **config))

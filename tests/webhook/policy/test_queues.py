@@ -118,7 +118,7 @@ ROUTES = {
         too_large(to("q", requests={"memory": "1000Mi"})),
         admit(to("q", 2, requests={"cpu": "1500m", "memory": "1G"})),
         full(to("q")),
-        admit(to("q", schedulerName="kai-scheduler")),
+        admit(to("q", 1, "kai.scheduler/queue", schedulerName="kai-scheduler")),
         too_large(to("unset")),
     ),
     "Volcano's capability bounds its own vGPU resources": Case(

@@ -124,6 +124,11 @@ def warnings(state: State, new: Evaluation, *, could_run: bool) -> Iterator[str]
         unwarned = new.conversion.earlier is None or info.request.gpus.shares
         if new.fits and info.feasible.fit > Fit.SURE and unwarned:
             yield words.might_fit(info.feasible.assignments[0].flavor, info.request.gpus)
+    if path.not_a_leaf:
+        yield (
+            f"{words.queue(path.not_a_leaf)} has child queues, and KAI runs pods only in a queue "
+            "that has none. Name one of its children."
+        )
     if new.pod.spec.resource_claims and path.holding:
         yield (
             "devices that the pod gets through resource claims (DRA) are not counted against "

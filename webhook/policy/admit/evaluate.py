@@ -8,11 +8,11 @@ from webhook.policy.convert.conversion import Conversion, convert
 from webhook.policy.convert.diagnose import diagnose
 from webhook.policy.convert.modes import TARGETS
 from webhook.policy.model import keys
-from webhook.policy.model.objects import Pod
+from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.refusals import NoNodeFits
 from webhook.policy.model.requests import ContainerRequest
 from webhook.policy.nodes import feasibility
-from webhook.policy.quota import tree
+from webhook.policy.quota import naming
 from webhook.policy.quota.podinfo import Phase, PodInfo
 from webhook.policy.request import kueue, podfacts, reading, resources, scheduling
 from webhook.policy.request.scheduling import PodRequest
@@ -41,8 +41,8 @@ class Evaluation(NamedTuple):
         return replace(found, default_type=by_default)
 
 
-def evaluate(state: State, pod: Pod, now: float = 0) -> Evaluation:
-    """Raises Invalid if the request is malformed."""
+def evaluate(state: State, pod: Pod, now: float = 0, owner: Metadata | None = None) -> Evaluation:
+    """Raises Invalid if the request is malformed. `owner` is the workload, for a template."""
     meta, spec, config = pod.metadata, pod.spec, state.config
 
     # 1. Read the request, in whichever style it is written.
@@ -57,7 +57,8 @@ def evaluate(state: State, pod: Pod, now: float = 0) -> Evaluation:
     scheduler = spec.scheduler_name
     if gpus.shares:
         scheduler = TARGETS[config.mode].scheduler_for(scheduler)
-    account = state.account(state.cluster, tree.queue_ref(meta, scheduler, recorded=False))
+    ref = naming.queue_ref(meta, scheduler, recorded=False, owner=owner)
+    account = state.account(state.cluster, ref)
 
     # 3. Choose an offer for each share, and the node affinity that goes with it.
     conversion = convert(pod, asked, scheduler, account, config)

@@ -165,8 +165,7 @@ def _write_queue(new: Evaluation, patch: PodPatch) -> None:
     """Add our gate if a cap could hold the pod, and record its queue so that it cannot change."""
     info, spec, path = new.info, new.pod.spec, new.info.account.path
     may_be_held = info.account.enforced and not info.never_held and not spec.node_name
-    # A PodGroup that we have not seen yet may put the pod in a queue with a cap.
-    gate = may_be_held and (info.under_cap or path.pod_group_unseen)
+    gate = may_be_held and (info.under_cap or path.caps_unknown)
     if gate and not podfacts.gated(new.pod):
         patch.append("/spec/schedulingGates", spec.scheduling_gates, Named(keys.GATE))
     # Volcano gives its pods a PodGroup later, which must not move them to another queue.

@@ -13,9 +13,6 @@ from webhook.policy.request.scheduling import PodRequest
 from webhook.policy.request.styles import nvfractions
 from webhook.policy.state import RESIZE, State
 
-# KAI's binder writes the memory that a fraction came to on the pod.
-_KAI_ACCOUNTS = "system:serviceaccount:kai-scheduler:"
-
 
 def validate_update(
     state: State, old: Pod, new: Pod, now: float, *, user: str = "", reserve: bool = True
@@ -23,11 +20,13 @@ def validate_update(
     if untouchable(state, old) or podfacts.finished(old):
         return Admit()
     enforced = state.enforced(old.metadata.namespace)
+    # KAI's binder writes the memory that a fraction came to on the pod.
+    by_kai = user.startswith(f"system:serviceaccount:{state.cluster.kai_namespace}:")
     refusal: Refusal | None
     try:
         if key := _moved(old.metadata, new.metadata):
             refusal = Bypass("queue", key)
-        elif not user.startswith(_KAI_ACCOUNTS) and (key := _changed(state, old, new)):
+        elif not by_kai and (key := _changed(state, old, new)):
             refusal = Bypass("demand", key)
         else:
             refusal = _resize(state, old, new, now, reserve=reserve)

@@ -13,7 +13,14 @@ from webhook.policy.model import keys
 from webhook.policy.model.caps import Cap, CapKey
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.refusals import Bypass, ExceedsCap, GangIncomplete, QueueDepth, QueueFull
+from webhook.policy.model.refusals import (
+    Bypass,
+    ExceedsCap,
+    GangIncomplete,
+    NodesAbsent,
+    QueueDepth,
+    QueueFull,
+)
 from webhook.policy.model.requests import Invalid
 from webhook.policy.quota.charge import Usage
 from webhook.policy.quota.ledger import Ledger, add
@@ -40,7 +47,7 @@ def validate(
     if not refused:
         warnings += _warnings(state, new)
         if reserve and _joins_the_line(new):
-            state.reserve(new.info)
+            state.reserve(_at_the_gate(state, new.info))
     account = new.info.account
     verdict = replace(verdict, warnings=tuple(warnings), queue=str(account.path.queue.id))
     return as_enforced(verdict, account.enforced)
@@ -57,9 +64,20 @@ def decide(state: State, new: Evaluation, *, by_controller: bool) -> Verdict:
         return Reject(refusal)
     if incomplete := _gang_incomplete(state, new.info):
         return Wait(incomplete)
-    if _joins_the_line(new) and (full := _queue_full(state.ledger, new)):
+    if not _joins_the_line(new):
+        return Admit()
+    pod = _at_the_gate(state, new.info)
+    if pod is not new.info and not pod.charge.fits_empty(pod.account.path.caps):
+        return Wait(NodesAbsent(pod.request.gpus))
+    if full := _queue_full(state.ledger, pod, new.pod):
         return Wait(full) if full.waits else Reject(full)
     return Admit()
+
+
+def _at_the_gate(state: State, pod: PodInfo) -> PodInfo:
+    """Nodes that are gone keep a pod from being refused, but it is not released towards them."""
+    in_vain = pod.version and pod.feasible.absent and not state.cluster.can_grow(state.config)
+    return state.recharged(pod) if in_vain else pod
 
 
 def _joins_the_line(new: Evaluation) -> bool:
@@ -124,9 +142,9 @@ def _too_deep(ledger: Ledger, pod: PodInfo) -> QueueDepth | None:
     return None
 
 
-def _queue_full(ledger: Ledger, new: Evaluation) -> QueueFull | None:
+def _queue_full(ledger: Ledger, pod: PodInfo, sent: Pod) -> QueueFull | None:
     """The cap to name if no assignment has room, and whether the pod may wait for it."""
-    pod, charge, path = new.info, new.info.charge, new.info.account.path
+    charge, path = pod.charge, pod.account.path
     # Waiting pods go first, unless the cap lets whatever fits pass them.
     usage = ledger.snapshot_with_waiting(c for c in path.holding if c.strict or not c.waits)
     caps = [cap for cap in path.holding if cap.resource not in charge.avoidable]
@@ -151,7 +169,7 @@ def _queue_full(ledger: Ledger, new: Evaluation) -> QueueFull | None:
         ledger.waiting(cap),
         needs[cap.resource],
         waits=waits,
-        controlled=podfacts.controller(new.pod.metadata) is not None,
+        controlled=podfacts.controller(sent.metadata) is not None,
         untyped=not viable,
     )
 

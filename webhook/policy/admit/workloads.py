@@ -57,6 +57,11 @@ class Workload(ApiObject, frozen=True):
         """A CronJob's Job, or the workload itself."""
         return self.spec.job_template.spec if self.spec.job_template else self.spec
 
+    @property
+    def owner(self) -> Metadata:
+        """The object by whose labels KAI picks a queue. For a CronJob, that is its Job."""
+        return self.spec.job_template.metadata if self.spec.job_template else self.metadata
+
 
 def validate_workload(
     state: State, kind: str, workload: Workload, old: Workload | None = None
@@ -69,7 +74,7 @@ def validate_workload(
     misplaced = lint.workload_warnings(kind, meta, template.metadata)
     enforced = state.enforced(meta.namespace)
     try:
-        new = evaluate(state, _pod(state, kind, meta, template))
+        new = evaluate(state, _pod(state, kind, meta, template), owner=workload.owner)
     except Invalid as error:
         return invalid(error, enforced).warned(*misplaced)
     queue, never = str(new.info.account.path.queue.id), checks.never_runs(state, new)

@@ -5,6 +5,7 @@ passes each to `State.start_lift`; `gpugate why` only looks at them.
 """
 
 from collections.abc import Set
+from dataclasses import replace
 from typing import NamedTuple
 
 from webhook.policy import gangs
@@ -98,18 +99,28 @@ class Cycles:
         if self._outages.usage_unknown:
             return Hold(turn)
         batch = waiting.batch(start)
-        if len(batch) > 1 and (too_large := gangs.too_large_together(batch)):
-            return Hold(turn, too_large)
         if len(batch) == 1 and (delay := self._wait_for_binding(turn, usage, now)):
             return delay
-        fitted = self._fit(batch, rank, usage, one_flavor=False)
-        if isinstance(fitted, _Short) and len(batch) > 1:
-            # Members that are each charged for every type can crowd out their own gang.
-            fitted = self._fit(batch, rank, usage, one_flavor=True)
-        return _hold(turn, batch, fitted, usage) if isinstance(fitted, _Short) else fitted
+        if not isinstance(fitted := self._fit(batch, rank, usage), _Short):
+            return fitted
+        hold = _hold(turn, batch, fitted, usage)
+        # A gang is in line if its cheapest members could go, but it is its oldest that must.
+        # If those could not go even with their caps empty, it blocks nobody.
+        never = len(batch) > 1 and isinstance(self._fit(batch, None, Snapshot()), _Short)
+        return replace(hold, blocks={}) if never else hold
 
     def _fit(
-        self, batch: list[PodInfo], rank: Rank, usage: Snapshot, *, one_flavor: bool
+        self, batch: list[PodInfo], rank: Rank | None, usage: Snapshot
+    ) -> list[PodInfo] | _Short:
+        """Without a rank, as if no other pod waited."""
+        fitted = self._steer(batch, rank, usage, one_flavor=False)
+        if isinstance(fitted, _Short) and len(batch) > 1:
+            # Members that are each charged for every type can crowd out their own gang.
+            return self._steer(batch, rank, usage, one_flavor=True)
+        return fitted
+
+    def _steer(
+        self, batch: list[PodInfo], rank: Rank | None, usage: Snapshot, *, one_flavor: bool
     ) -> list[PodInfo] | _Short:
         """Steer each pod to the assignments that have room. All of the batch fit, or none."""
         trial, lifts = usage.snapshot(), []
@@ -132,11 +143,11 @@ class Cycles:
         return lifts
 
     def _full_caps(
-        self, pod: PodInfo, rank: Rank, usage: Snapshot, trial: Snapshot
+        self, pod: PodInfo, rank: Rank | None, usage: Snapshot, trial: Snapshot
     ) -> dict[Assignment, list[Cap]]:
         """For each assignment, the caps that have no room for it or that an earlier pod blocks."""
         caps = pod.account.path.holding
-        blocked = [cap for cap in caps if self.waitlist.blocker(cap, usage, rank)]
+        blocked = [cap for cap in caps if rank and self.waitlist.blocker(cap, usage, rank)]
         full = {}
         for assignment, needs in pod.charge.on.items():
             closed = {*trial.short_of(caps, needs), *(c for c in blocked if needs[c.resource])}
@@ -217,6 +228,6 @@ def _hold(turn: Turn, batch: list[PodInfo], short: _Short, usage: Snapshot) -> H
         waits_for = {c: least.get(c.key, 0) for c in (*short.caps, *varying)}
         # It keeps room for all of its members, also for those after the one that had none.
         needs = {c: max(need, least.get(c.key, 0)) for c, need in needs.items()}
-    # A gang that does not fit even an empty cap stops blocking it once that cap is empty.
+    # No pod keeps others off a cap that is empty.
     blocks = {each: min(need, each.limit) for each, need in needs.items() if each.strict}
     return Hold(turn, reason, waits_for, blocks)

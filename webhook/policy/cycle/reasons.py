@@ -4,7 +4,14 @@ from msgspec.structs import replace
 
 from webhook.policy.convert.diagnose import diagnose_scheduled
 from webhook.policy.cycle.cycle import Cycles
-from webhook.policy.model.refusals import ExceedsCap, QueueFull, QueueMisconfigured, Refusal
+from webhook.policy.model.refusals import (
+    ExceedsCap,
+    NodesAbsent,
+    PodGroupMissing,
+    QueueFull,
+    QueueMisconfigured,
+    Refusal,
+)
 from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.quota.podinfo import Phase, PodInfo
 from webhook.policy.state import State
@@ -15,8 +22,8 @@ def reason_to_wait(cycles: Cycles, pod: PodInfo, usage: Snapshot) -> Refusal | N
     state = cycles.state
     if pod.phase is Phase.INADMISSIBLE:
         return _inadmissible(state, pod)
-    if pod.phase is Phase.GANG_INCOMPLETE and (gang := state.gangs.of(pod)):
-        return gang.incomplete(len(gang.queued))
+    if pod.phase in (Phase.GANG_INCOMPLETE, Phase.GANG_TOO_LARGE) and (gang := state.gangs.of(pod)):
+        return gang.obstacle()
     waiting = state.pending.class_of(pod)
     hold = cycles.waitlist.hold_of(waiting) if waiting else None
     if hold is None or not isinstance(full := hold.reason, QueueFull):
@@ -32,9 +39,15 @@ def reason_to_wait(cycles: Cycles, pod: PodInfo, usage: Snapshot) -> Refusal | N
 
 def _inadmissible(state: State, pod: PodInfo) -> Refusal:
     path, charge = pod.account.path, pod.charge
+    if refusal := path.cut_off:
+        return refusal
+    if path.awaits_pod_group:
+        return PodGroupMissing(pod.account.ref.pod_group)
     if fault := path.fault(accelerators=bool(pod.request.gpus), capped=pod.under_cap):
         return QueueMisconfigured(fault)
     if charge.on:
         cap = charge.exceeded(path.caps, charge.first)[0]
         return ExceedsCap(cap, charge.first[cap.resource])
+    if pod.feasible.latent:
+        return NodesAbsent(pod.request.gpus)
     return diagnose_scheduled(pod.account.cluster.nodes, pod.request, state.config)

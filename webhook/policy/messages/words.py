@@ -36,6 +36,11 @@ def detail(refusal: refusals.Refusal) -> str:
                 f"{key} names the queue {quote(name)}, but there is no {kinds} of that name. "
                 "Correct the name, or create the queue."
             )
+        case refusals.QueueDeleted(name):
+            return (
+                f"{queue(name)} was deleted. Its waiting pods go on when it is created again. "
+                "Create it, or use another queue."
+            )
         case refusals.QueueClosed(name, state):
             return (
                 f"{queue(name)} is {quote(state)}, not Open. Use another queue, or have it opened."
@@ -75,10 +80,24 @@ def detail(refusal: refusals.Refusal) -> str:
             )
         case refusals.QueueFull():
             return _full(refusal)
+        case refusals.GangIncomplete(gang, present, size, held) if held:
+            return (
+                f"gang {quote(gang)} has {present} of its {size} pods ready, and {held} more that "
+                "another gate holds or that cannot run. They start together once enough are ready."
+            )
         case refusals.GangIncomplete(gang, present, size):
             return (
                 f"gang {quote(gang)} has {present} of its {size} pods. "
                 "They start together once the rest are created."
+            )
+        case refusals.PodGroupMissing(name):
+            what = f"its PodGroup {quote(name)}" if name else "the PodGroup that KAI makes for it"
+            return f"the pod waits for {what}, which tells its queue and its gang, to exist."
+        case refusals.NodesAbsent(gpus):
+            return (
+                f"{asks(gpus)}; no node that fits exists now, and no autoscaler or node pool is "
+                "known to add one. It waits, uncharged, until one joins. If your cluster adds "
+                "nodes by itself, list them in nodePools or set infeasible: warn."
             )
     raise AssertionError(refusal)
 

@@ -35,6 +35,8 @@ class Resource(Value, frozen=True):
 
     name: str
     group: str | None = None
+    # Whether Volcano's vGPUs count as their part of an `nvidia.com/gpu`. In its own limits, no.
+    counts_vgpus: bool = True
 
 
 QuotaResource = Gpus | OfType | Resource
@@ -99,7 +101,10 @@ class Fault(Value, frozen=True):
 
 
 class PodGroup(Value, frozen=True):
-    """What we read of one of Volcano's PodGroups."""
+    """What we read of one of Volcano's or KAI's PodGroups."""
 
     queue: str
-    min_member: int
+    # Its `minMember`, less the members that have succeeded.
+    size: int
+    # It is kept for the pods that still name it.
+    deleted: bool = False

@@ -33,6 +33,11 @@ class QueueNotFound(Refusal, frozen=True):
     system: str | None
 
 
+class QueueDeleted(Refusal, frozen=True):
+    code = "queue_not_found"
+    queue: QueueId
+
+
 class QueueClosed(Refusal, frozen=True):
     code = "queue_closed"
     queue: QueueId
@@ -128,3 +133,18 @@ class GangIncomplete(Refusal, frozen=True):
     gang: str
     present: int
     size: int
+    # Further members that exist but cannot go yet, such as those that another gate holds.
+    held: int = 0
+
+
+class PodGroupMissing(Refusal, frozen=True):
+    code = "gang_incomplete"
+    # None if KAI has yet to make one for the pod.
+    name: str | None
+
+
+class NodesAbsent(Refusal, frozen=True):
+    """The pod fits only nodes that do not exist, and that nothing is known to add."""
+
+    code = "nodes_full"
+    gpus: GpuRequest

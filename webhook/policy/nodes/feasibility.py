@@ -26,6 +26,12 @@ class Feasible(Value, frozen=True):
     # The best fit among the assignments, and whether one of their nodes exists now.
     fit: Fit = Fit.SURE
     present: bool = True
+    # The assignments that no existing node and no node pool gives. Only an autoscaler could.
+    absent: tuple[Assignment, ...] = ()
+
+    def without_absent(self) -> "Feasible":
+        rest = tuple(each for each in self.assignments if each not in self.absent)
+        return replace(self, assignments=rest, latent=self.latent + self.absent, absent=())
 
 
 def on_known_nodes(nodes: NodeIndex, request: PodRequest) -> Feasible:
@@ -36,7 +42,8 @@ def on_known_nodes(nodes: NodeIndex, request: PodRequest) -> Feasible:
 
 def on_future_nodes(request: PodRequest) -> Feasible:
     """For a pod that fits no known node, in case one that fits should appear."""
-    return Feasible(_future(request.gpus, request.constraints), fit=Fit.MAYBE, present=False)
+    future = _future(request.gpus, request.constraints)
+    return Feasible(future, fit=Fit.MAYBE, present=False, absent=future)
 
 
 def on_its_node(flavor: Flavor | None, gpus: GpuRequest) -> Feasible:
@@ -68,11 +75,14 @@ def _on_flavors(nodes: NodeIndex, gpus: GpuRequest, matches: FlavorMatches) -> F
             known = {value for match in fitting for _, value in match.flavor.labels}
             future = tuple(_of_new_types(each, constraints, known) for each in future)
         latent += future
+    assignments = tuple(dict.fromkeys(fitting[match] for match in chosen))
+    at_hand = {fitting[match] for match in chosen if not match.remembered}
     return Feasible(
-        tuple(dict.fromkeys(fitting[match] for match in chosen)),
+        assignments,
         tuple(dict.fromkeys(latent)),
         min(max(fits[match], Fit.SURE if match.sure else Fit.MAYBE) for match in chosen),
         any(match.present for match in chosen),
+        tuple(each for each in assignments if each not in at_hand),
     )
 
 

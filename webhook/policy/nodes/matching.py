@@ -22,6 +22,8 @@ class FlavorMatch(Value, frozen=True):
     sure: bool
     # False if none of them exists now.
     present: bool
+    # They are all gone, and belong to no node pool.
+    remembered: bool
 
 
 class FlavorMatches(Value, frozen=True):
@@ -59,10 +61,15 @@ def select(nodes: NodeIndex, constraints: NodeConstraints) -> SelectorMatch:
     for flavor, members in nodes.flavors.items():
         if accepted := members.bits & possible:
             tolerated = constraints.untolerated(flavor.taints) is None
-            for bits, is_sure in (accepted & sure, True), (accepted & ~sure, False):
-                if bits:
-                    match = FlavorMatch(flavor, tolerated, is_sure, bool(bits & ~nodes.absent))
-                    sizes[match] = _largest(nodes, flavor, bits)
+            for alike, is_sure in (accepted & sure, True), (accepted & ~sure, False):
+                for bits, gone in (
+                    (alike & ~nodes.remembered, False),
+                    (alike & nodes.remembered, True),
+                ):
+                    if bits:
+                        present = bool(bits & ~nodes.absent)
+                        match = FlavorMatch(flavor, tolerated, is_sure, present, gone)
+                        sizes[match] = _largest(nodes, flavor, bits)
     return SelectorMatch(sizes, None if constraints.pins(NODE_KEYS) else constraints)
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from webhook.policy.model.cache import cached
 from webhook.policy.model.caps import Cap, Gpus, OfType, QuotaResource, Resource
 from webhook.policy.model.gputype import NVIDIA
+from webhook.policy.model.keys import GPU
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.requests import Requests
 from webhook.policy.nodes.assignments import Assignment
@@ -89,4 +90,5 @@ def amount_of(resource: QuotaResource, requests: Requests, assignment: Assignmen
         return 0
     if resource.name == "pods":
         return 1000
-    return dict(assignment.resources).get(resource.name) or requests.get(resource.name)
+    amount = dict(assignment.resources).get(resource.name) or requests.get(resource.name)
+    return amount if resource.counts_vgpus or resource.name != GPU else amount - assignment.vgpus

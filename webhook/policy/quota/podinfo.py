@@ -12,7 +12,8 @@ from webhook.policy.model.quantity import Number
 from webhook.policy.model.requests import Requests
 from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.quota.charge import Charge, charge_for
-from webhook.policy.quota.tree import QueuePath, QueueRef
+from webhook.policy.quota.naming import QueueRef
+from webhook.policy.quota.tree import QueuePath
 from webhook.policy.request.scheduling import PodRequest
 
 
@@ -24,8 +25,10 @@ class Phase(Enum):
     HELD = auto()
     # It could not go even if its caps were empty, so it keeps no place in the line.
     INADMISSIBLE = auto()
-    # Too few pods of its gang exist yet.
+    # Too few pods of its gang are ready to go.
     GANG_INCOMPLETE = auto()
+    # Its gang could not go even if its caps were empty.
+    GANG_TOO_LARGE = auto()
     # It is in the line.
     WAITING = auto()
     # We have decided to lift its gate, and have not seen the outcome. It is charged.
@@ -36,7 +39,7 @@ class Phase(Enum):
     LOST = auto()
 
 
-QUEUED = (Phase.INADMISSIBLE, Phase.GANG_INCOMPLETE, Phase.WAITING)
+QUEUED = (Phase.INADMISSIBLE, Phase.GANG_INCOMPLETE, Phase.GANG_TOO_LARGE, Phase.WAITING)
 CHARGED = (Phase.LIFTING, Phase.RELEASED)
 
 
@@ -101,7 +104,7 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     @property
     def gang(self) -> tuple[str, int] | None:
         """Its gang's name and size: by our label, or else by its PodGroup."""
-        group, size = self.account.ref.pod_group, self.account.path.min_member
+        group, size = self.account.ref.pod_group, self.account.path.gang_size
         return self.declared_gang or ((group, size) if group and size > 1 else None)
 
     @property

@@ -31,6 +31,9 @@ from webhook.policy.quota import listing
 T = TypeVar("T")
 
 DEFAULT_DEPTH = 10000
+# The state of a queue that is gone, and is kept for the pods that are still in it.
+DELETED = "Deleted"
+VOLCANO_DEFAULT = "default"
 
 Limits = list[tuple[QuotaResource, Number]]
 
@@ -83,6 +86,8 @@ class Queue(Value, frozen=True):
     closed: str | None = None
     namespaces: tuple[str, ...] | None = None
     default_queue: str | None = None
+    # On a Namespace: the queue that Volcano gives a PodGroup which names none.
+    volcano_queue: str = VOLCANO_DEFAULT
     default_types: tuple[GpuType, ...] = ()
     groups: Groups | None = None
     waits: bool = False
@@ -90,6 +95,10 @@ class Queue(Value, frozen=True):
     depth: int = DEFAULT_DEPTH
     priority: str = "medium"
     enforcement: str | None = None
+
+    @property
+    def deleted(self) -> bool:
+        return self.closed == DELETED
 
     def admits(self, namespace: str) -> bool:
         if self.id == QueueId("Namespace", namespace):
@@ -146,6 +155,7 @@ def read(system: System, source: QueueObject) -> Queue:
         closed=state if system == "Volcano" and state not in ("", "Open") else None,
         namespaces=() if namespaces is None and keys.NAMESPACES in annotations else namespaces,
         default_queue=setting(keys.DEFAULT_QUEUE, _name, "all"),
+        volcano_queue=annotations.get(keys.VOLCANO_QUEUE, "").strip() or VOLCANO_DEFAULT,
         default_types=setting(keys.DEFAULT_GPU_TYPE, gputype.parse_list, "accelerators") or (),
         groups=setting(keys.GROUP_AFFINITY, _groups, "all")
         or field("spec.affinity", spec.affinity, _groups),
@@ -216,26 +226,32 @@ def _max_types(text: str) -> Limits:
     return list(limits.items())
 
 
-def _resources(amounts: Mapping[str, str], group: str | None = None) -> Limits:
+def _thousandths(amounts: Mapping[str, str]) -> dict[str, Number]:
+    return {name: quantity.exact(_item(name, amounts[name], _limit) * 1000) for name in amounts}
+
+
+def _resources(amounts: Mapping[str, str]) -> dict[str, Number]:
     for name in amounts:
         if name not in SIZED and not _RESOURCE.fullmatch(name):
             raise BadValue(
                 f"has {quote(name)}, which is not a resource such as cpu, memory or nvidia.com/gpu"
             )
-    return [
-        (Resource(name, group), quantity.exact(_item(name, text, _limit) * 1000))
-        for name, text in amounts.items()
-    ]
+    return _thousandths(amounts)
 
 
 def _max_resources(text: str) -> Limits:
-    return _resources(listing.pairs(text, "cpu=512, memory=2Ti"))
+    limits = _resources(listing.pairs(text, "cpu=512, memory=2Ti"))
+    return [(Resource(name), limit) for name, limit in limits.items()]
 
 
 def _capability(text: str) -> Limits:
-    """Volcano takes any resource name, so none is a fault."""
+    """Volcano takes any resource name, so none is a fault. To it, 0 CPU or memory is no limit."""
     amounts = listing.shaped(listing.tree(text), dict[str, str], '{"cpu": "8"}')
-    return [(Resource(n), quantity.exact(_item(n, t, _limit) * 1000)) for n, t in amounts.items()]
+    return [
+        (Resource(name, counts_vgpus=False), limit)
+        for name, limit in _thousandths(amounts).items()
+        if limit or name not in ("cpu", "memory")
+    ]
 
 
 def _group_name(name: str) -> str:
@@ -245,9 +261,15 @@ def _group_name(name: str) -> str:
 
 
 def _group_limits(text: str) -> Limits:
+    if text.strip() in ("", "null"):  # As Volcano reads them.
+        return []
     example = '{"g1": {"cpu": "8", "nvidia.com/gpu": "2"}}'
     groups = listing.shaped(listing.tree(text), dict[str, dict[str, str]], example)
-    return [limit for name in groups for limit in _resources(groups[name], _group_name(name))]
+    return [
+        (Resource(name, group, counts_vgpus=False), limit)
+        for group in map(_group_name, groups)
+        for name, limit in _resources(groups[group]).items()
+    ]
 
 
 def _kai_limits(spec: QueueSpec) -> Iterator[tuple[QuotaResource, Number]]:

@@ -5,41 +5,26 @@ from collections.abc import Iterator
 from webhook.policy.model import keys
 from webhook.policy.model.caps import Cap, Fault, PodGroup, QueueId, QuotaResource, System
 from webhook.policy.model.gputype import GpuType
-from webhook.policy.model.objects import Metadata
-from webhook.policy.model.refusals import QueueClosed, QueueForbidden, QueueNotFound, Refusal
+from webhook.policy.model.refusals import (
+    QueueClosed,
+    QueueDeleted,
+    QueueForbidden,
+    QueueNotFound,
+    Refusal,
+)
 from webhook.policy.model.value import Value
-from webhook.policy.quota.settings import Groups, Queue
+from webhook.policy.quota.naming import SYSTEMS, QueueName
+from webhook.policy.quota.naming import QueueRef as QueueRef
+from webhook.policy.quota.settings import VOLCANO_DEFAULT, Groups, Queue
 
 CYCLE = "closes a cycle"
-_SYSTEMS: tuple[System, ...] = ("Volcano", "KAI", "Namespace")
-_OWN_QUEUEING = (keys.VOLCANO_SCHEDULER, keys.KAI_SCHEDULER)
-
-
-class QueueName(Value, frozen=True):
-    """A queue as a pod names it. Without a system, each is tried in turn."""
-
-    name: str
-    key: str
-    system: System | None = None
-
-
-class QueueRef(Value, frozen=True):
-    """All of a pod that decides which queues it is charged to."""
-
-    namespace: str
-    named: QueueName | None = None
-    pod_group: str | None = None
-    # Only the schedulers that queue for themselves are told apart.
-    scheduler: str = ""
-    # The queue was checked when the pod was created, and later rules do not move it.
-    vouched: bool = False
 
 
 class QueuePath(Value, frozen=True):
     """A pod's queue, everything above it, and the settings that the pod inherits from those."""
 
     queue: Queue
-    # The queue, the namespace and the ancestors of both, once each.
+    # The queue, the namespace, the queue that its scheduler uses, and their ancestors, once each.
     queues: tuple[Queue, ...]
     caps: tuple[Cap, ...]
     # The caps that we hold the pod for. The others are its scheduler's job.
@@ -47,19 +32,33 @@ class QueuePath(Value, frozen=True):
     # The resources that `caps` limit, and those that `holding` do.
     resources: tuple[QuotaResource, ...]
     held: frozenset[QuotaResource]
-    # Why the queue that the pod names cannot take it. Its namespace then stands in.
+    # Why one of those three cannot take the pod. `queue` may then be its namespace.
     refusal: Refusal | None
     faults: tuple[Fault, ...]
     default_types: tuple[GpuType, ...]
     groups: Groups | None
-    min_member: int = 0
-    # The pod names a PodGroup that we have not seen.
+    # How many pods of its PodGroup must start together.
+    gang_size: int = 0
+    # The pod names one of Volcano's PodGroups that we have not seen, so `queue` may change.
     pod_group_unseen: bool = False
+    # Its scheduler runs no pod without a PodGroup, and only that will tell its queue and its gang.
+    awaits_pod_group: bool = False
+    # It may be under caps that we have yet to see: through that PodGroup, or because its
+    # namespace was deleted and has been created again.
+    caps_unknown: bool = False
+    # The queue that KAI puts it in, if that has children. KAI runs no pod there.
+    not_a_leaf: QueueId | None = None
+
+    @property
+    def cut_off(self) -> Refusal | None:
+        """Why its waiting pods may not go, though they were admitted. A closed queue drains."""
+        deleted = (QueueDeleted(queue.id) for queue in self.queues if queue.deleted)
+        return next(deleted, None if isinstance(self.refusal, QueueClosed) else self.refusal)
 
     def counts_like(self, other: "QueuePath") -> bool:
         """Whether a pod adds to the same totals and the same gang on both, whatever the limits."""
         mine, theirs = (
-            ([q.id for q in p.queues], [(c.key, c.owner) for c in p.caps], p.min_member)
+            ([q.id for q in p.queues], [cap.key for cap in p.caps], p.held, p.gang_size)
             for p in (self, other)
         )
         return mine == theirs
@@ -72,30 +71,21 @@ class QueuePath(Value, frozen=True):
         return None
 
 
-def queue_ref(meta: Metadata, scheduler: str, *, recorded: bool, vouched: bool = False) -> QueueRef:
-    """`recorded` says whether to go by the queue that was written on the pod at its creation."""
-    labels, annotations = meta.labels, meta.annotations
-    named = None
-    if recorded and keys.CHARGED_TO in annotations:
-        system, _, name = annotations[keys.CHARGED_TO].partition("/")
-        named = next((QueueName(name, keys.CHARGED_TO, s) for s in _SYSTEMS if s == system), None)
-    vouched = vouched and named is not None
-    if named is None:
-        if name := labels.get(keys.QUEUE, ""):
-            named = QueueName(name, keys.QUEUE)
-        elif name := labels.get(keys.KAI_QUEUE, ""):
-            named = QueueName(name, keys.KAI_QUEUE, "KAI")
-        elif name := annotations.get(keys.VOLCANO_QUEUE, "").strip():
-            named = QueueName(name, keys.VOLCANO_QUEUE, "Volcano")
-    scheduler = scheduler if scheduler in _OWN_QUEUEING else ""
-    return QueueRef(meta.namespace, named, annotations.get(keys.POD_GROUP), scheduler, vouched)
-
-
 class Queues:
-    """Every queue, and the tree that their parents make."""
+    """Every queue, and the tree that their parents make. A deleted one stays while it has pods."""
 
     def __init__(self) -> None:
         self.by_id: dict[QueueId, Queue] = {}
+        self._of_kai: dict[QueueId, Queue] = {}
+
+    def put(self, queue: Queue) -> None:
+        self.by_id[queue.id] = queue
+        if queue.id.system == "KAI":
+            self._of_kai[queue.id] = queue
+
+    def remove(self, queue: QueueId) -> None:
+        self.by_id.pop(queue, None)
+        self._of_kai.pop(queue, None)
 
     def namespace(self, name: str) -> Queue:
         """A namespace that we have not seen yet has no caps."""
@@ -103,24 +93,31 @@ class Queues:
         return self.by_id.get(queue) or Queue(queue)
 
     def find(self, name: str, system: System | None = None) -> Queue | None:
-        found = (self.by_id.get(QueueId(each, name)) for each in ([system] if system else _SYSTEMS))
-        return next(filter(None, found), None)
+        """A deleted queue gives way only to one with caps: many have a Namespace of their name."""
+        ids = (QueueId(each, name) for each in ([system] if system else SYSTEMS))
+        found = [self.by_id[each] for each in ids if each in self.by_id]
+        if found and found[0].deleted:
+            return next((queue for queue in found if queue.caps), found[0])
+        return found[0] if found else None
 
     def parents(self, queue: Queue) -> Iterator[Queue | Fault]:
+        """A deleted parent is a fault, and also a link by which running pods stay charged."""
         if queue.parent:
             parent = self.find(queue.parent)
-            if parent is None:
+            if parent is None or parent.deleted:
                 yield Fault(queue.id, keys.PARENT, queue.parent, "names no queue that exists")
-            elif queue.id.system == "Namespace" and not parent.admits(queue.id.name):
+            if parent and queue.id.system == "Namespace" and not parent.admits(queue.id.name):
                 problem = f"names a queue whose {keys.NAMESPACES} does not list {queue.id.name}"
                 yield Fault(queue.id, keys.PARENT, queue.parent, problem)
-            else:
+            elif parent:
                 yield parent
         if queue.own_parent:
-            if parent := self.find(queue.own_parent, queue.id.system):
-                yield parent
-            elif (queue.id.system, queue.own_parent) != ("Volcano", "root"):
+            parent = self.find(queue.own_parent, queue.id.system)
+            optional = (queue.id.system, queue.own_parent) == ("Volcano", "root")
+            if parent.deleted if parent else not optional:
                 yield Fault(queue.id, "parent", queue.own_parent, "names no queue that exists")
+            if parent:
+                yield parent
 
     def lineage(self, queue: Queue) -> tuple[list[Queue], list[Fault]]:
         """The queue and its ancestors, nearest first, and what is wrong with the links."""
@@ -140,28 +137,33 @@ class Queues:
                     pending.append((parent, (*path, parent.id)))
         return list(found.values()), faults
 
-    def path(self, ref: QueueRef, pod_group: PodGroup | None) -> QueuePath:
+    def path(self, ref: QueueRef, pod_group: PodGroup | None, *, served: bool = False) -> QueuePath:
+        """`served` says whether the cluster has PodGroups of the pod's kind at all."""
         own = self.namespace(ref.namespace)
-        named = ref.named
-        # A PodGroup's queue is `default` unless it says otherwise, so that one need not exist.
-        stated = pod_group and (pod_group.queue != "default" or self.find("default", "Volcano"))
-        if pod_group and stated and (named is None or named.key == keys.VOLCANO_QUEUE):
-            named = QueueName(pod_group.queue, keys.POD_GROUP, "Volcano")
-        if named is None and own.default_queue:
-            named = QueueName(own.default_queue, keys.DEFAULT_QUEUE)
-        queue, refusal = self._resolve(named, own, vouched=ref.vouched)
+        scheduled = self._scheduler_queue(ref, pod_group, own)
+        queue, refusal = self._resolve(self._name(ref, pod_group, own), own, vouched=ref.vouched)
+        if scheduled and scheduled is not queue:
+            refusal = refusal or _refusal(scheduled, own)
 
         chain, faults = self.lineage(queue)
         home, home_faults = (chain, []) if queue is own else self.lineage(own)
-        queues = tuple({each.id: each for each in chain + home}.values())
+        theirs, their_faults = self.lineage(scheduled) if scheduled else ([], [])
+        queues = tuple({each.id: each for each in chain + home + theirs}.values())
         # Node-group limits bind a queue's own pods alone.
         caps = tuple(
             cap
             for each in queues
             for cap in each.caps
-            if cap.group is None or each.id in (queue.id, own.id)
+            if cap.group is None or each in (queue, own, scheduled)
         )
-        holding = tuple(cap for cap in caps if not cap.owner or cap.owner != ref.scheduler)
+        # A scheduler enforces its own limits only on the queue that it puts the pod in, and above.
+        left = {cap for each in theirs for cap in each.caps if cap.owner == ref.scheduler}
+        holding = tuple(cap for cap in caps if cap not in left)
+
+        unseen = pod_group is None or pod_group.deleted
+        named_unseen = unseen and bool(ref.pod_group) and ref.system == "Volcano"
+        awaits = unseen and served and not ref.scheduler_queue.certain
+        may_cap = named_unseen or (awaits and any(map(_we_cap, self._of_kai.values())))
         return QueuePath(
             queue,
             queues,
@@ -170,12 +172,28 @@ class Queues:
             tuple(dict.fromkeys(cap.resource for cap in caps)),
             frozenset(cap.resource for cap in holding),
             refusal,
-            (*(fault for each in queues for fault in each.faults), *faults, *home_faults),
-            next((each.default_types for each in queues if each.default_types), ()),
+            (*(f for each in queues for f in each.faults), *faults, *home_faults, *their_faults),
+            next((each.default_types for each in chain + home if each.default_types), ()),
             _both(_nearest_groups(chain), _nearest_groups(home)),
-            pod_group.min_member if pod_group else 0,
-            pod_group_unseen=bool(ref.pod_group) and pod_group is None,
+            pod_group.size if pod_group else 0,
+            pod_group_unseen=named_unseen,
+            awaits_pod_group=awaits,
+            caps_unknown=may_cap or own.deleted,
+            not_a_leaf=scheduled.id if scheduled and self._has_kai_children(scheduled) else None,
         )
+
+    def _name(self, ref: QueueRef, pod_group: PodGroup | None, own: Queue) -> QueueName | None:
+        """The name of the pod's queue; None for its namespace."""
+        named = ref.named
+        overruled = named is None or named.key == keys.VOLCANO_QUEUE
+        if pod_group and ref.system == "Volcano" and overruled:
+            name = pod_group.queue or own.volcano_queue
+            # A PodGroup's queue is `default` unless it says otherwise, so that one need not exist.
+            if name != VOLCANO_DEFAULT or self.find(name, "Volcano"):
+                return QueueName(name, keys.POD_GROUP, "Volcano")
+        if named is None and own.default_queue:
+            return QueueName(own.default_queue, keys.DEFAULT_QUEUE)
+        return named
 
     def _resolve(
         self, named: QueueName | None, own: Queue, *, vouched: bool
@@ -187,10 +205,39 @@ class Queues:
             if named.name == own.id.name and named.system in (None, "Namespace"):
                 return own, None
             return own, QueueNotFound(named.name, named.key, named.system)
-        closed = QueueClosed(queue.id, queue.closed) if queue.closed else None
-        if not vouched and not queue.admits(own.id.name):
-            return own, closed or QueueForbidden(queue.id, own.id.name)
-        return queue, closed
+        allowed = vouched or queue.admits(own.id.name)
+        return queue if allowed else own, _refusal(queue, own, vouched=vouched)
+
+    def _scheduler_queue(
+        self, ref: QueueRef, pod_group: PodGroup | None, own: Queue
+    ) -> Queue | None:
+        """The queue that KAI or Volcano will put the pod in, if we can tell and it exists."""
+        if not ref.scheduler:
+            return None
+        system, name = ref.system, ref.scheduler_queue.name
+        if pod_group:
+            name = pod_group.queue or (own.volcano_queue if system == "Volcano" else name)
+        elif system == "Volcano" and ref.scheduler_queue.certain and name in ("", VOLCANO_DEFAULT):
+            name = own.volcano_queue
+        return self.find(name, system)
+
+    def _has_kai_children(self, queue: Queue) -> bool:
+        children = self._of_kai.values() if queue.id.system == "KAI" else ()
+        return any(each.own_parent == queue.id.name and not each.deleted for each in children)
+
+
+def _refusal(queue: Queue, own: Queue, *, vouched: bool = False) -> Refusal | None:
+    """Why a queue takes no pod from this namespace."""
+    if queue.deleted and queue is not own:
+        return QueueDeleted(queue.id)
+    if queue.closed:
+        return QueueClosed(queue.id, queue.closed)
+    return None if vouched or queue.admits(own.id.name) else QueueForbidden(queue.id, own.id.name)
+
+
+def _we_cap(queue: Queue) -> bool:
+    """Whether it has caps that its scheduler does not know, or may have them above it."""
+    return bool(queue.parent or queue.faults) or any(not cap.owner for cap in queue.caps)
 
 
 def _nearest_groups(chain: list[Queue]) -> Groups | None:
