@@ -35,10 +35,17 @@ def _node(node: model.Node) -> dict:
     }
 
 
+def pool(node: model.Node) -> dict:
+    """An entry of `nodePools`."""
+    made = _node(node)
+    labels = {k: v for k, v in made["metadata"]["labels"].items() if v != node.name}
+    return {"name": node.name, "labels": labels, "capacity": made["status"]["capacity"]}
+
+
 def _namespace(queue: model.Queue) -> dict:
     settings = {"scheduling": "strict_fifo" if queue.strict else "greedy_capacity"}
-    settings |= {"namespaces": "*"} if queue.name == model.PARENT else {"parent": model.PARENT}
-    settings |= {"priority": queue.priority, "when-full": "wait"}
+    settings |= {} if queue.name == model.PARENT else {"parent": model.PARENT}
+    settings |= {"priority": queue.priority, "when-full": "wait", "namespaces": "*"}
     settings |= {"max-gpus": str(queue.gpus)} if queue.gpus < inf else {}
     settings |= {"max-accelerators": f"L4={queue.l4}"} if queue.l4 < inf else {}
     annotations = {f"gpugate.io/{key}": text for key, text in settings.items()}
@@ -49,15 +56,19 @@ def _namespace(queue: model.Queue) -> dict:
 
 
 def _pod(pod: model.Pod) -> dict:
+    """It is not in the Namespace that is its queue, so it outlives that when it is deleted."""
     metadata = {
         "name": f"pod-{pod.number:04}",
-        "namespace": pod.team,
+        "namespace": f"{pod.team}-jobs",
         "uid": str(pod.number),
         "resourceVersion": str(pod.version),
         "creationTimestamp": f"2030-01-01T00:00:{pod.number // 3:02}Z",
-        "labels": {"gpugate.io/gang": pod.gang[0]} if pod.gang else {},
-        "annotations": {"gpugate.io/gang-size": str(pod.gang[1])} if pod.gang else {},
+        "labels": {"gpugate.io/queue": pod.team},
+        "annotations": {"gpugate.io/charged-to": f"Namespace/{pod.team}"},
     }
+    if pod.gang:
+        metadata["labels"]["gpugate.io/gang"] = pod.gang[0]
+        metadata["annotations"]["gpugate.io/gang-size"] = str(pod.gang[1])
     if pod.term:
         metadata["annotations"][TERM] = pod.term
     if pod.deleting:
@@ -70,11 +81,13 @@ def _pod(pod: model.Pod) -> dict:
         "nodeName": pod.node.name if pod.node else "",
     }
     if pod.terms:
-        terms = [
+        written = [
             {"matchExpressions": [{"key": k, "operator": op, "values": v} for k, op, v in term]}
             for term in pod.terms
         ]
-        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        required = {
+            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": written}
+        }
         spec["affinity"] = {"nodeAffinity": required}
     return {"metadata": metadata, "spec": spec}
 
@@ -90,7 +103,7 @@ def event(kind: str, change: model.Change) -> dict:
 
 
 def review(pod: model.Pod) -> bytes:
-    request = {"uid": "review", "namespace": pod.team, "object": _pod(pod)}
+    request = {"uid": "review", "namespace": f"{pod.team}-jobs", "object": _pod(pod)}
     return json.dumps({"request": request}).encode()
 
 
@@ -100,15 +113,15 @@ def pod_number(path: str) -> int | None:
     return int(number) if found else None
 
 
-def _terms(spec: dict) -> model.Terms:
+def terms(spec: dict) -> model.Terms:
     if "affinity" not in spec:
         return ()
     required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
-    terms = required["nodeSelectorTerms"]
-    assert not any(term.get("matchFields") for term in terms)
+    written = required["nodeSelectorTerms"]
+    assert not any(term.get("matchFields") for term in written)
     return tuple(
         tuple((r["key"], r["operator"], tuple(r["values"])) for r in term["matchExpressions"])
-        for term in terms
+        for term in written
     )
 
 
@@ -143,7 +156,7 @@ class ApiServer:
             return CONFLICT
         if spec := patch.get("spec"):
             assert spec["schedulingGates"] == [{"name": GATE, "$patch": "delete"}]
-            self.cluster.lift(pod, _terms(spec), judged_from)
+            self.cluster.lift(pod, terms(spec), judged_from)
         elif (term := metadata["annotations"][TERM]) != pod.term:  # Or the version stays.
             self.cluster.update(pod, term=term)
         return 200, {}

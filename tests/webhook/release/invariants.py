@@ -1,9 +1,10 @@
 """The promises of docs/waiting.md about order, gangs and waiting, worked out by brute force."""
 
 from collections import Counter
+from dataclasses import replace
 from math import inf
 
-from tests.webhook.release.model import Cap, Objects, Pod, caps
+from tests.webhook.release.model import NODES, Cap, Objects, Pod, Terms, caps
 
 PRIORITIES = ("max", "medium", "min")
 
@@ -18,7 +19,7 @@ def _capped(objects: Objects, charged: list[Cap]) -> bool:
 
 def _landings(objects: Objects, pod: Pod) -> list[list[Cap]]:
     """The caps that it adds to on each kind of node where it would fit if they were empty."""
-    found = {tuple(caps(pod, node)) for node in objects.nodes.values() if pod.accepts(node)}
+    found = {tuple(caps(pod, node)) for node in objects.nodes_for(pod)}
     return [list(each) for each in sorted(found) if pod.gpus <= min(map(objects.limit, each))]
 
 
@@ -29,6 +30,15 @@ def _gang(objects: Objects, member: Pod) -> list[Pod]:
 
 def check_sender(identity: str, lease_holder: str) -> None:
     assert identity == lease_holder, f"{identity} sent a lift without the Lease"
+
+
+def check_destination(pod: Pod, steering: Terms, told: Objects) -> None:
+    """A pod is released into queues that exist, and towards a node that exists or can appear."""
+    assert told.has_queues(pod), f"released while its queue is gone: {pod}"
+    capped = all(_capped(told, caps(pod, node)) for node in NODES if pod.accepts(node))
+    if capped or steering:
+        steered = replace(pod, terms=steering or pod.terms)
+        assert told.nodes_for(steered), f"released towards no node: {steered}"
 
 
 def check_lifts(lifted: list[Pod], patched: set[int], told: Objects, truth: Objects) -> None:
@@ -76,11 +86,17 @@ def _limits(objects: Objects) -> dict[Cap, float]:
     return {cap: objects.limit(cap) for cap in every}
 
 
+def _waiting(cluster: Objects) -> list[Pod]:
+    """The pods that could go alone if their caps were empty, oldest first."""
+    pods = sorted(cluster.pods.values(), key=lambda pod: pod.number)
+    return [
+        pod for pod in pods if pod.in_line and cluster.has_queues(pod) and _landings(cluster, pod)
+    ]
+
+
 def _line(cluster: Objects) -> list[list[Pod]]:
     """In order, the pods that go alone and the members that their gangs need next."""
-    line = []
-    waiting = [pod for pod in cluster.pods.values() if pod.in_line and _landings(cluster, pod)]
-    waiting.sort(key=lambda pod: pod.number)
+    line, waiting = [], _waiting(cluster)
     for pod in waiting:
         unit, begun = [pod], False
         if pod.gang:
@@ -100,7 +116,7 @@ def _least(cluster: Objects, unit: list[Pod]) -> Counter[Cap]:
     """What the pods together add to each cap, wherever they land."""
     least: Counter[Cap] = Counter()
     for pod in unit:
-        landings = [set(caps(pod, node)) for node in cluster.nodes.values() if pod.accepts(node)]
+        landings = [set(caps(pod, node)) for node in cluster.nodes_for(pod)]
         least.update(dict.fromkeys(set.intersection(*landings), pod.gpus))
     return least
 
@@ -133,3 +149,27 @@ def first_that_fits(cluster: Objects) -> list[Pod] | None:
         full |= {cap for cap, amount in least.items() if amount > room[cap]}
         room |= {cap: 0 for cap in full if cluster.queues[cap[0]].strict}
     return None
+
+
+def has_room(cluster: Objects, new: Pod) -> bool:
+    """Whether a new pod fits beside all that runs, and all that waits and could ever go."""
+    waiting = _waiting(cluster)
+
+    def could_go(pod: Pod) -> bool:
+        if not pod.gang:
+            return True
+        members = _gang(cluster, pod)
+        needed = pod.gang[1] - sum(not member.gated for member in members)
+        smallest = sorted(each.gpus for each in members if each in waiting)[: max(needed, 0)]
+        return len(smallest) >= needed and sum(smallest) <= min(map(cluster.limit, caps(pod, None)))
+
+    def wanted(cap: Cap) -> int:
+        pods = (
+            p for p in waiting if any(cap in caps(p, node) for node in NODES if p.accepts(node))
+        )
+        return sum(pod.gpus for pod in pods if could_go(pod))
+
+    return cluster.has_queues(new) and any(
+        all(cluster.used(cap) + wanted(cap) + new.gpus <= cluster.limit(cap) for cap in landing)
+        for landing in _landings(cluster, new)
+    )

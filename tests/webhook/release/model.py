@@ -30,6 +30,9 @@ class Node:
         return {PRODUCT: self.product, GROUP: self.group, "kubernetes.io/hostname": self.name}
 
 
+NODES = [Node(f"{p}-{g}".lower(), p, g) for p in (T4, L4, A10G) for g in ("g1", "g2")]
+
+
 @dataclass(frozen=True)
 class Queue:
     name: str
@@ -88,7 +91,9 @@ class Change:
 class Objects:
     """What the cluster holds, or what one replica has been told of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, pools: tuple[Node, ...] = ()) -> None:
+        # The nodes that `nodePools` lists. One of them is added when a pod needs it.
+        self.pools = pools
         self.pods: dict[int, Pod] = {}
         self.nodes: dict[str, Node] = {}
         self.queues: dict[str, Queue] = {}
@@ -110,14 +115,21 @@ class Objects:
         return sum(p.gpus for p in self.pods.values() if not p.gated and cap in caps(p, p.node))
 
     def limit(self, cap: Cap) -> float:
-        return getattr(self.queues[cap[0]], cap[1])
+        return getattr(self.queues.get(cap[0]), cap[1], inf)
+
+    def has_queues(self, pod: Pod) -> bool:
+        return pod.team in self.queues and PARENT in self.queues
+
+    def nodes_for(self, pod: Pod) -> list[Node]:
+        """The nodes that it accepts, and that exist or can appear."""
+        return [node for node in (*self.nodes.values(), *self.pools) if pod.accepts(node)]
 
 
 class Cluster(Objects):
     """Each kind has its own log, as it has its own watch: a reader can be late on any of them."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, pools: tuple[Node, ...] = ()) -> None:
+        super().__init__(pools)
         self.revision = 0
         self.logs: dict[str, list[Change]] = {kind: [] for kind in self.kinds}
         self.watchers: dict[str, list[Callable[[], None]]] = {kind: [] for kind in self.kinds}
@@ -150,7 +162,10 @@ class Cluster(Objects):
         self._check(pod, caps(pod, node)[2:])
 
     def _check(self, pod: Pod, grown: list[Cap]) -> None:
-        """A cap binds once it is seen, so the most lenient limit since then is the one to keep."""
+        """A cap binds once it is seen, so the most lenient limit since then is the one to keep.
+
+        A queue that is deleted keeps its last limit.
+        """
         start = self.released[pod.number]
         for cap in grown:
             log = [change for change in self.logs["namespaces"] if change.key == cap[0]]

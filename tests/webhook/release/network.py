@@ -95,14 +95,14 @@ class Connection:
 
     def __init__(self, network: Network, loop: Loop, identity: str) -> None:
         self.network, self.loop, self.identity = network, loop, identity
-        self.told = model.Objects()
+        self.told = model.Objects(network.cluster.pools)
         self.told_revision = dict.fromkeys(self.told.kinds, network.cluster.revision)
         # Until when the watch of each kind brings nothing, and requests for the Lease are lost.
         self.stalled_until = dict.fromkeys([*self.told.kinds, "leases"], 0.0)
         self.watches: dict[str, Stream] = {}
         # Each pod and version that it has sent a patch for, and so may be counting as released.
         self.patched: dict[tuple[int, int], int] = {}
-        self._just_lifted: list[model.Pod] = []
+        self._just_lifted: dict[model.Pod, model.Terms] = {}
         network.connections.append(self)
 
     async def request(
@@ -185,18 +185,20 @@ class Connection:
         network.timeline.after(1e-9, self._judge, network.server.lease_holder)
         # A process that wakes reads and decides all at once, so what it had read is not known.
         if key not in self.patched and self.loop.woke_at < self.loop.time():
-            self._just_lifted.append(self.told.pods[number])
+            self._just_lifted[self.told.pods[number]] = apiserver.terms(body["spec"])
         return self.patched.setdefault(key, oldest)
 
     def _judge(self, lease_holder: str) -> None:
         if self.network.closed:
             return
         invariants.check_sender(self.identity, lease_holder)
-        lifted, self._just_lifted = self._just_lifted, []
+        lifted, self._just_lifted = self._just_lifted, {}
+        for pod, terms in lifted.items():
+            invariants.check_destination(pod, terms, self.told)
         patched = {
             p.number for p in self.told.pods.values() if (p.number, p.version) in self.patched
         }
-        invariants.check_lifts(lifted, patched, self.told, self.network.cluster)
+        invariants.check_lifts(list(lifted), patched, self.told, self.network.cluster)
 
 
 class Stream:

@@ -3,11 +3,15 @@
 import msgspec
 from msgspec.structs import replace
 
-from tests.webhook.release import apiserver, model
+from tests.webhook.release import apiserver, invariants, model
 from tests.webhook.release.replica import Replica
 from webhook.cache import sources
 from webhook.cache.store import Store
+from webhook.policy.admit.validate import validate
+from webhook.policy.admit.verdict import Admit
 from webhook.policy.cycle.cycle import Cycles
+from webhook.policy.model.objects import Pod
+from webhook.policy.model.refusals import Refusal
 from webhook.policy.quota.podinfo import Phase
 from webhook.policy.state import State
 
@@ -31,6 +35,9 @@ def _recounted(replica: Replica) -> State:
     state, told = replica.state, replica.api.told
     fresh = State(state.config)
     store = Store(fresh, replica.clock, state.cluster)
+    for queue in state.queues.by_id.values():
+        if queue.deleted:
+            fresh.queues.put(queue)
     for source in sources.NAMESPACES, sources.PODS:
         for obj in told.kinds[source.plural].values():
             store.put(source, msgspec.convert(apiserver.manifest(source.plural, obj), source.type))
@@ -56,6 +63,13 @@ def check_totals(replica: Replica) -> None:
     assert not differing, f"the totals have drifted: {differing}"
 
 
+def _refusal(replica: Replica, pod: model.Pod) -> Refusal | None:
+    """What the replica would say against a new pod."""
+    sent = msgspec.convert(apiserver.manifest("pods", pod), Pod)
+    verdict = validate(replica.state, sent, replica.clock.monotonic(), reserve=False)
+    return None if isinstance(verdict, Admit) else verdict.refusal
+
+
 def unrest(leader: Replica, cluster: model.Cluster) -> str | None:
     """What keeps a leader from being at rest, once every released pod is bound."""
     state = leader.state
@@ -65,6 +79,10 @@ def unrest(leader: Replica, cluster: model.Cluster) -> str | None:
         used = cluster.used((cap.queue.name, _FIELDS.get(cap.source, "g1")))
         if cap.natural(state.ledger.used(cap)) != used:
             return f"the totals have drifted: the model counts {used} of {cap}"
+    for team in model.TEAMS:
+        new = model.Pod(9999, team, 1)
+        if invariants.has_room(cluster, new) and (refusal := _refusal(leader, new)):
+            return f"a queue is full though it has room: {refusal}"
     # A new cycle remembers nothing, so it tries every pod that the leader's may have left asleep.
     if lifts := Cycles(state).run().lifts:
         return f"a full cycle would release it, and it stays gated: {lifts[0]}"

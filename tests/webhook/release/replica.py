@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from functools import partial
 from unittest.mock import patch
 
+import msgspec
+
 from tests.webhook.release import apiserver, model
 from tests.webhook.release.loop import Loop, Timeline
 from tests.webhook.release.network import Connection, Network
@@ -41,7 +43,8 @@ class Replica:
         self.loop = Loop(network.timeline)
         self.api = Connection(network, self.loop, identity)
         self.clock = SimulatedClock(network.timeline)
-        self.state = State(Config(), apiserver.NAMESPACE)
+        pools = [apiserver.pool(node) for node in network.cluster.pools]
+        self.state = State(msgspec.convert({"nodePools": pools}, Config), apiserver.NAMESPACE)
         self.clusters = Clusters(self.api, self.state, self.clock, WATCH_SECONDS)
         election = Election(self.api, self.clock, apiserver.NAMESPACE, identity, LEASE_SECONDS)
         releaser = Releaser(self.clusters, election)

@@ -14,7 +14,18 @@ from random import Random
 from tests.webhook.release import invariants, model, recount
 from tests.webhook.release.invariants import PRIORITIES
 from tests.webhook.release.loop import Timeline
-from tests.webhook.release.model import A10G, GROUP, L4, PARENT, PRODUCT, T4, TEAMS, Pod, caps
+from tests.webhook.release.model import (
+    A10G,
+    GROUP,
+    L4,
+    NODES,
+    PARENT,
+    PRODUCT,
+    T4,
+    TEAMS,
+    Pod,
+    caps,
+)
 from tests.webhook.release.network import Network
 from tests.webhook.release.replica import LEASE_SECONDS, Replica, repeatable
 from webhook.kube.api import ApiError
@@ -25,7 +36,6 @@ STORM_STEPS = 90
 CALM_STEPS = 25
 # Longer than a lost patch takes to time out and to be sent again, or a refused one to be retried.
 PATIENCE_SECONDS = 20
-NODES = [model.Node(f"{p}-{g}".lower(), p, g) for p in (T4, L4, A10G) for g in ("g1", "g2")]
 TERMS: list[model.Terms] = [
     *[()] * 5,
     (((PRODUCT, "In", (L4,)),),),
@@ -91,6 +101,7 @@ class Simulation(World):
         self.numbers = itertools.count()
         self.share_strict = self.random.choice((0, 0.5, 1, 1))
         self.by_kind = self.random.random() < 0.7
+        self.cluster.pools = tuple(self.random.sample(NODES, self.random.choice((0, 0, 0, 1, 2))))
 
     def run(self) -> "Simulation":
         for name in PARENT, *TEAMS:
@@ -113,11 +124,15 @@ class Simulation(World):
             self.end: 8,
             self.touch: 3,
             self.change_queue: 1,
+            self.delete_queue: 0.4,
+            self.replace_queue: 0.8,
             self.change_node: 2,
+            self.remove_type: 0.5,
             self.lag: 5,
             self.break_watch: 1,
             self.replace_leader: 0.7,
             self.replace_leader_mid_lift: 1.2,
+            self.reorder_mid_lift: 1,
             self.freeze: 0.7,
             self.cut_off_lease: 0.4,
             self.check_totals: 1.5,
@@ -127,11 +142,11 @@ class Simulation(World):
             self.timeline.run(self.random.choice((0.01, 0.03, 0.1, 0.6)) * self.random.random())
 
     def calm(self) -> None:
-        """Every node is back and every message arrives. Then nothing else hides a missed change."""
+        """Every message arrives. Then nothing else hides a missed change."""
         self.network.calm = True
-        for change in list(self.cluster.logs["nodes"]):
-            if change.key not in self.cluster.nodes:
-                self.cluster.write("nodes", change.key, change.object)
+        for name in PARENT, *TEAMS:
+            if name not in self.cluster.queues:
+                self.set_queue(name)
         while self.network.held:
             self.deliver()
         for replica in self.replicas:
@@ -144,7 +159,10 @@ class Simulation(World):
             self.create: 5,
             self.remove_other_gate: 1,
             self.change_queue: 3,
-            self.add_node: 1,
+            self.delete_queue: 0.3,
+            self.replace_queue: 0.7,
+            self.add_node: 1.5,
+            self.remove_type: 0.7,
         }
         for step in self.choose(steps, CALM_STEPS):
             step()
@@ -156,7 +174,7 @@ class Simulation(World):
         deadline = self.timeline.now + PATIENCE_SECONDS
         self.timeline.run(pause := 0.04)
         while True:
-            while self.bind():
+            while self.bind() or self.clear_stranded():
                 deadline = self.timeline.now + PATIENCE_SECONDS
             if not (complaint := self.unrest()):
                 return
@@ -184,11 +202,13 @@ class Simulation(World):
         random, first = self.random, next(self.numbers)
         size = random.choice((1, 1, 1, 1, 2, 3))
         pod = Pod(first, random.choice(TEAMS), random.choice((1, 1, 1, 2, 3)), random.choice(TERMS))
-        pods = [replace(pod, other_gate=random.random() < 0.1)]
+        pods = [pod]
         if size > 1:
             # Members come in batches, so gangs can be short, interleaved or have more than enough.
-            member = replace(pod, gpus=1, gang=(f"gang-{size}", size))
+            gpus = random.choice((1, 1, 2))
+            member = replace(pod, gpus=gpus, gang=(f"gang-{size}x{gpus}", size))
             pods = [member, replace(member, number=next(self.numbers))]
+        pods = [replace(each, other_gate=random.random() < 0.1) for each in pods]
         for each in pods:
             replica = random.choice(self.replicas)
             if random.random() < 0.3 and replica.serving:
@@ -197,12 +217,24 @@ class Simulation(World):
                 self.cluster.update(each)
 
     def bind(self) -> bool:
-        nodes = list(self.cluster.nodes.values())
-        pod = self.some(lambda p: not p.gated and not p.node and any(map(p.accepts, nodes)))
+        cluster = self.cluster
+        pod = self.some(lambda p: not p.gated and not p.node and cluster.nodes_for(p))
         if pod:
             # The scheduler favours what is capped.
-            nodes.sort(key=lambda node: self.random.random() - len(caps(pod, node)))
-            self.cluster.bind(pod, next(filter(pod.accepts, nodes)))
+            node = min(
+                cluster.nodes_for(pod), key=lambda n: self.random.random() - len(caps(pod, n))
+            )
+            if node.name not in cluster.nodes:
+                cluster.write("nodes", node.name, node)
+            cluster.bind(pod, node)
+        return pod is not None
+
+    def clear_stranded(self) -> bool:
+        """Delete a pod whose node, or all of whose nodes, went after it was released."""
+        cluster = self.cluster
+        pod = self.some(lambda p: not p.gated and p.node not in cluster.nodes.values())
+        if pod:
+            cluster.write("pods", pod.number, None)
         return pod is not None
 
     def end(self) -> None:
@@ -241,11 +273,34 @@ class Simulation(World):
     def change_queue(self) -> None:
         self.set_queue(self.random.choice((PARENT, *TEAMS)))
 
+    def delete_queue(self) -> model.Queue | None:
+        """It stays away until `change_queue` picks it."""
+        queue = self.cluster.queues.get(self.random.choice((PARENT, *TEAMS)))
+        # A replica that starts later learns of a deleted queue from what a leader has stored.
+        if queue and "gpugate-queues" in self.cluster.config_maps:
+            self.cluster.write("namespaces", queue.name, None)
+            return queue
+        return None
+
+    def replace_queue(self) -> None:
+        """As `kubectl replace --force` does, while a pod ends."""
+        if queue := self.delete_queue():
+            self.end()
+            self.timeline.run(self.random.choice((0.05, 0.4, 2.5)))
+            self.cluster.write("namespaces", queue.name, queue)
+
     def change_node(self) -> None:
         node, nodes = self.random.choice(NODES), self.cluster.nodes
         if node.name not in nodes:
             self.cluster.write("nodes", node.name, node)
         elif len(nodes) > 1:
+            self.cluster.write("nodes", node.name, None)
+
+    def remove_type(self) -> None:
+        """All nodes of one type go, unless no other would be left."""
+        nodes, product = self.cluster.nodes, self.random.choice((T4, L4, A10G))
+        going = [node for node in nodes.values() if node.product == product]
+        for node in going if len(going) < len(nodes) else ():
             self.cluster.write("nodes", node.name, None)
 
     def add_node(self) -> None:
@@ -278,19 +333,30 @@ class Simulation(World):
             self.start_replica()
 
     def replace_leader_mid_lift(self) -> None:
-        """Room is freed, the lifts hang, and the next leader finds the line in another order."""
-        if (leader := self.leader) is None or leader.loop.frozen:
-            return
+        """The next leader finds the line in another order, and the last one's lifts in flight."""
+        if (leader := self.leader) and not leader.loop.frozen:
+            self.hang_lifts()
+            self.remove_replica(leader, kill=False)
+            self.start_replica()
+            self.reorder()
+
+    def reorder_mid_lift(self) -> None:
+        self.hang_lifts()
+        self.reorder()
+        self.create()
+
+    def hang_lifts(self) -> None:
+        """Room is freed, and the lifts that follow do not arrive yet."""
         self.network.holding = True
         for _ in range(3):
             self.end()
         self.timeline.run(0.15)
         self.network.holding = False
-        self.remove_replica(leader, kill=False)
-        self.start_replica()
+
+    def reorder(self) -> None:
         for team, priority in zip(self.random.sample(TEAMS, 3), PRIORITIES, strict=True):
-            queue = replace(self.cluster.queues[team], priority=priority)
-            self.cluster.write("namespaces", team, queue)
+            if queue := self.cluster.queues.get(team):
+                self.cluster.write("namespaces", team, replace(queue, priority=priority))
         self.timeline.run(0.6)
 
     def freeze(self) -> None:

@@ -2,6 +2,7 @@
 
 from tests.webhook.release.model import L4, PARENT, PRODUCT, T4, Node, Pod, Queue
 from tests.webhook.release.simulation import World
+from webhook.policy.cycle.cycle import BIND_SECONDS
 
 T4_NODE, L4_NODE = Node("t4", T4, "g2"), Node("l4", L4, "g2")
 GANG = "train", 3
@@ -41,3 +42,16 @@ def test_a_gang_whose_first_members_exceed_a_cap_blocks_nobody():
         world.start_replica()
         world.timeline.run(1)
     assert list(world.cluster.released) == [4]
+
+
+def test_a_gang_keeps_its_place_while_an_older_pod_waits_for_others_to_bind():
+    unbound = Pod(0, "red", 1)
+    gang = [Pod(number, "red", 1, (((PRODUCT, "In", (T4,)),),), GANG) for number in (2, 3, 4)]
+    world = world_of([Queue(PARENT), Queue("red", 3, l4=1)], [unbound])
+    with world.running():
+        world.start_replica()
+        world.timeline.run(1)
+        for pod in Pod(1, "red", 1), *gang, Pod(5, "red", 1):
+            world.cluster.update(pod)
+        world.timeline.run(2 * BIND_SECONDS)
+    assert list(world.cluster.released) == [0, 1]

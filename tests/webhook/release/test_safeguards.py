@@ -4,10 +4,14 @@ import pytest
 
 from tests.webhook.release import invariants, recount
 from tests.webhook.release.simulation import SEEDS, Simulation
+from webhook.policy import gangs
+from webhook.policy.cluster import ClusterState
 from webhook.policy.cycle.waitlist import Waitlist
+from webhook.policy.model.refusals import GangIncomplete
 from webhook.policy.pending import EquivalenceClass
 from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.quota.podinfo import Phase, PodInfo
+from webhook.policy.quota.tree import QueuePath, Queues
 from webhook.policy.state import State
 
 
@@ -60,6 +64,40 @@ def a_woken_pod_wakes_nobody_behind_it(patch):
     patch.setattr(Waitlist, "_pass_on", lambda *_: None)
 
 
+def a_deleted_queue_holds_nobody(patch):
+    patch.setattr(QueuePath, "cut_off", None)
+
+
+def a_deleted_queue_is_forgotten_at_once(patch):
+    """Its running pods are then no longer charged to its parent."""
+    put = Queues.put
+    patch.setattr(
+        Queues,
+        "put",
+        lambda self, queue: self.remove(queue.id) if queue.deleted else put(self, queue),
+    )
+    patch.setattr(invariants, "check_lifts", lambda *_: None)
+
+
+def nodes_that_are_gone_count_as_there(patch):
+    patch.setattr(ClusterState, "can_grow", lambda *_: True)
+
+
+def a_gang_over_its_cap_stays_in_line(patch):
+    patch.setattr(gangs, "_over_one_cap", lambda *_: None)
+    patch.setattr(gangs, "_over_all_caps", lambda *_: None)
+
+
+def members_that_another_gate_holds_complete_a_gang(patch):
+    obstacle = gangs.Gang.obstacle
+
+    def lenient(self):
+        found = obstacle(self)
+        return None if isinstance(found, GangIncomplete) and self.members >= self.size else found
+
+    patch.setattr(gangs.Gang, "obstacle", lenient)
+
+
 BROKEN = {
     cap_check_off_by_one: "cap exceeded",
     lifts_in_flight_are_forgotten: "cap exceeded",
@@ -70,6 +108,11 @@ BROKEN = {
     nodes_never_reprice: "have drifted",
     a_freed_cap_wakes_nobody: "stays gated",
     a_woken_pod_wakes_nobody_behind_it: "stays gated",
+    a_deleted_queue_holds_nobody: "released while its queue is gone",
+    a_deleted_queue_is_forgotten_at_once: "cap exceeded",
+    nodes_that_are_gone_count_as_there: "released towards no node",
+    a_gang_over_its_cap_stays_in_line: "a queue is full though it has room",
+    members_that_another_gate_holds_complete_a_gang: "a queue is full though it has room",
 }
 
 
