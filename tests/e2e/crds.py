@@ -49,12 +49,12 @@ class Crd(NamedTuple):
 VOLCANO_QUEUE = Crd("scheduling.volcano.sh", "v1beta1", "Queue", "queues")
 POD_GROUP = Crd("scheduling.volcano.sh", "v1beta1", "PodGroup", "podgroups", "Namespaced")
 KAI_QUEUE = Crd("scheduling.run.ai", "v2", "Queue", "queues")
+KAI_POD_GROUP = Crd("scheduling.run.ai", "v2alpha2", "PodGroup", "podgroups", "Namespaced")
 CLUSTER_POLICY = Crd("nvidia.com", "v1", "ClusterPolicy", "clusterpolicies")
 NODE_POOL = Crd("karpenter.sh", "v1", "NodePool", "nodepools")
 NODE_FEATURE = Crd(
     "nfd.k8s-sigs.io", "v1alpha1", "NodeFeature", "nodefeatures", "Namespaced", status=False
 )
-ALL = (VOLCANO_QUEUE, POD_GROUP, KAI_QUEUE, CLUSTER_POLICY, NODE_POOL, NODE_FEATURE)
 
 
 def install(api: Api, *crds: Crd) -> None:
