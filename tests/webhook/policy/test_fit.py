@@ -147,6 +147,8 @@ CASES = {
         admit(gpus(schedulingGates=[{"name": "kueue.x-k8s.io/admission"}]), warns=False),
         admit(fraction("0.25", labels=KUEUE), gets={GPU: 1}),
         admit(b.workload("Job", gpus(labels=KUEUE)), warns=False),
+        admit(b.workload("Job", gpus(), {"labels": KUEUE}), warns=False),
+        admit(b.workload("Job", fraction("0.25"), {"labels": KUEUE})),
         unfit(gpus(17, labels=KUEUE), "16"),
         unfit(gpus(labels=KUEUE | {"kueue.x-k8s.io/podset": "main"}), "reserved"),
     ),

@@ -16,7 +16,7 @@ from webhook.policy.model.refusals import InvalidRequest
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
 from webhook.policy.quota.podinfo import PodInfo
-from webhook.policy.request import lint
+from webhook.policy.request import kueue, lint
 from webhook.policy.request.styles import decimal
 from webhook.policy.state import State
 
@@ -26,7 +26,6 @@ KINDS = {
     **dict.fromkeys(("Job", "CronJob"), "batch"),
     "ReplicationController": "",
 }
-_KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 class Template(ApiObject, frozen=True):
@@ -74,7 +73,7 @@ def validate_workload(
     misplaced = lint.workload_warnings(kind, meta, template.metadata)
     enforced = state.enforced(meta.namespace)
     try:
-        new = evaluate(state, _pod(state, kind, meta, template), owner=workload.owner)
+        new = _evaluate(state, kind, workload, template)
     except Invalid as error:
         return invalid(error, enforced).warned(*misplaced)
     queue, never = str(new.info.account.path.queue.id), checks.never_runs(state, new)
@@ -87,7 +86,7 @@ def validate_workload(
     if kind == "Deployment":
         stall = stall_warning(state.ledger, _rollout(state, workload, old, new.info))
         warnings += (stall,) if stall else ()
-    if new.asked.gpus.shares and _KUEUE_QUEUE in meta.labels | template.metadata.labels:
+    if new.asked.gpus.shares and kueue.QUEUE in new.pod.metadata.labels:
         warnings += (
             "Kueue charges this template as it is written, so it does not see the share of a GPU "
             "that its pods are given. Cap it with gpugate.io/max-gpus.",
@@ -106,12 +105,14 @@ def _decimal_share(new: Evaluation) -> InvalidRequest | None:
     return None
 
 
-def _pod(state: State, kind: str, outer: Metadata, template: Template) -> Pod:
-    """The pod that the controller will send, after the API server's own admission."""
+def _evaluate(state: State, kind: str, workload: Workload, template: Template) -> Evaluation:
+    """Evaluate the pod that the controller will send, after the API server's own admission."""
+    outer = workload.metadata
     meta = replace(
         template.metadata,
         name=outer.name,
         namespace=outer.namespace,
+        labels=kueue.inherited(outer.labels | workload.owner.labels) | template.metadata.labels,
         owner_references=(Owner(kind, outer.name, True),),
     )
     spec = template.spec
@@ -122,7 +123,7 @@ def _pod(state: State, kind: str, outer: Metadata, template: Template) -> Pod:
             node_selector=found.scheduling.node_selector | spec.node_selector,
             tolerations=spec.tolerations + found.scheduling.tolerations,
         )
-    return Pod(meta, spec)
+    return evaluate(state, Pod(meta, spec), owner=workload.owner)
 
 
 def _scale_warnings(spec: WorkloadSpec, pod: PodInfo) -> Iterator[str]:
@@ -147,9 +148,7 @@ def _rollout(state: State, workload: Workload, old: Workload | None, new: PodInf
     now, before = old or workload, new
     if old and old.spec.template:
         with suppress(Invalid):
-            before = evaluate(
-                state, _pod(state, "Deployment", old.metadata, old.spec.template)
-            ).info
+            before = _evaluate(state, "Deployment", old, old.spec.template).info
     pods, existing = (1 if n is None else n for n in (workload.spec.replicas, now.spec.replicas))
     # A file has no uid, and does not tell whether the Deployment runs already. It may well.
     if now.metadata.uid:
