@@ -71,6 +71,9 @@ def render(found: QueuesReport, now: float | None) -> list[Line]:
     for queue, _, _ in tree:
         footer += [_head_of_line(queue, c, c.head_of_line) for c in queue.caps if c.head_of_line]
         footer += [line(("misconfigured: ", "red"), f"{queue.name}: {f}") for f in queue.faults]
+        if queue.state == "Deleted" and queue.waiting:
+            text = f"{queue.name}: its pods wait until it is created again"
+            footer.append(line(("deleted: ", "red"), text))
     footer += screen.notes(found.notes)
     return [*lines, *([line(), *footer] if footer else [])]
 

@@ -28,6 +28,11 @@ def queue_faults(state: State) -> Iterator[Finding]:
     for fault in query.faults(state):
         remedy = "Correct it. Until then the pods that it concerns are refused."
         yield fail(f"on {words.queue(fault.queue)}, {fault}", remedy)
+    for queue, pods in query.waiting_in_deleted_queues(state).items():
+        yield warn(
+            f"{words.queue(queue)} was deleted, and still holds {some(map(str, pods))} at the gate",
+            "Create it again, or delete the pods and create them in another queue.",
+        )
     # A home cluster's caps also count the nodes of its members, which we have not read.
     types = {} if state.config.clusters else query.caps_on_unknown_types(state)
     for queue, unknown in types.items():

@@ -1,6 +1,7 @@
 """Builders of snapshots, and a way to run a command on one."""
 
 import json
+import time
 
 from click.testing import CliRunner
 
@@ -32,6 +33,24 @@ def gated(name, gpus=1, **fields):
 def member(name, size, **fields):
     gang = {"labels": {"gpugate.io/gang": "g"}, "annotations": {"gpugate.io/gang-size": str(size)}}
     return gated(name, **gang, **fields)
+
+
+def remembered(node):
+    memory = json.dumps({"version": 1, "nodes": [{"node": node, "seen": int(time.time())}]})
+    data = {"nodes.json": memory}
+    return build.resource("v1", "ConfigMap", "gpugate-nodes", namespace="gpugate-system", data=data)
+
+
+def stored_tree(*queues):
+    """The ConfigMap that remembers deleted queues. Each is (system, name, parent)."""
+    listed = [{"id": {"system": s, "name": name}, "parent": parent} for s, name, parent in queues]
+    data = {"queues.json": json.dumps({"version": 1, "queues": listed})}
+    return build.resource(
+        "v1", "ConfigMap", "gpugate-queues", namespace="gpugate-system", data=data
+    )
+
+
+IN_BATCH = {"annotations": {"gpugate.io/charged-to": "Volcano/batch"}}
 
 
 def files(folder, objects, config=None):

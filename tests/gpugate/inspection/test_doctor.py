@@ -11,7 +11,15 @@ from gpugate.demo import shipped
 from gpugate.inspection.doctor import certificates, hardware, tenants, unbound, volcano
 from gpugate.options import Origin
 from tests.e2e import build, crds
-from tests.gpugate.inspection.snapshots import files, gated, pod, queue, running
+from tests.gpugate.inspection.snapshots import (
+    IN_BATCH,
+    files,
+    gated,
+    pod,
+    queue,
+    running,
+    stored_tree,
+)
 from webhook.cache.sources import ResourceQuota
 from webhook.clock import timestamp
 from webhook.errors import InputError
@@ -150,7 +158,10 @@ def test_a_quota_that_defeats_waiting(tmp_path, caps, hard, used, want):
 
 POOL = queue("pool", max_gpus=8, namespaces="a, lab-*")
 BATCH = crds.VOLCANO_QUEUE("batch", annotations=POOL["metadata"]["annotations"])
+GONE = stored_tree(("Volcano", "batch", "also-gone"))
 QUEUES = {
+    "a deleted queue with a waiting pod": ([GONE, gated("p", **IN_BATCH)], "still holds a/p"),
+    "one whose pods all run": ([GONE, running("p", node="n", **IN_BATCH)], None),
     "a cap on a known type": ([queue("a", max_accelerators="T4=1")], None),
     "a misspelt type": ([queue("a", max_accelerators="T4=1, T44=1")], "nvidia-t44, which no known"),
     "all have joined": ([POOL, queue("a", parent="pool"), queue("lab-1", parent="pool")], None),

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.e2e import build
-from tests.gpugate.inspection.snapshots import ask, files, gated, pod, run, running
+from tests.gpugate.inspection.snapshots import ask, files, gated, pod, remembered, run, running
 
 
 def stamped(name, seconds_ago):
@@ -47,12 +47,6 @@ def test_alike_nodes_are_one_kind_and_only_bound_pods_use_them(tmp_path):
         "offers": [offer],
     }
     assert found == {"kinds": [kind], "nodesWithoutGpus": 1, "notes": []}
-
-
-def remembered(node):
-    memory = json.dumps({"version": 1, "nodes": [{"node": node, "seen": int(time.time())}]})
-    data = {"nodes.json": memory}
-    return build.resource("v1", "ConfigMap", "gpugate-nodes", namespace="gpugate-system", data=data)
 
 
 CARDS = [

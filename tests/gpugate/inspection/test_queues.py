@@ -5,7 +5,17 @@ import pytest
 from gpugate.inspection import screen
 from gpugate.inspection.queues import shown_as
 from tests.e2e import build, crds
-from tests.gpugate.inspection.snapshots import ask, files, gated, member, queue, run, running
+from tests.gpugate.inspection.snapshots import (
+    IN_BATCH,
+    ask,
+    files,
+    gated,
+    member,
+    queue,
+    run,
+    running,
+    stored_tree,
+)
 
 TREE = [
     build.node("h100", "h100"),
@@ -162,3 +172,14 @@ def test_an_amount_reads_as_people_write_it(cap, value, want):
 @pytest.mark.parametrize(("used", "filled"), [(0, 0), (0.001, 1), (99.9, 19), (100, 20), (150, 20)])
 def test_a_bar_is_empty_or_full_only_when_the_cap_is(used, filled):
     assert len(screen.bar(used, 100).plain.rstrip("░.")) == filled
+
+
+def test_a_deleted_queue_is_shown_while_it_has_pods(tmp_path):
+    tree = stored_tree(("Volcano", "batch", "pool"), ("Volcano", "empty", "pool"))
+    pods = running("r", 2, **IN_BATCH), gated("w", **IN_BATCH)
+    flags = files(tmp_path, [build.node("h100", "h100"), queue("pool", max_gpus=4), tree, *pods])
+    found = {
+        q["name"]: (q["state"], q["gpus"], q["waiting"]) for q in ask("queues", *flags)["queues"]
+    }
+    assert found == {"a": ("Open", 2, 1), "batch": ("Deleted", 2, 1), "pool": ("Open", 2, 1)}
+    assert "deleted: batch: its pods wait" in run("queues", *flags)

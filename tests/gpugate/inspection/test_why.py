@@ -5,18 +5,22 @@ import pytest
 from tests.e2e import build
 from tests.gpugate.inspection.snapshots import (
     GATE,
+    IN_BATCH,
     ask,
     files,
     gated,
     member,
     pod,
     queue,
+    remembered,
     run,
     running,
+    stored_tree,
 )
 
 BASE = [build.node("h100", "h100"), queue("a", max_gpus=4, when_full="wait"), running("r", 3)]
 KUEUE = {"name": "kueue.x-k8s.io/admission"}
+L4 = {"nvidia.com/gpu.product": "NVIDIA-L4"}
 FULL = {"type": "PodScheduled", "status": "False", "message": "1 Insufficient nvidia.com/gpu"}
 PULLING = {"name": "main", "state": {"waiting": {"reason": "ErrImagePull", "message": "no such"}}}
 REFUSED = "Allocate failed: maximum request size for shared resources is 1; found 2"
@@ -38,6 +42,24 @@ CASES = {
         "waiting",
         ["queue_misconfigured"],
         "max-gpus",
+    ),
+    "its queue was deleted": (
+        [stored_tree(("Volcano", "batch", None)), gated("p", **IN_BATCH)],
+        "waiting",
+        ["queue_not_found"],
+        "was deleted",
+    ),
+    "its gang is larger than the cap": (
+        [member("p", 2, gpus=3), member("q", 2, gpus=3)],
+        "waiting",
+        ["exceeds_cap"],
+        'gang "g"',
+    ),
+    "its kind of node is gone": (
+        [remembered(build.node("n", "l4")), gated("p", nodeSelector=L4)],
+        "waiting",
+        ["nodes_full"],
+        "no node that fits exists now",
     ),
     "another gate goes first": (
         [pod("p", schedulingGates=[GATE, KUEUE])],

@@ -26,5 +26,6 @@ from webhook.policy.query.queues import (
     caps_by_namespace,
     faults,
     queue_uses,
+    waiting_in_deleted_queues,
 )
 from webhook.policy.query.report import Report

@@ -8,9 +8,9 @@ from webhook.policy.model import keys
 from webhook.policy.model.caps import Cap, QueueId
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.query.report import PodName
+from webhook.policy.quota.naming import QueueRef
 from webhook.policy.quota.podinfo import Phase
 from webhook.policy.quota.settings import Queue
-from webhook.policy.quota.tree import QueueRef
 from webhook.policy.state import State
 
 
@@ -67,7 +67,7 @@ def unjoined_namespaces(state: State) -> dict[QueueId, list[str]]:
 
 def _is_meant_as_parent(state: State, queue: Queue) -> bool:
     """`*` opens a queue to all, and expects nobody. A scheduler's queue is mostly named by pods."""
-    if not queue.namespaces or "*" in queue.namespaces:
+    if queue.deleted or not queue.namespaces or "*" in queue.namespaces:
         return False
     if not any(each.caps for each in state.queues.lineage(queue)[0]):
         return False

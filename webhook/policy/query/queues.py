@@ -8,9 +8,9 @@ from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueFull
 from webhook.policy.query.report import PodName, Report, number
 from webhook.policy.quota.charge import amount_of
+from webhook.policy.quota.naming import QueueRef
 from webhook.policy.quota.podinfo import CHARGED, PodInfo
 from webhook.policy.quota.settings import Queue
-from webhook.policy.quota.tree import QueueRef
 from webhook.policy.state import State
 
 
@@ -100,7 +100,9 @@ class _Heads:
 def queue_uses(state: State, name: str | None = None) -> list[QueueUse]:
     """The queues with a setting or a GPU pod; or those of a name, with all above and below them."""
     pods, heads, ledger = _PodsByQueue(state), _Heads(state), state.ledger
-    every = pods.queues | state.queues.by_id
+    # A deleted queue is kept for a while after its last pod, and is of no interest then.
+    every = {each: q for each, q in state.queues.by_id.items() if not q.deleted} | pods.queues
+    every |= {q.id: q for queue in every.values() for q in state.queues.lineage(queue)[0]}
     parents = {
         each: [parent.id for parent in state.queues.parents(queue) if not isinstance(parent, Fault)]
         for each, queue in every.items()
@@ -151,7 +153,18 @@ def faults(state: State) -> list[Fault]:
 
 
 def _faults(state: State, queue: Queue) -> list[Fault]:
+    if queue.deleted:
+        return []
     return [*queue.faults, *(f for f in state.queues.lineage(queue)[1] if f.queue == queue.id)]
+
+
+def waiting_in_deleted_queues(state: State) -> dict[QueueId, list[PodName]]:
+    pods = _PodsByQueue(state)
+    return {
+        each: list(map(PodName.of, pods.waiting[each]))
+        for each, queue in pods.queues.items()
+        if queue.deleted and pods.waiting[each]
+    }
 
 
 def capped_queues(state: State) -> int:
