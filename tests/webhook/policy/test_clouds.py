@@ -211,3 +211,24 @@ def test_a_cap_on_a_type_that_no_node_has_is_warned_of(name, warned):
     cluster = Cluster(b.mig_mixed("a100", {"1g.5gb": 7}))
     warnings = cluster.validate(b.namespace(max_accelerators=f"{name}=1")).warnings
     assert any("caps nothing" in warning for warning in warnings) == warned
+
+
+GONE_POOL = {
+    "nothing brings it back": ({}, {GPU: 1}),
+    "an autoscaler may": ({"infeasible": "warn"}, {SHARED: 1}),
+}
+
+
+@table(("config", "gets"), GONE_POOL)
+def test_a_share_is_converted_for_a_pool_that_is_gone_only_if_it_can_return(config, gets):
+    gone = sliced("t4", 1, 4, renamed=True)
+    cluster = Cluster(gone, whole("a100"), **config)
+    cluster.delete(gone)
+    admit(fraction("0.25"), gets=gets).take(cluster)
+
+
+def test_a_share_that_only_a_pool_that_is_gone_can_serve_is_converted_for_it():
+    gone = sliced("t4", 1, 4, renamed=True)
+    cluster = Cluster(gone, whole("a100"))
+    cluster.delete(gone)
+    admit(fraction("0.25", {TYPE: "T4"}), gets={SHARED: 1}).take(cluster)

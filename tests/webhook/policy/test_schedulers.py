@@ -192,3 +192,9 @@ def test_a_new_memory_factor_reaches_remembered_nodes():
     assert cluster.create(memory("20Gi")).reason == "no_node_fits"
     cluster.configure(mode="VolcanoVgpu", memoryFactor=10)
     assert cluster.create(memory("20Gi")).reason == "admit"
+
+
+def test_memory_takes_a_whole_card_once_the_larger_ones_are_gone():
+    cluster = Cluster(whole("t4"), whole("a100"), mode="HamiCore")
+    cluster.delete(whole("a100"))
+    admit(memory("15Gi"), gets={GPU: 1}, lands="t4").take(cluster)

@@ -7,8 +7,8 @@ from webhook.policy.model.requests import GpuRequest
 from webhook.policy.nodes.assignments import Assignment, assign
 from webhook.policy.quota.charge import amount_of
 from webhook.policy.quota.ledger import Snapshot
+from webhook.policy.quota.naming import QueueRef
 from webhook.policy.quota.podinfo import CHARGED
-from webhook.policy.quota.tree import QueueRef
 from webhook.policy.request import podfacts
 from webhook.policy.state import State
 

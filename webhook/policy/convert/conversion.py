@@ -97,11 +97,12 @@ def convert(
     constraints = before.constraints.narrowed([groups] if groups else [])
     within_groups = replace(before, constraints=constraints) if groups else before
 
-    wanted = _split(gpus, nodes, within_groups, config)
+    can_grow = account.cluster.can_grow(config)
+    wanted = _split(gpus, nodes, within_groups, config, can_grow=can_grow)
     earlier, choice = annotation.read(pod.metadata), None
     has_our_affinity = earlier and asked.constraints.terms and not types
     if wanted.converted or (gpus.constraints and not has_our_affinity):
-        choice = _choose(wanted, within_groups, account)
+        choice = _choose(wanted, within_groups, account, can_grow=can_grow)
         constraints = constraints.narrowed(choice.required)
         if earlier and choice.candidate and not (wanted.converted or choice.required or types):
             choice = None  # The earlier call had no affinity to write: no label tells the type.
@@ -133,7 +134,7 @@ def _default_types(asked: PodRequest, account: QueueAccount, config: Config) -> 
 
 
 def _split(
-    gpus: GpuRequest, nodes: NodeIndex, request: PodRequest, config: Config
+    gpus: GpuRequest, nodes: NodeIndex, request: PodRequest, config: Config, *, can_grow: bool
 ) -> ConversionRequest:
     """Part the shares that the mode's scheduler takes from those for which we choose devices."""
     if not gpus.shares:
@@ -155,8 +156,9 @@ def _split(
     )
     # The scheduler rounds memory, so it may have no room for a share that a whole card holds.
     by_memory = any(share.memory for share in scheduled)
-    if by_memory and not _accepted(nodes, as_shares, request):
-        return as_devices if _accepted(nodes, as_devices, request) else as_shares
+    if by_memory and not _accepted(nodes, as_shares, request, remembered=can_grow):
+        whole = _accepted(nodes, as_devices, request, remembered=can_grow)
+        return as_devices if whole else as_shares
     return as_shares
 
 
@@ -168,22 +170,33 @@ def _with_runtime_class(pod: Pod, asked: PodRequest, found: RuntimeClass) -> Pod
     return PodRequest(asked.gpus, requests, asked.constraints.merged(found.scheduling))
 
 
-def _accepted(nodes: NodeIndex, wanted: ConversionRequest, request: PodRequest) -> list[Candidate]:
-    """The candidates whose nodes the pod accepts. Nodes that only might match come last."""
-    matches = matching_flavors(nodes, request.constraints, request.requests.size).each
+def _accepted(
+    nodes: NodeIndex, wanted: ConversionRequest, request: PodRequest, *, remembered: bool
+) -> list[Candidate]:
+    """The candidates whose nodes the pod accepts. Nodes that only might match come last.
+
+    `remembered` says whether nodes that are gone count.
+    """
+    each = matching_flavors(nodes, request.constraints, request.requests.size).each
+    matches = [match for match in each if match.tolerated and (remembered or not match.remembered)]
     return [
         candidate
         for sure in (True, False)
-        if (flavors := {m.flavor for m in matches if m.tolerated and m.sure == sure})
+        if (flavors := {m.flavor for m in matches if m.sure == sure})
         for candidate in candidates(nodes, wanted)
         if candidate.flavor in flavors
     ]
 
 
-def _choose(wanted: ConversionRequest, request: PodRequest, account: QueueAccount) -> Choice:
+def _choose(
+    wanted: ConversionRequest, request: PodRequest, account: QueueAccount, *, can_grow: bool
+) -> Choice:
     """The best candidate whose nodes the pod accepts, and that no cap rules out."""
     nodes = account.cluster.nodes
-    accepted = _accepted(nodes, wanted, request)
+    accepted = _accepted(nodes, wanted, request, remembered=can_grow)
+    if nodes.remembered and not can_grow:
+        # Nothing brings such nodes back, so the pod waits for them only if no other will do.
+        accepted += _accepted(nodes, wanted, request, remembered=True)
     for candidate in accepted:
         charge = account.charge(request.requests, Feasible((candidate.assignment,)))
         if charge.fits_empty(account.path.caps):
