@@ -29,7 +29,7 @@ from webhook.policy.model.refusals import InvalidRequest
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
 from webhook.policy.quota.podinfo import Phase, PodInfo
-from webhook.policy.request import podfacts
+from webhook.policy.request import kueue, podfacts
 from webhook.policy.state import State
 
 # What the API server writes, and a pod that was exported from a cluster still has.
@@ -185,6 +185,9 @@ class Checker:
         template["metadata"] = template.get("metadata", {}) | own
         pod = {"apiVersion": "v1", "kind": "Pod", **template}
         if not isinstance(verdict, Reject):
+            # The label lets the template be converted for nodes whose taints Kueue will tolerate.
+            if queue := kueue.inherited(workload.owner.labels):
+                pod["metadata"]["labels"] = queue | pod["metadata"].get("labels", {})
             if refusal := self._mutate(pod).refusal:
                 verdict = Reject(refusal, verdict.warnings)
             verdict = _validated_by_api_server(msgspec.convert(pod, Pod), verdict)

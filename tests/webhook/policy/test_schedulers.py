@@ -198,3 +198,11 @@ def test_memory_takes_a_whole_card_once_the_larger_ones_are_gone():
     cluster = Cluster(whole("t4"), whole("a100"), mode="HamiCore")
     cluster.delete(whole("a100"))
     admit(memory("15Gi"), gets={GPU: 1}, lands="t4").take(cluster)
+
+
+@table("kind", {kind: kind for kind in ("Job", "CronJob")})
+def test_a_share_is_converted_for_nodes_that_the_jobs_kueue_flavor_may_tolerate(kind):
+    body = b.workload(kind, fraction("0.25"))
+    job = body["spec"].get("jobTemplate", body)
+    job.setdefault("metadata", {})["labels"] = {"kueue.x-k8s.io/queue-name": "batch"}
+    Case([b.sliced("t4", 1, 4, taints=[b.taint("reserved")])], admit(body, gets={GPU: 1})).run()
