@@ -144,8 +144,8 @@ def test_a_rollout_that_another_deployment_stalls_is_warned_of(sandbox):
     eventually(lambda: sandbox.api.get(first)["status"].get("readyReplicas") == 2)
     assert update() == ""
     created = sandbox.api.request("POST", collection_path(second), second)
-    assert "other pods hold 2 now" in " ".join(created.warnings)
-    eventually(lambda: "other pods hold 2 now" in update())
+    assert "other pods take 2" in " ".join(created.warnings)
+    eventually(lambda: "other pods take 2" in update())
 
 
 @contextmanager

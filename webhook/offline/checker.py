@@ -28,6 +28,7 @@ from webhook.policy.model.objects import Pod
 from webhook.policy.model.refusals import InvalidRequest
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
+from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.quota.podinfo import Phase, PodInfo
 from webhook.policy.request import kueue, podfacts
 from webhook.policy.state import State
@@ -65,6 +66,10 @@ class Checker:
         self._namespace = namespace
         self._numbers = count()
         self._existing = {(pod.namespace, pod.name): pod.uid for pod in state.pods.by_uid.values()}
+        # What the Deployments and StatefulSets so far will use, for the warning of a stalled
+        # rollout; and for each of them, one of its pods and their number.
+        self._planned = Snapshot()
+        self._replicas: dict[tuple[str, str, str], tuple[PodInfo, int]] = {}
         self._cycles = Cycles(state)
         self._cycles.waitlist.follow()
         self._run_cycle()
@@ -177,7 +182,10 @@ class Checker:
         return Wait(why, webhooks.warnings, queue=webhooks.queue)
 
     def _workload(self, kind: str, body: Json, workload: Workload) -> Result:
-        verdict = workloads.validate_workload(self._state, kind, workload)
+        key = kind, workload.metadata.namespace, workload.metadata.name
+        if replaced := self._replicas.pop(key, None):
+            self._planned.charge(replaced[0], -replaced[1])
+        verdict = workloads.validate_workload(self._state, kind, workload, planned=self._planned)
         spec = body["spec"]["jobTemplate"]["spec"] if workload.spec.job_template else body["spec"]
         template, meta = copy.deepcopy(spec["template"]), body["metadata"]
         owner = {"kind": kind, "name": meta.get("name", ""), "controller": True}
@@ -193,7 +201,15 @@ class Checker:
             verdict = _validated_by_api_server(msgspec.convert(pod, Pod), verdict)
             _ungate(pod)
             del pod["metadata"]["ownerReferences"]
+        if kind in ("Deployment", "StatefulSet") and not isinstance(verdict, Reject):
+            self._plan(key, pod, 1 if workload.spec.replicas is None else workload.spec.replicas)
         return _result(kind, meta, verdict, pod, None)
+
+    def _plan(self, key: tuple[str, str, str], pod: Json, replicas: int) -> None:
+        with suppress(Invalid):  # In warn mode such a template is admitted.
+            info = self._state.read(self._state.cluster, msgspec.convert(pod, Pod))
+            self._replicas[key] = info, replicas
+            self._planned.charge(info, replicas)
 
 
 def _validated_by_api_server(pod: Pod, verdict: Verdict) -> Verdict:

@@ -25,19 +25,19 @@ CASES = {
     "it fills the cap": ([], deployment(gpus(2), 2), None, SURE),
     "it does on whole GPUs, and a node is sliced": ([SLICED], deployment(gpus(2), 2), None, UNSURE),
     "even on whole GPUs a slice is left": ([SLICED], deployment(gpus(3), 1), None, None),
-    "a second one fills the cap": (holding(2), deployment(gpus(), 2, has=0), None, "hold 2 now"),
+    "a second one fills the cap": (holding(2), deployment(gpus(), 2, has=0), None, "take 2"),
     "a second one leaves room": (holding(1), deployment(gpus(), 2, has=0), None, None),
     "an update beside another": (
         holding(4),
         deployment(NEWER, 2, has=2),
         deployment(gpus(), 2, has=2),
-        "hold 2 now",
+        "take 2",
     ),
     "the same, and a node is sliced": (
         [SLICED, *holding(4)],
         deployment(NEWER, 2, has=2),
         deployment(gpus(), 2, has=2),
-        "hold 2 now",
+        "take 2",
     ),
     "its own pods are not others'": (
         holding(3),
@@ -46,7 +46,7 @@ CASES = {
         None,
     ),
     "nor are they for a file": (holding(3), deployment(gpus(), 3), None, None),
-    "a file, beside another": (holding(4), deployment(gpus(), 2), None, "hold 2 now"),
+    "a file, beside another": (holding(4), deployment(gpus(), 2), None, "take 2"),
     "an old pod may go first": (
         holding(4),
         deployment(gpus(), 2, strategy={"rollingUpdate": {"maxUnavailable": 1}}),
@@ -75,3 +75,24 @@ def test_a_stall_is_warned_of(objects, new, old, words):
     stalls = [warning for warning in answer.warnings if "stall" in warning]
     assert (answer.reason, len(stalls)) == ("admit", bool(words)), answer.warnings
     assert all(words in warning for warning in stalls), stalls
+
+
+def named(name, replicas=2):
+    return workload("Deployment", gpus(), {"name": name}, replicas=replicas)
+
+
+IN_ONE_FILE = {
+    "two fill the cap": ([], [named("a"), named("b")], [None, "take 2"]),
+    "two leave room": ([], [named("a", 1), named("b")], [None, None]),
+    "one that comes twice counts once": ([], [named("a"), named("a")], [None, None]),
+    "pods that run already count once": (holding(3), [named("a", 1), named("b")], [None, None]),
+    "they do on whole GPUs": ([SLICED], [named("a"), named("b")], [None, UNSURE]),
+}
+
+
+@table(("objects", "documents", "words"), IN_ONE_FILE)
+def test_check_counts_the_deployments_before_it(objects, documents, words):
+    cluster = Cluster(H100, CAPPED, *objects)
+    for document, want in zip(documents, words, strict=True):
+        stalls = [each for each in cluster.check(document).warnings if "stall" in each]
+        assert [want in each for each in stalls] == ([True] if want else []), stalls

@@ -6,7 +6,7 @@ from webhook.policy.messages import words
 from webhook.policy.model.caps import Cap
 from webhook.policy.model.objects import ApiObject
 from webhook.policy.model.quantity import Number
-from webhook.policy.quota.ledger import Ledger
+from webhook.policy.quota.ledger import Ledger, Snapshot
 from webhook.policy.quota.podinfo import PodInfo
 
 
@@ -53,8 +53,11 @@ class Rollout(NamedTuple):
         return old + (self.kept - 1) * max(old, new) + starting
 
 
-def stall_warning(ledger: Ledger, rollout: Rollout) -> str | None:
-    """A stall that is sure is told before one that depends on where the pods land."""
+def stall_warning(ledger: Ledger, rollout: Rollout, planned: Snapshot | None) -> str | None:
+    """A stall that is sure is told before one that depends on where the pods land.
+
+    `planned` is the use of workloads that are applied with this one. They may be running already.
+    """
     new = rollout.new
     if rollout.kept <= 0 or not new.under_cap:
         return None
@@ -63,6 +66,10 @@ def stall_warning(ledger: Ledger, rollout: Rollout) -> str | None:
         for cap in caps:
             # Finding its own pods would take a walk, so they are taken at the most they can cost.
             others = max(0, ledger.used(cap) - rollout.existing * rollout.old.amount(cap))
+            if planned:
+                others = max(
+                    others, planned.used(cap) - (0 if costliest else planned.uncertain(cap))
+                )
             peak = rollout.peak(cap, costliest=costliest)
             if others + peak > cap.limit:
                 return _words(cap, others if peak <= cap.limit else 0, sure=not costliest)
@@ -71,7 +78,7 @@ def stall_warning(ledger: Ledger, rollout: Rollout) -> str | None:
 
 def _words(cap: Cap, others: Number, *, sure: bool) -> str:
     stalls = "will stall" if sure else "will stall if its pods run on the nodes that cost most"
-    held = f", of which other pods hold {cap.show(others)} now," if others else ""
+    held = f", of which other pods take {cap.show(others)}," if others else ""
     return (
         f"a rolling update {stalls}: {cap.name} {cap.show(cap.limit)} of {words.queue(cap.queue)}"
         f"{held} leaves no room for one more pod, and the strategy lets no more old pods go first. "

@@ -15,6 +15,7 @@ from webhook.policy.model.objects import ApiObject, Metadata, Owner, Pod, PodSpe
 from webhook.policy.model.refusals import InvalidRequest
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
+from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request import kueue, lint
 from webhook.policy.request.styles import decimal
@@ -63,9 +64,16 @@ class Workload(ApiObject, frozen=True):
 
 
 def validate_workload(
-    state: State, kind: str, workload: Workload, old: Workload | None = None
+    state: State,
+    kind: str,
+    workload: Workload,
+    old: Workload | None = None,
+    planned: Snapshot | None = None,
 ) -> Verdict:
-    """A workload is never mutated, and never refused for a full queue."""
+    """A workload is never mutated, and never refused for a full queue.
+
+    `planned` is what the workloads before it in a file will use.
+    """
     meta, template = workload.metadata, workload.inner.template
     unchanged = old is not None and old.inner.template == template
     if template is None or unchanged or meta.deletion_timestamp or state.exempt(meta.namespace):
@@ -84,7 +92,7 @@ def validate_workload(
         return as_enforced(Reject(refusal, warnings, queue=queue), enforced)
     warnings += (*mutate(state, new.pod).warnings, *_scale_warnings(workload.inner, new.info))
     if kind == "Deployment":
-        stall = stall_warning(state.ledger, _rollout(state, workload, old, new.info))
+        stall = stall_warning(state.ledger, _rollout(state, workload, old, new.info), planned)
         warnings += (stall,) if stall else ()
     if new.asked.gpus.shares and kueue.QUEUE in new.pod.metadata.labels:
         warnings += (

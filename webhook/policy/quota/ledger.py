@@ -54,11 +54,12 @@ class Snapshot:
         """The caps that this usage adds to, and that have no room for it."""
         return [cap for cap in caps if (need := usage[cap.resource]) and need > self.available(cap)]
 
-    def charge(self, pod: PodInfo, sign: int = 1) -> None:
+    def charge(self, pod: PodInfo, times: int = 1) -> None:
+        """A negative number of times takes the charge back."""
         most, least = pod.charge.most, pod.charge.least
         for cap in pod.account.path.caps:
-            add(self._charged, cap.key, sign * most[cap.resource])
-            add(self._uncertain, cap.key, sign * (most[cap.resource] - least[cap.resource]))
+            add(self._charged, cap.key, times * most[cap.resource])
+            add(self._uncertain, cap.key, times * (most[cap.resource] - least[cap.resource]))
 
 
 class Ledger(Snapshot):

@@ -13,8 +13,7 @@ from webhook.policy.model.refusals import (
     Refusal,
 )
 from webhook.policy.model.value import Value
-from webhook.policy.quota.naming import SYSTEMS, QueueName
-from webhook.policy.quota.naming import QueueRef as QueueRef
+from webhook.policy.quota.naming import SYSTEMS, QueueName, QueueRef
 from webhook.policy.quota.settings import VOLCANO_DEFAULT, Groups, Queue
 
 CYCLE = "closes a cycle"
