@@ -1,6 +1,7 @@
 """Calls that the API server tells to come back later."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,9 +23,13 @@ def test_retry_after(tmp_path, refusals, method, want, status):
 
 
 def test_a_labeler_that_is_told_to_wait_does_not_count_as_stuck(tmp_path, monkeypatch):
-    pauses, real = [], time.monotonic
-    monkeypatch.setattr(time, "sleep", pauses.append)
-    monkeypatch.setattr(time, "monotonic", lambda: real() + sum(pauses))
+    pauses = []
+    # Only the labeler gets this clock: the threads of a shared test cluster need the real one.
+    clock = SimpleNamespace(
+        sleep=pauses.append, monotonic=lambda: time.monotonic() + sum(pauses), time=time.time
+    )
+    monkeypatch.setattr("labeler.daemon.time", clock)
+    monkeypatch.setattr("labeler.health.time", clock)
     with busy_server(tmp_path, [(429, "60")] * 10) as (kubeconfig, _):
         given = {"node_name": "a", "output_to": "node", "remove_labels": True}
         daemon = Daemon(given | {"kubeconfig": kubeconfig})

@@ -15,9 +15,11 @@ async def pauses(monkeypatch):
     real_time, real_sleep = loop.time, asyncio.sleep
 
     async def sleep(seconds):
+        if asyncio.get_running_loop() is not loop:  # A thread of a shared test cluster.
+            return await real_sleep(seconds)
         if seconds:
             made.append(seconds)
-        await real_sleep(0)
+        return await real_sleep(0)
 
     monkeypatch.setattr(loop, "time", lambda: real_time() + sum(made))
     monkeypatch.setattr(asyncio, "sleep", sleep)
