@@ -226,6 +226,7 @@ def test_a_typed_pod_on_a_node_of_unknown_type_is_told_only_that_it_might_fit():
     cluster = Cluster(node("new", capacity={GPU: 8}))
     (warning,) = cluster.create(gpus(of="H100")).warnings
     assert "no node is sure to fit" in warning
+    assert "memory" not in warning
 
 
 def test_a_type_is_written_with_the_label_that_the_autoscaler_knows():

@@ -185,6 +185,7 @@ def _bypass(bypass: refusals.Bypass) -> str:
 def might_fit(flavor: Flavor | None, gpus: GpuRequest) -> str:
     """The warning for a pod that only might fit."""
     why = "their labels do not tell all that this request depends on"
+    cards = [card for offer in flavor.offers for card in offer.cards] if flavor else []
     if flavor and flavor.stale:
         why = "their labels are older than maxLabelAge"
     elif flavor and any(unregistered(flavor, share) for share in gpus.shares):
@@ -193,6 +194,6 @@ def might_fit(flavor: Flavor | None, gpus: GpuRequest) -> str:
         why = "they do not report their GPUs yet"
     elif flavor and any(len(offer.cards) > 1 for offer in flavor.offers):
         why = "they hold different cards, and not all of those suffice"
-    elif flavor and any(card.memory is None for offer in flavor.offers for card in offer.cards):
+    elif gpus.fractional and any(card.memory is None for card in cards):
         why += ", such as the GPU's memory"
     return f"no node is sure to fit this pod. It is admitted for nodes that might, but {why}."
