@@ -1,5 +1,6 @@
-"""Marks the tests that need a control plane, which `make test-unit` leaves out."""
+"""Keeps `make test-unit` quick, above all by marking the tests that need a control plane."""
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -16,3 +17,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(E2E) or "plane" in item.fixturenames:
             item.add_marker("control_plane")
+
+
+def pytest_collection_finish():
+    # The garbage collector would otherwise walk every imported module and test again and again,
+    # which takes a tenth of the unit tests' time.
+    gc.freeze()

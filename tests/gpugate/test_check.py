@@ -184,11 +184,11 @@ def test_a_namespace_that_the_snapshot_lacks_is_warned_of():
 
 
 def test_running_out_of_memory_is_status_2():
-    Path("cluster.yaml").write_text(json.dumps(NODES[0] | {"unread": [{}] * 2_000_000}))
+    Path("cluster.yaml").write_text(json.dumps(NODES[0] | {"unread": [{}] * 500_000}))
     script = """
 import resource, gpugate.cli, gpugate.commands.check
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + 2**26, used + 2**26))
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**24, used + 2**24))
 gpugate.cli.main(["check", "-", "--cluster=cluster.yaml"])
 """
     done = subprocess.run(

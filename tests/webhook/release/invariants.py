@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from math import inf
 
 from tests.webhook.release.model import NODES, Cap, Objects, Pod, Terms, caps
@@ -154,15 +155,17 @@ def first_that_fits(cluster: Objects) -> list[Pod] | None:
 def has_room(cluster: Objects, new: Pod) -> bool:
     """Whether a new pod fits beside all that runs, and all that waits and could ever go."""
     waiting = _waiting(cluster)
+    numbers = {pod.number for pod in waiting}
 
     def could_go(pod: Pod) -> bool:
         if not pod.gang:
             return True
         members = _gang(cluster, pod)
         needed = pod.gang[1] - sum(not member.gated for member in members)
-        smallest = sorted(each.gpus for each in members if each in waiting)[: max(needed, 0)]
+        smallest = sorted(each.gpus for each in members if each.number in numbers)[: max(needed, 0)]
         return len(smallest) >= needed and sum(smallest) <= min(map(cluster.limit, caps(pod, None)))
 
+    @cache
     def wanted(cap: Cap) -> int:
         pods = (
             p for p in waiting if any(cap in caps(p, node) for node in NODES if p.accepts(node))
