@@ -2,20 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from webhook.cache.informers import Informers
 from webhook.clock import Clock, age
-from webhook.policy.model.caps import Fault, QueueId
+from webhook.kube.budget import TimeBudget
+from webhook.policy.model.caps import Cap, Fault, QueueId
+from webhook.policy.model.quantity import Number
 from webhook.policy.quota.settings import Queue
 from webhook.policy.quota.tree import CYCLE
 from webhook.policy.state import State
 
 Samples = Iterable[tuple[tuple[str, ...], float]]
+
+# With thousands of queues, a scrape takes too long for reviews to wait. So a family is collected
+# and formatted in parts of this many samples, and reviews get a turn between them.
+PART_SAMPLES = 10
+SLICE_SECONDS = 0.0002
 
 
 class Replica(NamedTuple):
@@ -36,11 +45,36 @@ def registry(state: State, clock: Clock, status: Callable[[], Replica]) -> Colle
     return made
 
 
-def _gauge(name: str, text: str, labels: tuple[str, ...], samples: Samples) -> Metric:
-    family = GaugeMetricFamily(f"gpugate_{name}", text, labels=labels)
-    for values, value in samples:
-        family.add_metric(values, value)
-    return family
+async def scrape(registry: CollectorRegistry) -> bytes:
+    """The text that Prometheus reads, with the parts of each family joined again."""
+    texts: list[bytes] = []
+    begun: set[str] = set()
+
+    def add(part: Metric) -> None:
+        alone: Any = SimpleNamespace(collect=lambda: [part])
+        text = generate_latest(alone)
+        # The first two lines are HELP and TYPE, which a family may have only once.
+        texts.append(text.split(b"\n", 2)[2] if part.name in begun else text)
+        begun.add(part.name)
+
+    await TimeBudget().each(add, registry.collect(), SLICE_SECONDS)
+    return b"".join(texts)
+
+
+def _gauge(name: str, text: str, labels: tuple[str, ...], samples: Samples) -> Iterator[Metric]:
+    """A family, in one or more parts."""
+    rest = iter(samples)
+    while True:
+        part = GaugeMetricFamily(f"gpugate_{name}", text, labels=labels)
+        for values, value in islice(rest, PART_SAMPLES):
+            part.add_metric(values, value)
+        yield part
+        if len(part.samples) < PART_SAMPLES:
+            return
+
+
+def _sample(cap: Cap, amount: Number) -> tuple[tuple[str, str], float]:
+    return (str(cap.queue), cap.name), float(cap.natural(amount))
 
 
 class _Collector(Collector):
@@ -54,14 +88,13 @@ class _Collector(Collector):
 
     def _queues(self) -> Iterator[Metric]:
         ledger, queues = self._state.ledger, list(self._state.queues.by_id.values())
-        caps = [((str(cap.queue), cap.name), cap) for queue in queues for cap in queue.caps]
-        labels = "queue", "cap"
-        limits = ((key, float(cap.natural(cap.limit))) for key, cap in caps)
-        yield _gauge("cap_limit", "A cap, in GPUs, cores or bytes.", labels, limits)
-        used = ((key, float(cap.natural(ledger.used(cap)))) for key, cap in caps)
-        yield _gauge("cap_used", "What is charged to a cap.", labels, used)
+        caps, labels = [cap for queue in queues for cap in queue.caps], ("queue", "cap")
+        limits = (_sample(cap, cap.limit) for cap in caps)
+        yield from _gauge("cap_limit", "A cap, in GPUs, cores or bytes.", labels, limits)
+        used = (_sample(cap, ledger.used(cap)) for cap in caps)
+        yield from _gauge("cap_used", "What is charged to a cap.", labels, used)
         faults = (((str(q.id),), n) for q in queues if (n := len(self._faults(q))))
-        yield _gauge("queue_faults", "Malformed settings on a queue.", ("queue",), faults)
+        yield from _gauge("queue_faults", "Malformed settings on a queue.", ("queue",), faults)
 
         waiting = dict.fromkeys((queue.id for queue in queues if queue.caps), 0)
         oldest: dict[QueueId, str] = {}
@@ -71,10 +104,11 @@ class _Collector(Collector):
             if pod.created and (queue not in oldest or pod.created < oldest[queue]):
                 oldest[queue] = pod.created
         pods = (((str(queue),), count) for queue, count in waiting.items())
-        yield _gauge("waiting_pods", "Pods that wait at the gate.", ("queue",), pods)
+        yield from _gauge("waiting_pods", "Pods that wait at the gate.", ("queue",), pods)
         now = self._clock.now()
         ages = (((str(queue),), age(oldest.get(queue), now) or 0) for queue in waiting)
-        yield _gauge("oldest_wait_seconds", "Age of the oldest waiting pod.", ("queue",), ages)
+        text = "Age of the oldest waiting pod."
+        yield from _gauge("oldest_wait_seconds", text, ("queue",), ages)
 
     def _faults(self, queue: Queue) -> list[Fault]:
         linked = queue.parent or queue.own_parent
@@ -90,10 +124,10 @@ class _Collector(Collector):
             ("leader", "1 if this replica holds the Lease.", replica.leader),
             ("config_valid", "0 if the configuration file was refused.", replica.config_valid),
         ):
-            yield _gauge(name, text, (), [((), value)])
+            yield from _gauge(name, text, (), [((), value)])
         if expiry := replica.certificate_expiry:
             text = "When the serving certificate expires."
-            yield _gauge("certificate_expiry_timestamp_seconds", text, (), [((), expiry)])
+            yield from _gauge("certificate_expiry_timestamp_seconds", text, (), [((), expiry)])
         ages = {
             (informers.store.cluster.name, source.name): watch.age
             for informers in replica.informers
@@ -102,11 +136,11 @@ class _Collector(Collector):
         for member in self._state.config.clusters:  # One without a readable kubeconfig has none.
             ages.setdefault((member.name, "pods"), self._clock.monotonic() - self._started)
         text = "Time since the API server last confirmed a cache."
-        yield _gauge("cache_age_seconds", text, ("cluster", "resource"), ages.items())
+        yield from _gauge("cache_age_seconds", text, ("cluster", "resource"), ages.items())
         lifts = CounterMetricFamily("gpugate_lifts", "Attempts to lift a gate.", labels=["outcome"])
         for outcome in "lifted", "conflict", "failed":
             lifts.add_metric([outcome], replica.lifts[outcome])
         yield lifts
         features = [(("cdi",), cluster.cdi), (("nri",), cluster.nri)]
         text = "1 if the ClusterPolicy has it on."
-        yield _gauge("gpu_operator_feature", text, ("feature",), features)
+        yield from _gauge("gpu_operator_feature", text, ("feature",), features)

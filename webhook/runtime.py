@@ -35,7 +35,7 @@ def loading() -> Iterator[None]:
     # The collector must not walk the whole state, which would stall every request.
     gc.freeze()
     gc.set_threshold(10_000)
-    # Nor may a thread, which formats metrics, hold the interpreter for long.
+    # Nor may a thread, which loads a kubeconfig, hold the interpreter for long.
     sys.setswitchinterval(0.0002)
 
 

@@ -8,15 +8,15 @@ import ssl
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 from aiohttp.typedefs import Handler
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry
 
 from webhook.errors import InputError
+from webhook.metrics import scrape
 
 log = logging.getLogger(__name__)
 
@@ -63,13 +63,7 @@ async def serve(
         return web.Response(status=200 if reason is None else 503, text=f"{reason or 'ok'}\n")
 
     async def metrics(_: web.Request) -> web.Response:
-        # Only reading the state needs the loop, and reviews get a turn after each family.
-        families = []
-        for family in registry.collect():
-            families.append(family)
-            await asyncio.sleep(0)
-        collected: Any = SimpleNamespace(collect=lambda: families)
-        body = await asyncio.to_thread(generate_latest, collected)
+        body = await scrape(registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def guard(handler: Handler, request: web.Request) -> web.StreamResponse:

@@ -1,6 +1,8 @@
+import asyncio
 from collections import Counter
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from webhook import metrics
 from webhook.cache import sources
@@ -43,3 +45,24 @@ def test_a_member_that_was_never_reached_has_a_cache_age():
     made = registry({}, Config(clusters=(Member("east", "absent.kubeconfig"),)))
     labels = {"cluster": "east", "resource": "pods"}
     assert made.get_sample_value("gpugate_cache_age_seconds", labels) > 0
+
+
+@pytest.mark.parametrize("count", [0, 1, metrics.PART_SAMPLES, 2 * metrics.PART_SAMPLES + 1])
+async def test_a_scrape_has_each_family_once_and_whole(count):
+    made = registry({f"q{i}": {"max-gpus": str(i)} for i in range(count)})
+    text = (await metrics.scrape(made)).decode()
+    (limits,) = (f for f in text_string_to_metric_families(text) if f.name == "gpugate_cap_limit")
+    found = [(sample.labels["queue"], sample.value) for sample in limits.samples]
+    assert found == [(f"Namespace/q{i}", i) for i in range(count)]
+    headers = [line for line in text.splitlines() if line.startswith("#")]
+    assert len(headers) == len(set(headers))
+
+
+async def test_other_work_gets_turns_within_a_large_family(monkeypatch):
+    monkeypatch.setattr(metrics, "SLICE_SECONDS", 0)
+    made = registry({f"q{i}": {"max-gpus": "1"} for i in range(1000)})
+    scraping, turns = asyncio.create_task(metrics.scrape(made)), 0
+    while not scraping.done():
+        turns += 1
+        await asyncio.sleep(0)
+    assert turns > scraping.result().count(b"# TYPE") * 2
