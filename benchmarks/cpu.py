@@ -35,6 +35,7 @@ async def verify(server: Server, client: Client, samples: list[Sample], right: l
 
 async def _batch(server: Server, client: Client, route: str, samples: list[Sample]) -> int:
     samples = samples[:: RAW_STRIDE if server.name == RAW else 1]
+    route = "validate" if server.is_opa else route  # It converts nothing, so it always checks.
     answers = await client.rush(server.path(route), [getattr(each, route) for each in samples])
     judging = route == "validate" and server.name not in (FLOOR, LEAN)
     for sample, answer in zip(samples, answers, strict=True):
@@ -78,7 +79,7 @@ async def _measure(servers: list[Server], options: Options) -> dict[tuple[str, s
             streams = {size: reviews.stream(clusters.generate(size), mix) for size in options.sizes}
             for route in options.routes:
                 samples = {n: list(itertools.islice(each, count)) for n, each in streams.items()}
-                able = [each for each in clients if route == "validate" or not each[0].is_opa]
+                able = [each for each in clients if route == "validate" or each[0].name != RAW]
                 costs[mix, route] = await _phase(able, route, samples)
     return costs
 
@@ -88,8 +89,7 @@ def _figures(costs: dict[tuple[str, str], Costs], sizes: tuple[int, ...]) -> Ite
     for (mix, route), cost in costs.items():
         what, ours = f"CPU for a `/{route}`, {mix}", cost[GATE, large]
         yield Figure(what, ours, "µs", "the floor", cost[FLOOR, large], 1.5)
-        if judged := costs.get((mix, "validate")):
-            yield Figure(what, ours, "µs", TOTALS, judged[TOTALS, large], 0.5)
+        yield Figure(what, ours, "µs", TOTALS, cost[TOTALS, large], 0.5)
         yield Figure(what, ours, "µs", f"{small} nodes", cost[GATE, small], 1.2)
         yield Figure(what, ours, "µs", "the lean floor", cost[LEAN, large])
         if route == "validate":
