@@ -24,6 +24,8 @@ WATCH_SECONDS = 30.0
 FRAME_SECONDS = 0.25
 # The configuration is polled: a caller may be allowed to get it and not to list ConfigMaps.
 CONFIG_SECONDS = 5.0
+# How long the first frame stays up for a member that it counts, and whose watch is still filling.
+MEMBER_SECONDS = 30.0
 
 
 async def follow(origin: Origin, api: Api, draw: Callable[[View], None]) -> None:
@@ -75,8 +77,17 @@ async def _until_reconfigured(
                         return
             await asyncio.sleep(CONFIG_SECONDS)
 
+    async def members_caught_up() -> None:
+        """A frame drawn sooner would show the usage falling, and then coming back."""
+        counted = members.keys() - first.unread.keys()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(MEMBER_SECONDS):
+                while not all(_synced(members[name]) for name in counted):
+                    await asyncio.sleep(FRAME_SECONDS)
+
     async def redraw() -> None:
         await home.synced.wait()
+        await members_caught_up()
         took = 0.0
         while True:
             # On a large cluster, most of the time must go to the watches.
@@ -100,3 +111,7 @@ async def _until_reconfigured(
             took = time.monotonic() - started
 
     await until_one_ends(watch_clusters(), poll_config(), redraw())
+
+
+def _synced(member: Informers | str) -> bool:
+    return isinstance(member, Informers) and member.synced.is_set()

@@ -1,5 +1,6 @@
 """The inspection commands on real clusters: a healthy one, and one whose webhook is down."""
 
+import asyncio
 import json
 import signal
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from certs.store import CONFIGURATIONS
 from gpugate.demo import kubelet, shipped
 from gpugate.demo.api import collection_path, path_of
 from gpugate.demo.cluster import GPUGATE
+from gpugate.inspection import follow
 from gpugate.inspection.doctor import unbound
 from gpugate.options import Origin
 from tests.e2e import build, crds
@@ -202,6 +204,31 @@ def test_watch_follows_the_home_cluster_and_its_members(sandbox, full, down, tmp
         eventually(lambda: used(last()) == [2, 5])
         down.api.delete(remote)
         eventually(lambda: used(last()) == [2, 0])
+
+
+def test_watch_does_not_drop_a_member_whose_watch_starts_slowly(sandbox, down, tmp_path):
+    config = tmp_path / "config.json"
+    member = {"name": "east", "kubeconfig": str(down.kubeconfig)}
+    config.write_text(json.dumps({"clusters": [member]}))
+    origin, notes = Origin(str(sandbox.cluster.kubeconfig), config_file=str(config)), []
+
+    async def two_frames(api):
+        def draw(view):
+            notes.append(view.notes)
+            if len(notes) == 1:
+                down.apiserver.send(signal.SIGSTOP)
+                asyncio.get_running_loop().call_later(2, down.apiserver.send, signal.SIGCONT)
+            else:
+                following.cancel()
+
+        following = asyncio.create_task(follow.follow(origin, api, draw))
+        await asyncio.wait([following])
+
+    try:
+        origin.with_api(two_frames)
+    finally:
+        down.apiserver.send(signal.SIGCONT)
+    assert notes == [[], []]
 
 
 def test_doctor_finds_what_is_wrong_in_a_running_cluster(sandbox, full):
