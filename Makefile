@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The tests start gpugate hundreds of times. Without stored bytecode, each start compiles it again.
+# The tests start gpugate many times. Without stored bytecode, each start compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-unit lint manifests images bench clean

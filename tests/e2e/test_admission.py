@@ -1,6 +1,7 @@
 """The webhook in front of a real API server, with the real scheduler behind it."""
 
 import json
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from gpugate.demo.api import ApiError, collection_path
 from tests.e2e import build
 from tests.e2e.build import GPU
 from tests.e2e.wait import eventually
+from webhook.policy.state import RESERVATION_SECONDS
 
 GPU_TAINT = {"key": GPU, "value": "present", "effect": "NoSchedule"}
 MIG_1G, MIG_3G = "nvidia.com/mig-1g.5gb", "nvidia.com/mig-3g.20gb"
@@ -79,14 +81,16 @@ def test_shares_overflow_to_the_next_kind_of_node_but_never_to_a_whole_gpu(sandb
     eventually(placed)
 
 
-def burst_of_200(sandbox):
-    """How many of them exist afterwards. Whatever that is, exactly 8 run."""
+def test_of_200_pods_at_once_against_a_cap_of_8_exactly_8_run(sandbox):
+    sandbox.add(*(build.node(f"h100-{n}", "h100") for n in range(4)))
     namespace = sandbox.namespace({"gpugate.io/max-gpus": "8"})
     pod = build.pod(namespace, gpus=1)
+    started = time.monotonic()
     with ThreadPoolExecutor(200) as pool:
         replies = list(
             pool.map(lambda _: sandbox.api.request("POST", collection_path(pod), pod), range(200))
         )
+    seconds = time.monotonic() - started
     refusals = [reply.body["message"] for reply in replies if reply.status != 201]
     assert [message for message in refusals if "queue_full:" not in message] == []
 
@@ -98,14 +102,9 @@ def burst_of_200(sandbox):
 
     existing = len(eventually(eight_run))
     assert existing + len(refusals) == 200
-    return existing
-
-
-def test_of_200_pods_at_once_against_a_cap_of_8_only_8_exist(sandbox):
-    sandbox.add(*(build.node(f"h100-{n}", "h100") for n in range(4)))
-    # An admission counts for 2 s. If an overloaded API server takes longer to store the pod, one
-    # more slips past and waits at the gate. That says nothing of the count, so try again.
-    assert 8 in (burst_of_200(sandbox) for _ in range(3))
+    # A reservation expires if a busy API server is slow to store its pod. Another pod then slips
+    # past, and waits at the gate. test_reservations.py has the exact count, on a clock of its own.
+    assert existing <= 8 * (1 + seconds // RESERVATION_SECONDS)
 
 
 def test_dry_runs_cost_nothing_and_an_ended_pod_gives_its_gpus_back(sandbox):
