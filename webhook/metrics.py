@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from webhook.cache.informers import Informers
 from webhook.clock import Clock, age
-from webhook.kube.budget import TimeBudget
+from webhook.kube.budget import SLICE_SECONDS, TimeBudget
 from webhook.policy.model.caps import Cap, Fault, QueueId
 from webhook.policy.model.quantity import Number
 from webhook.policy.quota.settings import Queue
@@ -24,7 +24,6 @@ Samples = Iterable[tuple[tuple[str, ...], float]]
 # With thousands of queues, a scrape takes too long for reviews to wait. So a family is collected
 # and formatted in parts of this many samples, and reviews get a turn between them.
 PART_SAMPLES = 10
-SLICE_SECONDS = 0.0002
 
 
 class Replica(NamedTuple):

@@ -7,6 +7,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+# Work done before reviews get a turn on the event loop.
+SLICE_SECONDS = 0.0002
+
 
 class TimeBudget:
     """A slice is short while the loop has time to spare, since a review takes several turns.

@@ -14,7 +14,7 @@ from common.logs import LogOnce
 from webhook.clock import Clock
 from webhook.kube import listing, wire
 from webhook.kube.api import Api, ApiError, Status
-from webhook.kube.budget import TimeBudget
+from webhook.kube.budget import SLICE_SECONDS, TimeBudget
 from webhook.runtime import until_one_ends
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,7 @@ T_contra = TypeVar("T_contra", contravariant=True)
 
 # A page is split in one step, and once we are synced, reviews wait for that.
 RELIST_PAGE_SIZE = 100
-# Work done before others get a turn on the event loop. No review waits for the first list.
-SLICE_SECONDS = 0.0002
+# No review waits for the first list, so its slices are longer.
 FIRST_SLICE_SECONDS = 0.005
 OVERDUE_SECONDS = 2.0  # how late the server may be in ending a watch
 HEAL_SECONDS = 3.0  # how long a cache stays fresh after a failure
