@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from webhook.policy.model import gputype, quantity
 from webhook.policy.model.objects import Taint
-from webhook.policy.model.quantity import BadValue
+from webhook.policy.model.quantity import BadValue, Number
 
 
 class Mode(Enum):
@@ -40,6 +40,14 @@ def factor(text: str) -> int:
     number = quantity.label_number(text)
     if not number or number > 2**20:
         raise BadValue("is not a whole number of MiB from 1 to 1048576")
+    return number
+
+
+def spill_factor(text: str) -> Number:
+    """How many times the first offer's charge a later offer may cost. 0 turns that off."""
+    number = quantity.parse(text, "2 or 1.5")
+    if quantity.unit_of(text) or number < 0 or 0 < number < 1:
+        raise BadValue("must be 0, or a factor of 1 or more such as 2")
     return number
 
 
@@ -89,12 +97,14 @@ class Config(Section, frozen=True):
     clusters: tuple[Member, ...] = ()
     placement: dict[str, Any] | None = None
     memory_factor: str = "1"
+    spill: str = "2"
 
     def __post_init__(self) -> None:
         _check("defaultGpuType", self.default_gpu_type or None, gputype.parse_list)
         _check("maxLabelAge", self.max_label_age, seconds)
         _check("rememberNodesFor", self.remember_nodes_for, seconds)
         _check("memoryFactor", self.memory_factor, factor)
+        _check("spill", self.spill, spill_factor)
         for key, entries in ("nodePools", self.node_pools), ("clusters", self.clusters):
             names = [entry.name for entry in entries]
             if len(set(names)) < len(names):
