@@ -112,7 +112,7 @@ def on_mutate(state: State, request: Request, now: float) -> Verdict:
     kind = request.kind
     if request.operation != "CREATE" or kind.kind != "Pod" or kind.group or request.sub_resource:
         return Admit()
-    return mutate(state, _object(request.object, Pod, request))
+    return mutate(state, _object(request.object, Pod, request), None if request.dry_run else now)
 
 
 def on_validate(state: State, request: Request, now: float) -> Verdict:

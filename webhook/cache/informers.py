@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Container
+from contextlib import suppress
 from typing import Any
 
 from webhook.cache import node_cache, queue_cache, sources
@@ -11,6 +12,9 @@ from webhook.kube.api import Api, ApiError, tolerating
 from webhook.kube.listing import list_objects
 from webhook.kube.watch import Watch
 from webhook.policy.model.objects import Metadata, Pod
+
+# How long the start waits for a list that is not essential.
+PATIENCE_SECONDS = 10.0
 
 
 class ObjectSink:
@@ -55,7 +59,11 @@ class PodSink:
         self._store.take(sources.PODS, pod)
 
     def delete(self, pod: Pod) -> None:
-        self._store.delete(sources.PODS, pod.metadata)
+        """The event for a pod that has finished is the same, but it has no deletion time."""
+        if pod.metadata.deletion_timestamp:
+            self._store.delete(sources.PODS, pod.metadata)
+        else:
+            self._store.finished(pod.metadata)
 
     def end(self) -> None:
         for uid in self._unlisted:
@@ -67,7 +75,7 @@ def _stages(store: Store) -> list[tuple[Source, ...]]:
     """The order of reading: remembered nodes need the real ones, and pods need both."""
     first = sources.OF_MEMBERS if store.cluster.name else sources.BEFORE_PODS
     own = () if store.cluster.name else (sources.own_config_maps(store.state.own_namespace),)
-    return [first, own, (sources.PODS,)]
+    return [first, (*own, sources.SUCCEEDED), (sources.PODS,)]
 
 
 class Informers:
@@ -98,13 +106,17 @@ class Informers:
             for stage in self._stages:
                 for source in stage:
                     tasks.create_task(self.watches[source].run())
-                for source in stage:
-                    await self.watches[source].synced.wait()
+                await asyncio.gather(*map(self._until_synced, stage))
                 self._note_served()
             while True:
                 self.store.tick()
                 await asyncio.sleep(1)
                 self._note_served()
+
+    async def _until_synced(self, source: Source) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if source.essential else PATIENCE_SECONDS):
+                await self.watches[source].synced.wait()
 
     def _note_served(self) -> None:
         for source, watch in self.watches.items():
@@ -113,7 +125,7 @@ class Informers:
     def problem(self) -> str | None:
         """Why the state cannot be trusted, if it cannot."""
         for source, watch in self.watches.items():
-            if not watch.fresh:
+            if source.essential and not watch.fresh:
                 state = "is stale" if watch.synced.is_set() else "is not filled yet"
                 cause = f": {watch.error}" if watch.error else ""
                 return f"the cache of {source.name} {state}{cause}"
@@ -137,7 +149,7 @@ async def read_own_config_maps(api: Api, store: Store) -> bool:
 
 async def list_once(api: Api, store: Store, *, pods: bool = True) -> list[str]:
     """Fill a store, and return the names of optional sources that the caller may not list."""
-    needed = (sources.NODES, sources.NAMESPACES, sources.PODS)
+    needed = (sources.NODES, sources.NAMESPACES, sources.SUCCEEDED, sources.PODS)
     denied = []
 
     async def read(source: Source) -> None:
@@ -146,14 +158,17 @@ async def list_once(api: Api, store: Store, *, pods: bool = True) -> list[str]:
                 store.take(source, obj)
             store.set_served(source, True)
         except ApiError as error:
+            if not source.essential:
+                return
             if source in needed or error.status not in (403, 404):
                 raise
             own = source.namespace == store.state.own_namespace and source is not sources.AUTOSCALER
             if error.status == 403 and not (own and await read_own_config_maps(api, store)):
                 denied.append(source.name)
 
-    for stage in _stages(store)[: None if pods else -1]:
-        for outcome in await asyncio.gather(*map(read, stage), return_exceptions=True):
+    for stage in _stages(store):
+        wanted = (source for source in stage if pods or source.kind != "Pod")
+        for outcome in await asyncio.gather(*map(read, wanted), return_exceptions=True):
             if outcome:
                 raise outcome
     store.tick()

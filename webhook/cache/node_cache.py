@@ -60,8 +60,11 @@ class NodeCache:
 
     def put(self, node: Node, now: float) -> None:
         cluster, name = self._cluster, node.metadata.name
-        revision = cluster.nodes.revision
+        revision, known = cluster.nodes.revision, cluster.nodes.by_name.get(name)
+        before = known and known.supply
         info = cluster.nodes.put(node, stale_before=self._stale_before(now))
+        if info.supply != before:
+            self._state.room(cluster).recount(name)
         conditions = node.status.conditions
         if any(c.type in _FRACTIONS_READY and c.status == "True" for c in conditions):
             cluster.fraction_nodes.add(name)

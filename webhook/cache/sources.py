@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from webhook.policy.model import keys
 from webhook.policy.model.caps import System
 from webhook.policy.model.objects import ApiObject, Metadata, Node, Pod, PriorityClass, RuntimeClass
 from webhook.policy.quota.settings import QueueObject
+from webhook.policy.workloads.sizes import WorkloadObject
 
 AUTOSCALER_STATUS = "cluster-autoscaler-status"
 
@@ -88,6 +90,10 @@ class Source:
     may_be_forbidden: bool = False
     namespace: str = ""
     params: dict[str, str] = field(default_factory=dict)
+    # Tells it from another selection of the same collection.
+    subset: str = ""
+    # If false, we answer and release while it cannot be read.
+    essential: bool = True
 
     @property
     def missing_on(self) -> tuple[int, ...]:
@@ -101,7 +107,7 @@ class Source:
     @property
     def name(self) -> str:
         name = ".".join(filter(None, (self.plural, self.group)))
-        return f"{self.namespace}/{name}" if self.namespace else name
+        return "/".join(filter(None, (self.namespace, name, self.subset)))
 
     @property
     def path(self) -> str:
@@ -119,6 +125,15 @@ PODS = Source(
     "pods",
     Pod,
     params={"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"},
+)
+# The watch of pods does not tell a member that has Succeeded from one that has failed.
+SUCCEEDED = Source(
+    "Pod",
+    "v1",
+    "pods",
+    Bare,
+    params={"fieldSelector": "status.phase=Succeeded", "labelSelector": keys.GANG},
+    subset="succeeded",
 )
 NAMESPACES = Source("Namespace", "v1", "namespaces", QueueObject)
 VOLCANO_QUEUES = Source("Queue", _VOLCANO, "queues", QueueObject, optional=True)
@@ -151,10 +166,36 @@ AUTOSCALER = Source(
     params={"fieldSelector": f"metadata.name={AUTOSCALER_STATUS}"},
 )
 
+# The workloads that tell a gang's size. Without one, its pods go singly.
+WORKLOADS = tuple(
+    Source(
+        kind,
+        version,
+        plural,
+        WorkloadObject,
+        optional=True,
+        may_be_forbidden=True,
+        subset=version.rpartition("/")[2] if kind == "MPIJob" else "",
+        essential=False,
+    )
+    for kind, version, plural in (
+        ("Job", "batch/v1", "jobs"),
+        ("Deployment", "apps/v1", "deployments"),
+        ("StatefulSet", "apps/v1", "statefulsets"),
+        ("PyTorchJob", "kubeflow.org/v1", "pytorchjobs"),
+        ("TFJob", "kubeflow.org/v1", "tfjobs"),
+        ("MPIJob", "kubeflow.org/v1", "mpijobs"),
+        ("MPIJob", "kubeflow.org/v2beta1", "mpijobs"),
+        ("JobSet", "jobset.x-k8s.io/v1alpha2", "jobsets"),
+        ("LeaderWorkerSet", "leaderworkerset.x-k8s.io/v1", "leaderworkersets"),
+        ("RayCluster", "ray.io/v1", "rayclusters"),
+    )
+)
+
 QUEUES = (NAMESPACES, VOLCANO_QUEUES, KAI_QUEUES)
 POD_GROUPS: dict[Source, System] = {VOLCANO_POD_GROUPS: "Volcano", KAI_POD_GROUPS: "KAI"}
 # What a home cluster needs of a member, pods apart.
-OF_MEMBERS = (NODES, *POD_GROUPS, KARPENTER_POOLS, AUTOSCALER)
+OF_MEMBERS = (NODES, *POD_GROUPS, KARPENTER_POOLS, AUTOSCALER, *WORKLOADS)
 # Pods are not among these: they are read last, so that each is charged once.
 BEFORE_PODS = (
     *QUEUES,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from webhook.cache import node_cache, queue_cache, sources
+from webhook.cache.gang_cache import GangCache
 from webhook.cache.node_cache import NodeCache
 from webhook.cache.pod_group_cache import PodGroupCache
 from webhook.cache.queue_cache import QueueCache, set_or_remove
@@ -16,13 +17,16 @@ from webhook.policy.model import quantity
 from webhook.policy.model.cache import caches
 from webhook.policy.model.caps import Cap, QueueId, Resource, System
 from webhook.policy.model.config import Config
-from webhook.policy.model.objects import Metadata
+from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import SIZED, Invalid
 from webhook.policy.state import State
+from webhook.policy.workloads.sizes import WorkloadObject
 
 log = logging.getLogger(__name__)
 
+# How long a pod that the scheduler cannot place goes on counting against the nodes' room.
+UNSCHEDULABLE_SECONDS = 60.0
 SYSTEMS: dict[Source, System] = {
     sources.NAMESPACES: "Namespace",
     sources.VOLCANO_QUEUES: "Volcano",
@@ -46,6 +50,7 @@ class Store:
         self.node_cache = NodeCache(state, self.cluster)
         self.queue_cache = QueueCache(state)
         self.pod_group_cache = PodGroupCache(state, self.cluster)
+        self.gang_cache = GangCache(state, self.cluster)
         self.on_change = on_change
         self._autoscalers: set[tuple[str, str]] = set()
         self._policies: dict[str, tuple[bool, bool]] = {}
@@ -68,6 +73,11 @@ class Store:
     def delete(self, source: Source, meta: Metadata) -> None:
         self._change(source, meta, None)
 
+    def finished(self, meta: Metadata) -> None:
+        """A pod has Succeeded or failed, and so has left the watch of pods."""
+        self.gang_cache.finished(meta.uid, self.clock.monotonic())
+        self.on_change()
+
     def set_served(self, source: Source, served: bool) -> None:
         """Say whether the API server has a kind at all. A snapshot does not tell."""
         if system := sources.POD_GROUPS.get(source):
@@ -75,6 +85,7 @@ class Store:
 
     def drop_cluster(self) -> None:
         """Stop counting the pods of a member cluster."""
+        self.gang_cache.drop()
         self.state.forget_cluster(self.cluster)
         self.on_change()
 
@@ -90,7 +101,9 @@ class Store:
         self.node_cache.tick(now)
         self.queue_cache.tick(now)
         self.pod_group_cache.tick()
+        self.gang_cache.tick(self.clock.monotonic())
         state.refresh(self.cluster)
+        state.stall(timestamp(now - UNSCHEDULABLE_SECONDS))
         state.expire_reservations(self.clock.monotonic())
         state.sweep(timestamp(now))
         caches.trim()
@@ -100,9 +113,13 @@ class Store:
         """`obj` is None if the object is gone."""
         cluster, name = self.cluster, meta.name
         if source is sources.PODS and obj:
-            self.state.observe(cluster, obj, self.clock.monotonic())
+            self._pod(obj)
         elif source is sources.PODS:
             self.state.forget(meta.uid)
+        elif source is sources.SUCCEEDED:
+            self.gang_cache.succeeded(meta, exists=obj is not None)
+        elif source.type is WorkloadObject:
+            self.gang_cache.workload(source.kind, meta, obj)
         elif source is sources.NODES and obj:
             self.node_cache.put(obj, self.clock.now())
         elif source is sources.NODES:
@@ -128,17 +145,24 @@ class Store:
             self._own_config_map(name, obj)
         self.on_change()
 
+    def _pod(self, pod: Pod) -> None:
+        """A snapshot has finished pods too. A watch shows none."""
+        if pod.status.phase == "Succeeded":
+            self.gang_cache.succeeded(pod.metadata, exists=True)
+        self.state.observe(self.cluster, pod, self.clock.monotonic())
+
     def _quota(self, meta: Metadata, obj: ResourceQuota | None) -> None:
         quota = QueueId("ResourceQuota", meta.name)
-        caps = [cap for cap in self.cluster.quotas.get(meta.namespace, ()) if cap.queue != quota]
+        known = self.cluster.quotas.get(meta.namespace, {})
+        caps = {cap: used for cap, used in known.items() if cap.queue != quota}
         # A quota with scopes covers only some pods; it is left to the API server.
         if obj and not obj.spec.scopes and obj.spec.scope_selector is None:
-            caps += [
-                Cap(quota, "hard", Resource(key.removeprefix("requests.")), quantity.milli(text))
-                for key, text in obj.spec.hard.items()
-                if key in SIZED or key.startswith(("requests.", "hugepages-"))
-            ]
-        set_or_remove(self.cluster.quotas, meta.namespace, tuple(caps) or None)
+            for key, text in obj.spec.hard.items():
+                if key in SIZED or key.startswith(("requests.", "hugepages-")):
+                    resource = Resource(key.removeprefix("requests."))
+                    cap = Cap(quota, "hard", resource, quantity.milli(text))
+                    caps[cap] = quantity.milli(obj.status.used.get(key, "0"))
+        set_or_remove(self.cluster.quotas, meta.namespace, caps or None)
 
     def _cluster_policy(self, name: str, obj: ClusterPolicy | None) -> None:
         set_or_remove(self._policies, name, _features(obj) if obj else None)

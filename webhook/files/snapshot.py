@@ -19,7 +19,7 @@ from webhook.policy.request.resources import milli
 
 log = logging.getLogger(__name__)
 
-_NAMESPACED = ("Pod", "PodGroup", "ResourceQuota")
+_NAMESPACED = ("Pod", "PodGroup", "ResourceQuota", *(each.kind for each in sources.WORKLOADS))
 
 
 def read(paths: Sequence[str], namespace: str) -> list[tuple[Source, Document]]:

@@ -1,13 +1,15 @@
 """What the API server does to a pod before, between and after the webhooks."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jsonpatch
 import msgspec
+from msgspec.structs import replace
 
 from webhook.policy.convert.patch import Patch
 from webhook.policy.model import keys
-from webhook.policy.model.objects import Pod, Resources, RuntimeClass
+from webhook.policy.model.objects import Pod, PodSpec, PriorityClass, Resources, RuntimeClass
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
 from webhook.policy.request import resources
@@ -38,6 +40,15 @@ def merge_runtime_class(pod: Json, found: RuntimeClass) -> None:
     for toleration in msgspec.to_builtins(found.scheduling.tolerations):
         if toleration not in spec.setdefault("tolerations", []):
             spec["tolerations"].append(toleration)
+
+
+def with_priority(spec: PodSpec, classes: Mapping[str, PriorityClass]) -> PodSpec:
+    """With the value and the policy of its PriorityClass, or of the default one."""
+    by_default = (each for each in classes.values() if each.global_default)
+    name = spec.priority_class_name
+    if found := classes.get(name) if name else next(by_default, None):
+        return replace(spec, priority=found.value, preemption_policy=found.preemption_policy)
+    return spec
 
 
 def apply(pod: Json, patch: Patch) -> None:

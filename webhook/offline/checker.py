@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from webhook.errors import InputError
 from webhook.files.documents import Document, decode, normalised
-from webhook.offline import apiserver
+from webhook.offline import apiserver, scheduler
 from webhook.offline.apiserver import Json
 from webhook.policy.admit import workloads
 from webhook.policy.admit.evaluate import untouchable
@@ -154,7 +154,8 @@ class Checker:
         """The pod as the API server would store it: with a uid, and newer than all before it."""
         pod, number = msgspec.convert(body, Pod), next(self._numbers)
         meta = replace(pod.metadata, uid=uid or f"new-{number}", creation_timestamp=f"9{number:09}")
-        return replace(pod, metadata=meta)
+        spec = apiserver.with_priority(pod.spec, self._state.cluster.priority_classes)
+        return replace(pod, metadata=meta, spec=spec)
 
     def _store(self, pod: Pod) -> PodInfo | None:
         """Add the pod to the state, as the watch would. Return its record if it is gated."""
@@ -163,13 +164,17 @@ class Checker:
         except Invalid:
             return None  # Only warned of, and the API server will refuse it.
         if not podfacts.gated(pod):
+            scheduler.assume_node(self._state, pod.metadata.uid)
             return None
         self._run_cycle()
         return self._state.pods.by_uid[pod.metadata.uid]
 
     def _run_cycle(self) -> None:
-        for pod in self._cycles.run().lifts:
-            self._state.start_lift(pod)
+        """A pod that is bound can let others go, so this goes on until no pod does."""
+        while lifts := self._cycles.run().lifts:
+            for pod in lifts:
+                self._state.start_lift(pod)
+                scheduler.assume_node(self._state, pod.uid)
 
     def _after_release(self, pod: PodInfo, webhooks: Verdict) -> Verdict:
         """The verdict after a release cycle: the webhook predicts a wait, and the cycle decides."""

@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, field
 
+from webhook.policy.model.cache import shared
 from webhook.policy.model.caps import Cap, PodGroup, System
 from webhook.policy.model.config import Config
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import PriorityClass, RuntimeClass
-from webhook.policy.nodes import feasibility
+from webhook.policy.model.quantity import Number
+from webhook.policy.nodes import feasibility, shapes
 from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.request.scheduling import PodRequest
+from webhook.policy.workloads.members import Member, WorkloadRef
+from webhook.policy.workloads.sizes import Workload
 
 # Where KAI runs, unless its Config says otherwise.
 KAI_NAMESPACE = "kai-scheduler"
@@ -28,8 +32,10 @@ class ClusterState:
     pod_groups: dict[tuple[System, str, str], PodGroup] = field(default_factory=dict)
     pod_groups_served: set[System] = field(default_factory=set)
     kai_namespace: str = KAI_NAMESPACE
-    # Namespace -> the hard limits of its ResourceQuotas.
-    quotas: dict[str, tuple[Cap, ...]] = field(default_factory=dict)
+    # Namespace -> the hard limits of its ResourceQuotas, each with what is used of it.
+    quotas: dict[str, dict[Cap, Number]] = field(default_factory=dict)
+    # The workloads that tell a gang's size, by kind, namespace and name.
+    workloads: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
     autoscaler: bool = False
     # What the GPU Operator's ClusterPolicy has turned on.
     cdi: bool = False
@@ -48,6 +54,18 @@ class ClusterState:
     def can_grow(self, config: Config) -> bool:
         """Whether something may add a node for a pod that has none, or we cannot tell."""
         return self.autoscaler or config.infeasible == "warn" or not self.nodes.by_name
+
+    def can_add_nodes(self, request: PodRequest, config: Config) -> bool:
+        """Whether an autoscaler or a node pool can add as many nodes as such pods need."""
+        return self.can_grow(config) or bool(shapes.pools_for(self.nodes, request))
+
+    def workload(self, namespace: str, ref: WorkloadRef) -> Workload | None:
+        """None also if we have seen only an earlier one of that name."""
+        found = self.workloads.get((ref.kind, namespace, ref.name))
+        return None if found and found.uid and ref.uid not in ("", found.uid) else found
+
+    def sized(self, namespace: str, member: Member | None) -> Member | None:
+        return member and shared(member.sized(self.workload(namespace, member.workload)))
 
     def worth_releasing(self, found: Feasible, config: Config) -> Feasible:
         """Leave out nodes that cannot come: a pod sent to them would hold its caps for ever."""

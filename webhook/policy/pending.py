@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from sortedcontainers import SortedKeyList
 
-from webhook.policy.gangs import Gang, Gangs
+from webhook.policy.gangs.gang import Gang
+from webhook.policy.gangs.index import Gangs
 from webhook.policy.model.caps import PRIORITIES, Cap
 from webhook.policy.model.quantity import Number
 from webhook.policy.quota.podinfo import Phase, PodInfo
@@ -30,19 +31,19 @@ class EquivalenceClass:
 
     def __init__(self, key: Hashable, gang: Gang | None) -> None:
         self.key, self.gang = key, gang
-        self.pods: SortedKeyList[PodInfo, Any] = SortedKeyList(key=attrgetter("age"))
+        order = _leaders_first if gang else attrgetter("age")
+        self.pods: SortedKeyList[PodInfo, Any] = SortedKeyList(key=order)
 
     def batch_size(self, start: int = 0) -> int:
         """How many pods go together from this position on: what a gang still lacks, or one."""
-        return max(1, self.gang.size - self.gang.out) if self.gang and start == 0 else 1
+        return max(1, self.gang.needed) if self.gang and start == 0 else 1
 
     def batch(self, start: int = 0) -> list[PodInfo]:
         return list(self.pods.islice(start, start + self.batch_size(start)))
 
     def rank(self, start: int = 0) -> Rank:
         """The place of the batch at this position. A gang has that of its youngest member."""
-        gang = self.gang if start == 0 else None
-        begun = bool(gang and gang.released and gang.out < gang.size)
+        begun = bool(self.gang and start == 0 and self.gang.begun)
         last = self.pods[min(start + self.batch_size(start), len(self.pods)) - 1]
         return Rank(not begun, -PRIORITIES.index(last.account.path.queue.priority), last.age)
 
@@ -72,7 +73,8 @@ class PendingQueue:
             if at_front:
                 self._tell(left)
         if new and new.phase is Phase.WAITING and not new.reserved:
-            gang = self._gangs.of(new) if new.capped else None
+            gang = self._gangs.counting(new.uid)
+            gang = gang if gang and new.uid in gang.queued else None
             key = gang or _needs(new)
             joined = self.classes.get(key) or EquivalenceClass(key, gang)
             self.classes[key] = self._class_of[new.uid] = joined
@@ -81,7 +83,7 @@ class PendingQueue:
                 self._tell(joined)
 
     def gang_changed(self, gang: Gang) -> None:
-        """Call this when a gang's size, or the number of its members that are out, has changed."""
+        """Call this when the number of members that a gang lacks has changed."""
         if waiting := self.classes.get(gang):
             self._tell(waiting)
 
@@ -90,13 +92,19 @@ class PendingQueue:
             listener(changed)
 
 
+def _leaders_first(pod: PodInfo) -> tuple[bool, tuple[str, str, str]]:
+    """An elastic job has more pods than its gang needs, and its master must be among those."""
+    return not (pod.member and pod.member.leads), pod.age
+
+
 def _needs(pod: PodInfo) -> Hashable:
     """What single pods must have in common to be one class."""
     if not pod.capped:
         return pod.account
     caps, charge = pod.account.path.holding, pod.charge
     needs = [tuple(_need(cap, each[cap.resource]) for cap in caps) for each in charge.on.values()]
-    return pod.account, tuple(needs), charge.avoidable
+    # A gang holds back only the pods that can use its nodes.
+    return pod.account, tuple(needs), charge.avoidable, pod.request.constraints, pod.feasible
 
 
 def _need(cap: Cap, amount: Number) -> Number:

@@ -1,18 +1,19 @@
 """Everything that a decision reads, and the only code that changes what pods are charged.
 
 Work is done here, when the cluster changes, so that a review finds its answers ready. Each change
-to a pod ends in `_swap`, which keeps the ledger, the gangs, the line and the indexes in step.
+to a pod ends in `_swap`, which keeps the ledger, the room, the gangs and the line in step.
 """
 
 import sys
 from collections import deque
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
 from webhook.policy.cluster import ClusterState
-from webhook.policy.gangs import Gangs
+from webhook.policy.gangs.gang import Gang
+from webhook.policy.gangs.index import Gangs
 from webhook.policy.model.cache import shared
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Pod
@@ -28,6 +29,8 @@ from webhook.policy.quota.podinfo import QUEUED, Lift, Phase, PodInfo, QueueAcco
 from webhook.policy.quota.tree import Queues
 from webhook.policy.request import podfacts
 from webhook.policy.request.scheduling import PodRequest
+from webhook.policy.room.free import Room
+from webhook.policy.workloads import members
 
 OWN_NAMESPACE = "gpugate-system"
 # Nothing tells a webhook that a create failed, so what it admitted counts only this long.
@@ -50,8 +53,16 @@ class State:
         self.ledger = Ledger()
         self.gangs = Gangs()
         self.pending = PendingQueue(self.gangs)
+        self._rooms: dict[ClusterState, Room] = {}
+        # The time of the last sweep.
+        self._timestamp = ""
         self._reservations: deque[PodInfo] = deque()
         self._refreshed: dict[ClusterState, tuple[int, bool, bool]] = {}
+
+    def room(self, cluster: ClusterState) -> Room:
+        if (room := self._rooms.get(cluster)) is None:
+            room = self._rooms[cluster] = Room(cluster, self.pods)
+        return room
 
     # Namespaces and queues.
 
@@ -96,12 +107,12 @@ class State:
         request = podfacts.request(pod, self.config)
         ref = naming.queue_ref(meta, spec.scheduler_name, recorded=True, vouched=bool(request.gpus))
         account, node = self.account(cluster, ref), sys.intern(spec.node_name)
-        phase, version, gang = Phase.RELEASED, "", None
+        phase, version, member = Phase.RELEASED, "", None
         if podfacts.gated(pod):
             held = meta.deletion_timestamp or podfacts.held_by_others(pod)
             phase, version = Phase.HELD if held else Phase.WAITING, meta.resource_version or "0"
         with suppress(Invalid):
-            gang = podfacts.gang(meta)
+            member = cluster.sized(meta.namespace, members.of(meta))
         feasible = self._feasible(cluster, request, node, keeps_gate=bool(version))
         return PodInfo(
             meta.uid,
@@ -115,9 +126,12 @@ class State:
             created=sys.intern(meta.creation_timestamp or ""),
             deleted=meta.deletion_timestamp,
             version=version,
-            declared_gang=gang,
+            member=member,
             never_held=podfacts.never_held(meta, request.gpus),
             seen_at=now,
+            owner=None if node else shared(podfacts.owner(meta)),
+            scheduled_at=podfacts.scheduled_at(pod) if member or not node else "",
+            other_gates=bool(podfacts.held_by_others(pod)),
         )
 
     def observe(self, cluster: ClusterState, pod: Pod, now: float) -> None:
@@ -134,6 +148,10 @@ class State:
         if old and not old.reserved:
             lost = old.phase is Phase.LOST and new.deleted
             new = replace(new, seen_at=old.seen_at, phase=Phase.LOST if lost else new.phase)
+            if new.scheduled_at and not new.node:
+                # The condition of a pod that was gated has the time of its creation.
+                since = old.scheduled_at or max(self._timestamp, new.scheduled_at)
+                new = replace(new, scheduled_at=since, stalled=old.stalled)
             if not new.version and _counted_by(old) == _counted_by(new):
                 return
             if new.request.requests != old.request.requests:
@@ -143,9 +161,14 @@ class State:
     def forget(self, uid: str) -> None:
         self._swap(uid, None)
 
+    def put(self, pod: PodInfo) -> None:
+        """Store a changed record of a pod."""
+        self._swap(pod.uid, pod)
+
     def forget_cluster(self, cluster: ClusterState) -> None:
-        for pod in self.pods.of_cluster(cluster):
+        for pod in [each for each in self.pods.by_uid.values() if each.account.cluster is cluster]:
             self.forget(pod.uid)
+        self._rooms.pop(cluster, None)
         self.accounts = {k: a for k, a in self.accounts.items() if a.cluster is not cluster}
         self._refreshed.pop(cluster, None)
 
@@ -159,6 +182,7 @@ class State:
             self._reservations.append(pod)
 
     def expire_reservations(self, now: float) -> None:
+        self.room(self.cluster).expected.expire(now)
         while self._reservations and self._reservations[0].seen_at <= now - RESERVATION_SECONDS:
             reservation = self._reservations.popleft()
             pod = self.pods.by_uid.get(reservation.uid)
@@ -167,11 +191,19 @@ class State:
 
     def lifted(self, pod: PodInfo, steered: PodRequest) -> PodInfo:
         """A waiting pod's record as it would be if its gate were lifted. Nothing is changed."""
-        return self.recharged(replace(pod, phase=Phase.LIFTING, lift=Lift(steered)))
+        return self.recharged(replace(pod, phase=Phase.LIFTING, lift=Lift(steered, pod)))
 
-    def start_lift(self, lifted: PodInfo) -> None:
-        """Charge a pod before its lift is sent. That is what makes caps exact."""
+    def start_lift(self, lifted: PodInfo) -> bool:
+        """Charge a pod before its lift is sent, which makes caps exact. False if it has changed."""
+        lift = lifted.lift
+        if lift is None or self.pods.by_uid.get(lifted.uid) is not lift.planned_for:
+            return False
+        if lift.gives_way and (gang := self.gangs.counting(lifted.uid)):
+            gang.gave_way = lift.gives_way
+        if (place := self.pods.by_uid.get(lift.replaces)) and place.phase is Phase.KEPT:
+            self.forget(place.uid)
         self._swap(lifted.uid, lifted)
+        return True
 
     def is_lifting(self, lifted: PodInfo) -> bool:
         """Whether the watch has yet to show the outcome of this very lift."""
@@ -200,6 +232,7 @@ class State:
         if self._refreshed.get(cluster) == revision:
             return
         self._refreshed[cluster] = revision
+        self.room(cluster).nodes_changed()
         # Thousands of pods may wait with a few different requests, so one of each is tried first.
         alike: dict[object, list[PodInfo]] = {}
         for pod in self.pods.unbound.values():
@@ -210,8 +243,16 @@ class State:
             if self.recharged(pods[0]).feasible != pods[0].feasible:
                 self.recharge(pods)
 
+    def stall(self, before: str) -> None:
+        """Pods that have been unschedulable since before this time no longer count against room."""
+        for pod in [
+            each for each in self.pods.unschedulable.values() if each.scheduled_at < before
+        ]:
+            self._swap(pod.uid, replace(pod, stalled=True))
+
     def sweep(self, timestamp: str) -> None:
         """Stop or resume charging pods that are past their deletion time; drop idle accounts."""
+        self._timestamp = timestamp
         for pod in list(self.pods.terminating.values()):
             node = pod.account.cluster.nodes.by_name.get(pod.node)
             lost = (pod.deleted or "") < timestamp and not (node and node.ready)
@@ -232,10 +273,10 @@ class State:
 
     def recharged(self, pod: PodInfo) -> PodInfo:
         """A pod's record with its assignments and charge computed anew. Nothing is changed."""
-        lifting = pod.phase is Phase.LIFTING
-        request = pod.lift.steered if pod.lift and lifting else pod.request
-        keeps_gate = bool(pod.version) and not lifting
-        feasible = self._feasible(pod.account.cluster, request, pod.node, keeps_gate=keeps_gate)
+        request, feasible = pod.as_scheduled, pod.feasible
+        if pod.phase is not Phase.KEPT:  # A kept place costs what its member did.
+            keeps_gate = bool(pod.version) and pod.phase is not Phase.LIFTING
+            feasible = self._feasible(pod.account.cluster, request, pod.node, keeps_gate=keeps_gate)
         charge = pod.account.charge(request.requests, feasible)
         return replace(pod, feasible=feasible, charge=charge)
 
@@ -245,30 +286,42 @@ class State:
         old = self.pods.by_uid.get(uid)
         if new and new.phase in QUEUED:
             new = replace(new, phase=Phase.INADMISSIBLE if _inadmissible(new) else Phase.WAITING)
-        gangs = filter(None, (self.gangs.of(old), self.gangs.of(new)))
-        before = {gang: (gang.phase, gang.size, gang.out) for gang in gangs}
-        self.gangs.update(old, new)
-        gang = self.gangs.of(new)
-        self._store(
-            old, replace(new, phase=gang.phase) if new and gang and uid in gang.queued else new
-        )
-        for gang, (phase, size, out) in before.items():
+        if (left := self.gangs.counting(uid)) is None and not (new and new.gang):
+            self._store(old, new)
+            return
+        with self.changing(left, self.gangs.of(new)):
+            self.gangs.update(old, new)
+            if new and (gang := self.gangs.counting(uid)) and uid in gang.queued:
+                new = replace(new, phase=gang.phase)
+            self._store(old, new)
+
+    @contextmanager
+    def changing(self, *gangs: Gang | None) -> Iterator[None]:
+        """Afterwards, bring the waiting members of these gangs into step with what was changed."""
+        before = {g: (g.phase, g.started, (g.needed, g.begun)) for g in gangs if g}
+        yield
+        for gang, (phase, started, place) in before.items():
             if gang.phase is not phase:  # Its members join the line together, or leave it.
                 for member in [self.pods.by_uid[each] for each in gang.queued]:
                     self._store(member, replace(member, phase=gang.phase))
-            elif (gang.size, gang.out) != (size, out):
+            elif (gang.needed, gang.begun) != place:
                 self.pending.gang_changed(gang)
+            if gang.started and not started and len(gang.owners) > 1:
+                for member in self.gangs.split(gang, self.pods.by_uid):
+                    self._swap(member.uid, member)
 
     def _store(self, old: PodInfo | None, new: PodInfo | None) -> None:
-        self.pods.update(old, new)
-        self.ledger.update(old, new)
-        self.pending.update(old, new)
+        if pod := new or old:
+            self.pods.update(old, new)
+            self.ledger.update(old, new)
+            self.room(pod.account.cluster).update(old, new)
+            self.pending.update(old, new)
 
 
 def _counted_by(pod: PodInfo) -> tuple[object, ...]:
     """All that the totals depend on, for a pod without our gate. Most updates change none of it."""
-    where = pod.account, pod.node, pod.deleted
-    return *where, pod.request, pod.phase, pod.never_held, pod.declared_gang
+    where = pod.account, pod.node, pod.assumed_node, pod.deleted, pod.scheduled_at, pod.other_gates
+    return *where, pod.request, pod.phase, pod.never_held, pod.member
 
 
 def _inadmissible(pod: PodInfo) -> bool:
@@ -281,5 +334,6 @@ def _inadmissible(pod: PodInfo) -> bool:
     if path.fault(accelerators=bool(pod.request.gpus), capped=pod.under_cap):
         return True
     if not pod.charge.on and not pod.feasible.latent:
-        return bool(path.held)  # With no node at all, its charge does not tell if a cap holds it.
-    return pod.under_cap and not pod.charge.fits_empty(path.caps)
+        # With no node at all, its charge does not tell if a cap holds it.
+        return bool(path.held) or pod.needs_nodes
+    return pod.held and not pod.charge.fits_empty(path.caps)

@@ -18,7 +18,7 @@ from webhook.policy.cycle.cycle import SETTLE_SECONDS, Cycles, Outages
 from webhook.release import events, lifts
 from webhook.release.lease import Election
 from webhook.release.publisher import Publisher
-from webhook.release.sender import Sender
+from webhook.release.sender import MAX_IN_FLIGHT, Sender
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Releaser:
                     for new in [each for each in watched if each not in fences]:
                         fences[new] = tasks.create_task(self._fence(new, term, publisher, sender))
                     fenced = [each for each, f in fences.items() if f.done() and not f.exception()]
-                    again_at = self._cycle(cycles, fenced, sender)
+                    again_at = await self._cycle(cycles, fenced, sender)
                     await self._rest(self._clock.monotonic() - started, again_at)
         finally:
             cycles.waitlist.unfollow()
@@ -105,7 +105,7 @@ class Releaser:
         log.info("releasing", extra={"term": term, "cluster": informers.store.cluster.name})
         self._clusters.changed.set()
 
-    def _cycle(self, cycles: Cycles, fenced: list[Informers], sender: Sender) -> float | None:
+    async def _cycle(self, cycles: Cycles, fenced: list[Informers], sender: Sender) -> float | None:
         """Run one cycle, and send its lifts. Gives the time at which a delayed pod is due."""
         if not self._state.pods.queued or sender.room <= 0 or not self._may_lift():
             return None
@@ -118,7 +118,10 @@ class Releaser:
         }
         all_known = self._clusters.complete and len(fenced) == len(watched)
         cycles.set_outages(Outages(unreachable, usage_unknown=not all_known))
-        for pod in cycles.run(self._clock.monotonic(), most=sender.room).lifts:
-            self._state.start_lift(pod)
-            sender.send(apis[pod.account.cluster], pod)
+        chosen = cycles.run(self._clock.monotonic(), most=sender.room).lifts
+        for position, pod in enumerate(chosen):
+            if position and position % MAX_IN_FLIGHT == 0:
+                await asyncio.sleep(0)  # A large gang must not keep reviews waiting.
+            if self._state.start_lift(pod):
+                sender.send(apis[pod.account.cluster], pod)
         return cycles.waitlist.next_delay_ends

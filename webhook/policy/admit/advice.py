@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from webhook.policy.admit import checks
 from webhook.policy.admit.evaluate import Evaluation
+from webhook.policy.convert.candidates import Candidate
 from webhook.policy.convert.modes import TARGETS
 from webhook.policy.messages import wording, words
-from webhook.policy.model import keys
+from webhook.policy.model import keys, quantity
 from webhook.policy.model.flavor import Offer
 from webhook.policy.model.requests import ContainerRequest, Role, Share
 from webhook.policy.model.value import quote
@@ -25,16 +26,21 @@ _SHARING_LABELS = frozenset(
 )
 
 
-def on_the_choice(state: State, new: Evaluation) -> Iterator[str]:
-    """Where the pod gets more than it asked for, or may not get a node."""
+def on_the_choice(state: State, new: Evaluation, passed_over: Candidate | None) -> Iterator[str]:
+    """Where the pod gets more than it asked for, or may not get a node.
+
+    `passed_over` is the smallest offer, if the pod gets another.
+    """
     wanted, choice = new.conversion.wanted, new.conversion.choice
     if choice is None:
         return
     if choice.candidate is None:
         yield checks.unfit_warning(state, new)
         return
+    if passed_over:
+        yield _spilled(new, choice.candidate, passed_over)
     for share, device in zip(wanted.converted, choice.given, strict=True):
-        if not device.shared and not share.whole:
+        if not (device.shared or share.whole or passed_over):
             yield (
                 f"container {quote(share.container.name)} asks for {share} but gets, and is "
                 f"charged, {wording.plural(device.count, 'whole GPU')}: "
@@ -49,6 +55,18 @@ def on_the_choice(state: State, new: Evaluation) -> Iterator[str]:
                 f"only node pools that are scaled to zero fit, and the pod needs the label "
                 f"{label}. An autoscaler adds a node only if its template has that label."
             )
+
+
+def _spilled(new: Evaluation, given: Candidate, first: Candidate) -> str:
+    def offer(candidate: Candidate) -> str:
+        cost = quantity.decimal(candidate.gpus, 3)
+        return f"{', '.join(map(str, candidate.given))} (charged {cost})"
+
+    return (
+        f"{wording.asks(new.asked.gpus)} and gets {offer(given)}, since there is too little room "
+        f'for the smallest offer, {offer(first)}. With {keys.SPILL}: "0" on its queue it waits '
+        "for the smallest."
+    )
 
 
 def _why_whole(state: State, new: Evaluation, share: Share) -> str:

@@ -62,8 +62,9 @@ def unschedulable(state: State, new: Evaluation) -> bool:
 
 
 def _fit_matters(new: Evaluation) -> bool:
-    """A pod without accelerators is our business only under a cap, or in node groups."""
-    return bool(new.asked.gpus or new.info.under_cap or new.conversion.groups)
+    """A pod without accelerators is our business only under a cap, in a gang or in groups."""
+    info = new.info
+    return bool(new.asked.gpus or info.under_cap or info.needs_nodes or new.conversion.groups)
 
 
 def _warned_unfit(new: Evaluation) -> bool:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from webhook.policy.convert.candidates import Candidate
 from webhook.policy.convert.conversion import Conversion, convert
 from webhook.policy.convert.diagnose import diagnose
 from webhook.policy.convert.modes import TARGETS
@@ -17,6 +18,7 @@ from webhook.policy.quota.podinfo import Phase, PodInfo
 from webhook.policy.request import kueue, podfacts, reading, resources, scheduling
 from webhook.policy.request.scheduling import PodRequest
 from webhook.policy.state import State
+from webhook.policy.workloads import members
 
 
 class Evaluation(NamedTuple):
@@ -41,8 +43,17 @@ class Evaluation(NamedTuple):
         return replace(found, default_type=by_default)
 
 
-def evaluate(state: State, pod: Pod, now: float = 0, owner: Metadata | None = None) -> Evaluation:
-    """Raises Invalid if the request is malformed. `owner` is the workload, for a template."""
+def evaluate(
+    state: State,
+    pod: Pod,
+    now: float = 0,
+    owner: Metadata | None = None,
+    offer: Candidate | None = None,
+) -> Evaluation:
+    """Raises Invalid if the request is malformed.
+
+    `owner` is the workload, for a template. `offer` is taken in place of the smallest.
+    """
     meta, spec, config = pod.metadata, pod.spec, state.config
 
     # 1. Read the request, in whichever style it is written.
@@ -51,7 +62,8 @@ def evaluate(state: State, pod: Pod, now: float = 0, owner: Metadata | None = No
     constraints = scheduling.of(spec)
     if kueue.will_admit(pod):
         constraints = replace(constraints, tolerations=kueue.ANY_TOLERATIONS)
-    asked, gang = PodRequest(gpus, requests, constraints), podfacts.gang(meta)
+    asked = PodRequest(gpus, requests, constraints)
+    member = state.cluster.sized(meta.namespace, members.of(meta))
 
     # 2. Find its queues. Volcano and KAI enforce some caps themselves, so its scheduler matters.
     scheduler = spec.scheduler_name
@@ -61,7 +73,9 @@ def evaluate(state: State, pod: Pod, now: float = 0, owner: Metadata | None = No
     account = state.account(state.cluster, ref)
 
     # 3. Choose an offer for each share, and the node affinity that goes with it.
-    conversion = convert(pod, asked, scheduler, account, config)
+    conversion = convert(
+        pod, podfacts.ranked(asked, spec, scheduler), scheduler, account, config, offer
+    )
 
     # 4. Find where it can land.
     feasible = feasibility.on_known_nodes(state.cluster.nodes, conversion.after)
@@ -82,10 +96,14 @@ def evaluate(state: State, pod: Pod, now: float = 0, owner: Metadata | None = No
         charge,
         Phase.WAITING if gated else Phase.RELEASED,
         version="0" if gated else "",
-        declared_gang=gang,
+        member=member,
         never_held=podfacts.never_held(meta, gpus),
         seen_at=now,
+        other_gates=bool(podfacts.held_by_others(pod)),
     )
+    # 6. Put it in its workload's gang, if that was asked for or a cap holds the pod.
+    if member and member.gang and not member.joins and (info.under_cap or not member.by_default):
+        info = replace(info, member=replace(member, joins=True))
     return Evaluation(pod, containers, asked, scheduler, conversion, fits, info)
 
 

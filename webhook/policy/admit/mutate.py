@@ -5,11 +5,12 @@ Each step adds to one JSON patch, and returns its warnings.
 
 from contextlib import suppress
 
-from webhook.policy.admit import advice, checks
+from webhook.policy.admit import advice, checks, spill
 from webhook.policy.admit.evaluate import Evaluation, evaluate, untouchable
 from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced
 from webhook.policy.convert import affinity
 from webhook.policy.convert.annotation import ConvertedAnnotation
+from webhook.policy.convert.candidates import Candidate
 from webhook.policy.convert.modes import TARGETS
 from webhook.policy.convert.patch import PodPatch
 from webhook.policy.messages import wording
@@ -22,6 +23,7 @@ from webhook.policy.model.value import quote
 from webhook.policy.request import podfacts, resources
 from webhook.policy.request.scheduling import tolerates
 from webhook.policy.state import State
+from webhook.policy.workloads import members
 
 _GPU_TAINT = Taint(keys.GPU, "present", "NoSchedule")
 _SHIPPED_CLASSES = {
@@ -30,23 +32,40 @@ _SHIPPED_CLASSES = {
 }
 
 
-def mutate(state: State, pod: Pod) -> Verdict:
+def mutate(state: State, pod: Pod, now: float | None = None) -> Verdict:
+    """`now` is None if the pod will not be created, and so takes no room from the next."""
     if untouchable(state, pod):
         return Admit()
     try:
-        new = evaluate(state, pod)
+        new = evaluate(state, pod, now or 0)
     except Invalid as error:
         return _leave_unchanged(state, pod, InvalidRequest(str(error)))
     queue = str(new.info.account.path.queue.id)
     if refusal := _not_worth_converting(state, new):
         return _leave_unchanged(state, pod, refusal, queue)
-    patch, warnings = PodPatch(pod), [*advice.on_the_choice(state, new)]
+    smallest = new.conversion.offer
+    if near := spill.near_offers(state, new):
+        new = _choose_by_room(state, new, near, now)
+    passed_over = None if new.conversion.offer is smallest else smallest
+    patch, warnings = PodPatch(pod), [*advice.on_the_choice(state, new, passed_over)]
     if new.asked.gpus:
         warnings += _write_gpus(state, new, patch)
     _write_affinity(new, patch)
     _write_queue(new, patch)
+    _write_gang(new, patch)
     warnings += _write_priority_class(state, new, patch)
     return Admit(warnings=tuple(warnings), patch=patch.operations, queue=queue)
+
+
+def _choose_by_room(
+    state: State, first: Evaluation, near: list[Candidate], now: float | None
+) -> Evaluation:
+    if now is None:
+        return spill.choose(state, first, near)
+    state.expire_reservations(now)
+    chosen = spill.choose(state, first, near)
+    state.room(state.cluster).expected.promise(chosen.info)
+    return chosen
 
 
 def _not_worth_converting(state: State, new: Evaluation) -> Refusal | None:
@@ -162,16 +181,25 @@ def _write_affinity(new: Evaluation, patch: PodPatch) -> None:
 
 
 def _write_queue(new: Evaluation, patch: PodPatch) -> None:
-    """Add our gate if a cap could hold the pod, and record its queue so that it cannot change."""
+    """Add our gate if a cap or a gang could hold the pod, and record its queue for good."""
     info, spec, path = new.info, new.pod.spec, new.info.account.path
     may_be_held = info.account.enforced and not info.never_held and not spec.node_name
-    gate = may_be_held and (info.under_cap or path.caps_unknown)
+    gate = may_be_held and (info.under_cap or info.needs_nodes or path.caps_unknown)
     if gate and not podfacts.gated(new.pod):
         patch.append("/spec/schedulingGates", spec.scheduling_gates, Named(keys.GATE))
     # Volcano gives its pods a PodGroup later, which must not move them to another queue.
     could_move = path.queue.id != QueueId("Namespace", info.namespace) or info.account.ref.scheduler
     fixed = (gate or could_move) and not path.pod_group_unseen and not path.refusal
     patch.annotate(keys.CHARGED_TO, str(path.queue.id) if fixed else None)
+
+
+def _write_gang(new: Evaluation, patch: PodPatch) -> None:
+    """Label a member of its workload's gang. Pods that were created without the label join none."""
+    member, labels = new.info.member, new.pod.metadata.labels
+    if member and member.joins and new.info.account.enforced and not labels.get(keys.GANG):
+        patch.label(keys.GANG, members.label_value(member))
+        if member.by_default:
+            patch.annotate(keys.GANG_SIZE, keys.BY_DEFAULT)
 
 
 def _write_priority_class(state: State, new: Evaluation, patch: PodPatch) -> list[str]:

@@ -106,6 +106,6 @@ def _resize(state: State, old: Pod, new: Pod, now: float, *, reserve: bool) -> B
             return Bypass("resize", cap=cap, used=state.ledger.used(cap), needed=more)
     if reserve and not after.version:
         growth = PodRequest(GpuRequest(), Requests(grown), after.request.constraints)
-        extra_pod = replace(after, uid=after.uid + RESIZE, request=growth, declared_gang=None)
+        extra_pod = replace(after, uid=after.uid + RESIZE, request=growth, member=None)
         state.reserve(state.recharged(replace(extra_pod, never_held=True, deleted=None)))
     return None

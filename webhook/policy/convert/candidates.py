@@ -94,6 +94,11 @@ class Candidate(Value, frozen=True):
     size: Number
     assignment: Assignment
 
+    @property
+    def gpus(self) -> Number:
+        """What it is charged."""
+        return sum(device.gpus for device in self.assignment.devices)
+
     def rank(self) -> tuple[object, ...]:
         """A sure fit first, then shared before whole, then the smallest. Names break ties."""
         whole = sum(not device.shared for device in self.given)

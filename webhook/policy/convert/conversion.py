@@ -1,5 +1,6 @@
 """What a new pod should become: its default type, RuntimeClass, node groups, offer and affinity."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -58,6 +59,12 @@ class Conversion(NamedTuple):
     # The pod with its RuntimeClass merged in, and then as the scheduler will see it.
     before: PodRequest
     after: PodRequest
+    # The offers whose nodes the pod accepts, best first.
+    accepted: Sequence[Candidate] = ()
+
+    @property
+    def offer(self) -> Candidate | None:
+        return self.choice.candidate if self.choice else None
 
     @property
     def unserved(self) -> bool:
@@ -74,7 +81,12 @@ class Conversion(NamedTuple):
 
 
 def convert(
-    pod: Pod, asked: PodRequest, scheduler: str, account: QueueAccount, config: Config
+    pod: Pod,
+    asked: PodRequest,
+    scheduler: str,
+    account: QueueAccount,
+    config: Config,
+    offer: Candidate | None = None,
 ) -> Conversion:
     """Raises Invalid if the mode's scheduler can take no such request."""
     gpus, nodes = asked.gpus, account.cluster.nodes
@@ -100,15 +112,22 @@ def convert(
     can_grow = account.cluster.can_grow(config)
     wanted = _split(gpus, nodes, within_groups, config, can_grow=can_grow)
     earlier, choice = annotation.read(pod.metadata), None
+    accepted: list[Candidate] = []
     has_our_affinity = earlier and asked.constraints.terms and not types
     if wanted.converted or (gpus.constraints and not has_our_affinity):
-        choice = _choose(wanted, within_groups, account, can_grow=can_grow)
+        accepted = _accepted(nodes, wanted, within_groups, remembered=can_grow)
+        if nodes.remembered and not can_grow:
+            # Nothing brings such nodes back, so the pod waits for them only if no other will do.
+            accepted += _accepted(nodes, wanted, within_groups, remembered=True)
+        choice = choice_of(nodes, wanted, offer or _first(accepted, before, account))
         constraints = constraints.narrowed(choice.required)
         if earlier and choice.candidate and not (wanted.converted or choice.required or types):
             choice = None  # The earlier call had no affinity to write: no label tells the type.
     served = wanted.served_by(choice.given if choice else ())
-    after = PodRequest(served, before.requests, constraints)
-    return Conversion(wanted, types, runtime_class, groups, earlier, choice, before, after)
+    after = replace(before, gpus=served, constraints=constraints)
+    return Conversion(
+        wanted, types, runtime_class, groups, earlier, choice, before, after, accepted
+    )
 
 
 def _card_types(pod: Pod, gpus: GpuRequest, scheduler: str, config: Config) -> CardTypes | None:
@@ -167,7 +186,7 @@ def _with_runtime_class(pod: Pod, asked: PodRequest, found: RuntimeClass) -> Pod
     requests = asked.requests
     if overhead := found.overhead.pod_fixed:
         requests = resources.split(replace(pod, spec=replace(pod.spec, overhead=overhead)))[1]
-    return PodRequest(asked.gpus, requests, asked.constraints.merged(found.scheduling))
+    return replace(asked, requests=requests, constraints=asked.constraints.merged(found.scheduling))
 
 
 def _accepted(
@@ -188,24 +207,22 @@ def _accepted(
     ]
 
 
-def _choose(
-    wanted: ConversionRequest, request: PodRequest, account: QueueAccount, *, can_grow: bool
-) -> Choice:
-    """The best candidate whose nodes the pod accepts, and that no cap rules out."""
-    nodes = account.cluster.nodes
-    accepted = _accepted(nodes, wanted, request, remembered=can_grow)
-    if nodes.remembered and not can_grow:
-        # Nothing brings such nodes back, so the pod waits for them only if no other will do.
-        accepted += _accepted(nodes, wanted, request, remembered=True)
-    for candidate in accepted:
-        charge = account.charge(request.requests, Feasible((candidate.assignment,)))
-        if charge.fits_empty(account.path.caps):
-            return _choice(nodes, wanted, candidate)
-    return _choice(nodes, wanted, accepted[0] if accepted else None)
+def within_caps(candidate: Candidate, request: PodRequest, account: QueueAccount) -> bool:
+    """Whether the pod's caps would have room for this offer if they were empty."""
+    charge = account.charge(request.requests, Feasible((candidate.assignment,)))
+    return charge.fits_empty(account.path.caps)
+
+
+def _first(
+    accepted: list[Candidate], request: PodRequest, account: QueueAccount
+) -> Candidate | None:
+    """The best candidate that no cap rules out; or else the best, which is then refused."""
+    within = (each for each in accepted if within_caps(each, request, account))
+    return next(within, accepted[0] if accepted else None)
 
 
 @until_a_flavor_changes
-def _choice(nodes: NodeIndex, wanted: ConversionRequest, best: Candidate | None) -> Choice:
+def choice_of(nodes: NodeIndex, wanted: ConversionRequest, best: Candidate | None) -> Choice:
     """The best candidate fixes the resources. Affinity admits every flavor where they suffice."""
     given, fit = (best.given, best.fit) if best else (wanted.whole_gpus(), Fit.MAYBE)
     good = [

@@ -56,6 +56,13 @@ class PodPatch:
             self.set("/metadata/annotations", {key: value})
         self.annotations[key] = value
 
+    def label(self, key: str, value: str) -> None:
+        """Call it once."""
+        if self.pod.metadata.labels:
+            self.set(f"/metadata/labels/{_escape(key)}", value)
+        else:
+            self.set("/metadata/labels", {key: value})
+
     def container(self, container: ContainerRequest) -> tuple[str, Container]:
         spec, index = self.pod.spec, container.index
         if container.role is Role.MAIN:

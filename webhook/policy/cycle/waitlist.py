@@ -3,86 +3,23 @@
 As in kube-scheduler's queue, a class of waiting pods is either active, and a cycle will try it, or
 on hold. A held class becomes active when its first pods change, when its delay is over, or when a
 cap that it waits for may have room. Such a cap wakes one class at a time, in the order of the line,
-and stops when the room is used up. So a pod's end costs the same however many queues wait.
+and stops when the room is used up. So a pod's end costs the same however many queues wait. A gang
+that waits for nodes becomes active when those have places for it.
 """
 
-from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import cache
+from itertools import takewhile
 
 from sortedcontainers import SortedKeyList
 
-from webhook.policy.model.caps import Cap, CapKey
-from webhook.policy.model.quantity import Number
-from webhook.policy.model.refusals import Refusal
+from webhook.policy.cycle.holds import RANK, Hold, HoldsByCap, Turn
+from webhook.policy.model.caps import Cap
 from webhook.policy.pending import EquivalenceClass, Rank
 from webhook.policy.quota.ledger import Charged, Ended, Snapshot
-from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.room import placement
+from webhook.policy.room.free import Revisions, Room
 from webhook.policy.state import State
-
-_RANK = attrgetter("rank")
-
-
-class Turn(NamedTuple):
-    """A batch for the cycle to try: the pods of a class from position `start` on."""
-
-    waiting: EquivalenceClass
-    start: int
-    rank: Rank
-    head: PodInfo
-
-
-@dataclass(eq=False, frozen=True, slots=True)
-class Hold:
-    """Why a class's next pods cannot go, and what is to wake them."""
-
-    turn: Turn
-    # None if they wait only for a moment to pass, or for a cluster to answer.
-    reason: Refusal | None = None
-    # Each cap that they wait for, and the least room in it that could be enough.
-    waits_for: Mapping[Cap, Number] = field(default_factory=dict)
-    # Each strict cap, and their need. While it has less room than that, no later pod may add to it.
-    blocks: Mapping[Cap, Number] = field(default_factory=dict)
-    until: float | None = None
-
-    @property
-    def rank(self) -> Rank:
-        return self.turn.rank
-
-
-class _HoldsByCap:
-    """Holds by cap and amount, so that the first with a suitable amount is found with no search."""
-
-    def __init__(self) -> None:
-        self._holds: dict[CapKey, dict[Number, list[Hold]]] = {}
-
-    def __contains__(self, cap: Cap) -> bool:
-        return cap.key in self._holds
-
-    def add(self, hold: Hold, amounts: Mapping[Cap, Number]) -> None:
-        for cap, amount in amounts.items():
-            insort(self._holds.setdefault(cap.key, {}).setdefault(amount, []), hold, key=_RANK)
-
-    def remove(self, hold: Hold, amounts: Mapping[Cap, Number]) -> None:
-        for cap, amount in amounts.items():
-            by_amount = self._holds[cap.key]
-            holds = by_amount[amount]
-            del holds[holds.index(hold, bisect_left(holds, hold.rank, key=_RANK))]
-            if not holds:
-                del by_amount[amount]
-            if not by_amount:
-                del self._holds[cap.key]
-
-    def first(self, cap: Cap, suits: Callable[[Number], bool], after: Rank | None) -> Hold | None:
-        firsts = [
-            holds[at]
-            for amount, holds in self._holds.get(cap.key, {}).items()
-            if suits(amount)
-            if (at := bisect_right(holds, after, key=_RANK) if after else 0) < len(holds)
-        ]
-        return min(firsts, key=_RANK, default=None)
 
 
 class Waitlist:
@@ -90,10 +27,14 @@ class Waitlist:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._active: SortedKeyList[Turn, Rank] = SortedKeyList(key=_RANK)
+        self._active: SortedKeyList[Turn, Rank] = SortedKeyList(key=RANK)
         self._turns: dict[EquivalenceClass, Turn] = {}
         self._holds: dict[EquivalenceClass, Hold] = {}
-        self._waiting, self._blocking = _HoldsByCap(), _HoldsByCap()
+        self._waiting, self._blocking = HoldsByCap(), HoldsByCap()
+        self._claiming = HoldsByCap()
+        self._for_room: dict[Room, dict[EquivalenceClass, Hold]] = {}
+        self._revisions: dict[Room, Revisions] = {}
+        self._behind: dict[Hold, dict[EquivalenceClass, None]] = {}
         self._delayed: dict[EquivalenceClass, float] = {}
         # The last hold of each class that a cap has woken, until the class has had its turn.
         self._woken: dict[EquivalenceClass, Hold] = {}
@@ -121,6 +62,10 @@ class Waitlist:
         first = self._blocking.first(cap, lambda need: need > room, None)
         return first if first and (before is None or first.rank < before) else None
 
+    def claims(self, cap: Cap, before: Rank) -> Iterator[Hold]:
+        """The gangs that wait for nodes under a strict cap, and are ahead of this place."""
+        return takewhile(lambda hold: hold.rank < before, self._claiming.each(cap))
+
     @property
     def next_delay_ends(self) -> float | None:
         return min(self._delayed.values(), default=None)
@@ -133,6 +78,19 @@ class Waitlist:
         for waiting in [each for each, until in self._delayed.items() if until <= now]:
             self.wake(waiting)
 
+    def wake_for_room(self) -> None:
+        """Wake the classes that wait for nodes, where those have changed and may suffice."""
+        before, self._revisions = self._revisions, {room: room.revisions for room in self._for_room}
+        has_places = cache(placement.has_places)
+        for room, holds in list(self._for_room.items()):
+            if before[room] == room.revisions:
+                continue
+            other_nodes = before[room].nodes != room.revisions.nodes
+            for hold in list(holds.values()):
+                least = hold.room and hold.room.least
+                if other_nodes or not least or has_places(room, *least):
+                    self.wake(hold.turn.waiting)
+
     def wake(self, waiting: EquivalenceClass, start: int = 0) -> None:
         """Make a class active, from this position on. If it has no pod there, forget it."""
         self._activate(waiting, start)
@@ -142,6 +100,13 @@ class Waitlist:
         self._holds[hold.turn.waiting] = hold
         self._waiting.add(hold, hold.waits_for)
         self._blocking.add(hold, hold.blocks)
+        self._claiming.add(hold, hold.claims)
+        if hold.room:
+            room = hold.room.room
+            self._for_room.setdefault(room, {})[hold.turn.waiting] = hold
+            self._revisions.setdefault(room, room.revisions)
+        if hold.behind:
+            self._behind.setdefault(hold.behind, {})[hold.turn.waiting] = None
         if hold.until is not None:
             self._delayed[hold.turn.waiting] = hold.until
 
@@ -167,13 +132,26 @@ class Waitlist:
         if turn := self._turns.pop(waiting, None):
             self._active.remove(turn)
         if hold := self._holds.pop(waiting, None):
-            self._waiting.remove(hold, hold.waits_for)
-            self._blocking.remove(hold, hold.blocks)
-            self._delayed.pop(waiting, None)
-            self._woken[waiting] = hold
+            self._end(hold)
         if start < len(waiting.pods):
             self._turns[waiting] = Turn(waiting, start, waiting.rank(start), waiting.pods[start])
             self._active.add(self._turns[waiting])
+
+    def _end(self, hold: Hold) -> None:
+        waiting = hold.turn.waiting
+        self._waiting.remove(hold, hold.waits_for)
+        self._blocking.remove(hold, hold.blocks)
+        self._claiming.remove(hold, hold.claims)
+        self._delayed.pop(waiting, None)
+        self._woken[waiting] = hold
+        if hold.room:
+            del self._for_room[room := hold.room.room][waiting]
+            if not self._for_room[room]:
+                del self._for_room[room]
+        if hold.behind in self._behind:
+            del self._behind[hold.behind][waiting]
+        for later in self._behind.pop(hold, ()):
+            self._activate(later, 0)
 
     def _pass_on(self, waiting: EquivalenceClass) -> None:
         """Offer the caps that a woken class waited for, or blocked, to the classes behind it."""

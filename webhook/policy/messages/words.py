@@ -1,5 +1,6 @@
 """The one place where a refusal becomes words: what was asked, what there is, what to change."""
 
+from webhook.policy.messages import gangs
 from webhook.policy.messages.unfit import explain
 from webhook.policy.messages.wording import asks
 from webhook.policy.model import keys, refusals
@@ -73,6 +74,12 @@ def detail(refusal: refusals.Refusal) -> str:
             )
         case refusals.Bypass():
             return _bypass(refusal)
+        case refusals.QueueDepth(name, depth, size) if size:
+            remedy = "Make the gang smaller" if size > depth else "Try again when pods end"
+            return (
+                f"{queue(name)} has a depth of {depth} pods, running or waiting, and no room in it "
+                f"for all {size} of this gang. {remedy}, or have {keys.DEPTH} raised."
+            )
         case refusals.QueueDepth(name, depth):
             return (
                 f"{queue(name)} already holds its depth of {depth} pods, running or waiting. "
@@ -99,7 +106,25 @@ def detail(refusal: refusals.Refusal) -> str:
                 "known to add one. It waits, uncharged, until one joins. If your cluster adds "
                 "nodes by itself, list them in nodePools or set infeasible: warn."
             )
+        case refusals.GangExceedsNodes():
+            return gangs.exceeds_nodes(refusal)
+        case refusals.NodesFull():
+            return gangs.nodes_full(refusal)
+        case refusals.RoomSpokenFor(gang, cap) if cap:
+            return (
+                f"it could take the nodes that gang {quote(gang)} waits for, which is ahead of it "
+                f"in the line of {queue(cap.queue)}. It starts by itself after that gang."
+            )
+        case refusals.RoomSpokenFor(gang):
+            return (
+                f"it could take the room that is kept for gang {quote(gang)}. "
+                "It starts by itself once that gang has its nodes."
+            )
     raise AssertionError(refusal)
+
+
+def singly(why: str) -> str:
+    return f"these pods start one by one, not as a gang: {why.removesuffix('.')}."
 
 
 def _limit(cap: Cap) -> str:

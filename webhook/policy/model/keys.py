@@ -7,6 +7,9 @@ GATE = "gpugate.io/queue"
 QUEUE = "gpugate.io/queue"
 GANG = "gpugate.io/gang"
 GANG_SIZE = "gpugate.io/gang-size"
+GANG_TOPOLOGY = "gpugate.io/gang-topology"
+# The values of GANG_SIZE that are no number: the one that users write, and the one that we do.
+AUTO, BY_DEFAULT = "auto", "default"
 GPU_TYPE = "gpugate.io/gpu-type"
 GPU_MODE = "gpugate.io/gpu-mode"
 MIN_CUDA = "gpugate.io/min-cuda"
@@ -34,6 +37,7 @@ PRIORITY = "gpugate.io/priority"
 PARENT = "gpugate.io/parent"
 ENFORCEMENT = "gpugate.io/enforcement"
 NAMESPACES = "gpugate.io/namespaces"
+SPILL = "gpugate.io/spill"
 
 # On nodes.
 HOSTNAME = "kubernetes.io/hostname"

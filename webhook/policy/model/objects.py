@@ -11,6 +11,8 @@ class Owner(ApiObject, frozen=True):
     kind: str = ""
     name: str = ""
     controller: bool | None = None
+    api_version: str = ""
+    uid: str = ""
 
 
 class Metadata(ApiObject, frozen=True):
@@ -30,6 +32,7 @@ class Condition(ApiObject, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
+    last_transition_time: str | None = None
 
 
 class Requirement(ApiObject, frozen=True, order=True):
@@ -114,6 +117,8 @@ class PodSpec(ApiObject, frozen=True):
     scheduler_name: str = ""
     runtime_class_name: str | None = None
     priority_class_name: str = ""
+    priority: int | None = None
+    preemption_policy: str | None = None
     resource_claims: tuple[Named, ...] = ()
 
 
@@ -172,3 +177,4 @@ class PriorityClass(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
     value: int = 0
     preemption_policy: str = "PreemptLowerPriority"
+    global_default: bool = False

@@ -6,7 +6,7 @@ from webhook.policy.model.caps import Cap, Fault, QueueId
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Taint
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.requests import GpuRequest
+from webhook.policy.model.requests import Amounts, GpuRequest
 from webhook.policy.model.value import Value
 
 
@@ -85,6 +85,24 @@ class NoNodeFits(Refusal, frozen=True):
     default_type: bool = False
 
 
+class Shortfall(Value, frozen=True):
+    """The nodes have fewer places for pods of this size than a gang needs."""
+
+    demand: Amounts
+    needed: int
+    places: int
+
+
+class GangExceedsNodes(Refusal, frozen=True):
+    """All nodes together, or all with any one value of `topology`, could never hold the gang."""
+
+    code = "no_node_fits"
+    infeasible = True
+    gang: str
+    shortfall: Shortfall
+    topology: str = ""
+
+
 class ExceedsCap(Refusal, frozen=True):
     code = "exceeds_cap"
     infeasible = True
@@ -110,6 +128,8 @@ class QueueDepth(Refusal, frozen=True):
     code = "queue_depth"
     queue: QueueId
     depth: int
+    # The size of the gang whose first member this is. The rest need a place too.
+    gang_size: int = 0
 
 
 class QueueFull(Refusal, frozen=True):
@@ -148,3 +168,25 @@ class NodesAbsent(Refusal, frozen=True):
 
     code = "nodes_full"
     gpus: GpuRequest
+
+
+class NodesFull(Refusal, frozen=True):
+    """The nodes have no room for all of a gang's members now."""
+
+    code = "nodes_full"
+    gang: str
+    pods: int
+    # None if there are places enough, but the members are not sure to get them.
+    shortfall: Shortfall | None
+    topology: str = ""
+    # Pods that have been released, and have no node yet, may take the places.
+    contested: bool = False
+
+
+class RoomSpokenFor(Refusal, frozen=True):
+    """The pod could take room on the nodes that a gang needs."""
+
+    code = "nodes_full"
+    gang: str
+    # The strict cap under which that gang is ahead in the line. None if it has been released.
+    cap: Cap | None = None

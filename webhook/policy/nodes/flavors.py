@@ -113,8 +113,15 @@ def size(node: Node) -> Size:
     return cpu, memory, storage
 
 
+def passing_taints(node: Node) -> tuple[Taint, ...]:
+    """The taints that keep pods off a node for now, and make none infeasible."""
+    blocking = (taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
+    return tuple({taint for taint in blocking if _temporary(taint) or keys.vendor_of(taint.key)})
+
+
 def other_resources(node: Node) -> Amounts:
-    allocatable = node.status.allocatable.items()
+    """A snapshot that was written by hand may give only the capacity."""
+    allocatable = (node.status.allocatable or node.status.capacity).items()
     return tuple((name, max(0, _milli(text))) for name, text in allocatable if name not in SIZED)
 
 

@@ -5,7 +5,7 @@ takes a few bitwise operations, however many nodes there are.
 """
 
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -13,9 +13,10 @@ from typing import Any, TypeVar, cast
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.cache import Cache, shared
 from webhook.policy.model.flavor import Flavor
-from webhook.policy.model.objects import Node, Requirement
-from webhook.policy.model.requests import Amounts, Size
+from webhook.policy.model.objects import Node, Requirement, Taint
+from webhook.policy.model.requests import SIZED, UNLIMITED, Amounts, Size
 from webhook.policy.nodes import flavors
+from webhook.policy.nodes.amounts import NodeAmounts
 from webhook.policy.request.scheduling import NAME_FIELD, NODE_KEYS, NodeConstraints, holds
 
 K = TypeVar("K", bound=Hashable)
@@ -43,6 +44,23 @@ class NodeInfo:
     others: Amounts = ()
     # The position of its bit in a set of nodes.
     slot: int = 0
+    # Whether the scheduler puts pods on it now, and the passing taints that they must tolerate.
+    schedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+    @property
+    def supply(self) -> tuple[object, ...]:
+        """All that its room depends on, besides its pods."""
+        return self.slot, self.size, self.others, self.schedulable, self.taints
+
+    def allocatable(self) -> dict[str, int]:
+        return {"pods": UNLIMITED} | dict(zip(SIZED, self.size, strict=True)) | dict(self.others)
+
+    def capacity(self) -> dict[str, int]:
+        """What it holds when it is empty and healthy. What it does not say is no limit."""
+        offers = self.flavor.offers
+        units = {o.resource: UNLIMITED if o.units is None else o.units * 1000 for o in offers}
+        return dict(zip(SIZED, self.size, strict=True)) | units
 
 
 @dataclass(slots=True)
@@ -64,6 +82,10 @@ class NodeIndex:
         self.memory_factor = 1
         self.node_results, self.flavor_results = Cache(), Cache()
         self.all = self.absent = self.remembered = self._unlabelled = self._stale = 0
+        self.capacity = NodeAmounts()
+        # These two follow passing states, and change without a new revision.
+        self.schedulable = 0
+        self.tainted: dict[Taint, int] = {}
         self._slots: list[NodeInfo | None] = []
         self._free_slots: list[int] = []
         self._with_key: dict[str, int] = {}
@@ -91,6 +113,12 @@ class NodeIndex:
         info.ready = any(c.type == "Ready" and c.status == "True" for c in node.status.conditions)
         info.cordoned, info.labelled_at = node.spec.unschedulable, stamp
         info.others = shared(flavors.other_resources(node))
+        # Only a node that was written by hand has no condition at all.
+        usable = present and not info.cordoned and (info.ready or not node.status.conditions)
+        if (info.schedulable, info.taints) != (now := (usable, flavors.passing_taints(node))):
+            self._toggle_state(info)
+            info.schedulable, info.taints = now
+            self._toggle_state(info)
         return info
 
     def set_flavor(self, node: NodeInfo, flavor: Flavor) -> None:
@@ -111,13 +139,20 @@ class NodeIndex:
         node.slot = self._free_slots.pop()
         self._slots[node.slot] = self.by_name[node.name] = node
         self._toggle(node)
+        self.capacity.put(node.slot, node.capacity())
         return node
+
+    def _toggle_state(self, node: NodeInfo) -> None:
+        self.schedulable ^= node.schedulable << node.slot
+        for taint in node.taints:
+            _flip(self.tainted, taint, 1 << node.slot)
 
     def _toggle(self, node: NodeInfo) -> None:
         """Put a node in every set that it belongs to, or take it out again."""
         members = self.flavors.setdefault(node.flavor, FlavorNodes(node.flavor))
         flavor = node.flavor = members.flavor  # Its nodes share one copy.
         bit = 1 << node.slot
+        self._toggle_state(node)
         self.all ^= bit
         self.absent ^= 0 if node.present else bit
         self.remembered ^= bit if node.remembered else 0
@@ -151,6 +186,15 @@ class NodeIndex:
             bits ^= 1 << slot
             if node := self._slots[slot]:
                 yield node
+
+    def at(self, slot: int) -> NodeInfo:
+        node = self._slots[slot]
+        assert node
+        return node
+
+    def by_value(self, key: str) -> Mapping[str, int]:
+        """The nodes that have each value of a label."""
+        return self._with_label.get(key, {})
 
     def present(self, flavor: Flavor) -> int:
         """The nodes of a flavor that exist now."""

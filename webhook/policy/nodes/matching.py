@@ -37,11 +37,14 @@ class SelectorMatch(NamedTuple):
 
     sizes: dict[FlavorMatch, tuple[Size, ...]]
     future: NodeConstraints | None
+    # The nodes without a lasting taint in its way that match now, and those that may come to.
+    sure: int
+    possible: int
 
 
 def matching_flavors(nodes: NodeIndex, constraints: NodeConstraints, size: Size) -> FlavorMatches:
     """The flavors with a node that the pod accepts, and that is large enough when empty."""
-    sizes, future = select(nodes, constraints)
+    sizes, future, _, _ = select(nodes, constraints)
     large_enough = [match for match, largest in sizes.items() if _covers(largest, size)]
     return FlavorMatches(tuple(large_enough), future)
 
@@ -57,10 +60,11 @@ def select(nodes: NodeIndex, constraints: NodeConstraints) -> SelectorMatch:
             in_time &= matching | nodes.might_match(requirement.key)
         sure |= now
         possible |= in_time
-    sizes = {}
+    sizes, barred = {}, 0
     for flavor, members in nodes.flavors.items():
         if accepted := members.bits & possible:
             tolerated = constraints.untolerated(flavor.taints) is None
+            barred |= 0 if tolerated else members.bits
             for alike, is_sure in (accepted & sure, True), (accepted & ~sure, False):
                 for bits, gone in (
                     (alike & ~nodes.remembered, False),
@@ -70,7 +74,8 @@ def select(nodes: NodeIndex, constraints: NodeConstraints) -> SelectorMatch:
                         present = bool(bits & ~nodes.absent)
                         match = FlavorMatch(flavor, tolerated, is_sure, present, gone)
                         sizes[match] = _largest(nodes, flavor, bits)
-    return SelectorMatch(sizes, None if constraints.pins(NODE_KEYS) else constraints)
+    future = None if constraints.pins(NODE_KEYS) else constraints
+    return SelectorMatch(sizes, future, sure & ~barred, possible & ~barred)
 
 
 def _largest(nodes: NodeIndex, flavor: Flavor, bits: int) -> tuple[Size, ...]:

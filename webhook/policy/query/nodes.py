@@ -120,7 +120,7 @@ def _usable(node: NodeInfo, offer: Offer) -> int:
     if node.cordoned or not node.ready:
         return 0
     units = offer.units or 0
-    # The kubelet leaves unhealthy devices out of allocatable. A snapshot may not give it at all.
+    # The kubelet leaves unhealthy devices out of allocatable. A snapshot may give no status at all.
     if node.others:
         units = min(units, dict(node.others).get(offer.resource, 0) // 1000)
     # The labeler can find a card lost before the device plugin does, or after.

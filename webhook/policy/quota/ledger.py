@@ -9,6 +9,7 @@ from webhook.policy.quota.charge import Usage
 from webhook.policy.quota.podinfo import CHARGED, Phase, PodInfo
 
 K = TypeVar("K", bound=Hashable)
+N = TypeVar("N", int, Number)
 
 
 class Charged(NamedTuple):
@@ -114,7 +115,7 @@ class Ledger(Snapshot):
             listener(event)
 
 
-def add(totals: dict[K, Number], key: K, amount: Number) -> None:
+def add(totals: dict[K, N], key: K, amount: N) -> None:
     """Add to a running total. One that comes to 0 is dropped, so deleted queues leave nothing."""
     if amount:
         if total := totals.get(key, 0) + amount:

@@ -7,14 +7,16 @@ from msgspec import Struct
 
 from webhook.policy.cluster import ClusterState
 from webhook.policy.model.caps import Cap
-from webhook.policy.model.objects import Term
+from webhook.policy.model.objects import Owner, Term
 from webhook.policy.model.quantity import Number
+from webhook.policy.model.refusals import Refusal
 from webhook.policy.model.requests import Requests
 from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.quota.charge import Charge, charge_for
 from webhook.policy.quota.naming import QueueRef
 from webhook.policy.quota.tree import QueuePath
 from webhook.policy.request.scheduling import PodRequest
+from webhook.policy.workloads.members import OPTED_OUT, Member
 
 
 class Phase(Enum):
@@ -27,7 +29,7 @@ class Phase(Enum):
     INADMISSIBLE = auto()
     # Too few pods of its gang are ready to go.
     GANG_INCOMPLETE = auto()
-    # Its gang could not go even if its caps were empty.
+    # Its gang could not go even if its caps and the nodes were empty.
     GANG_TOO_LARGE = auto()
     # It is in the line.
     WAITING = auto()
@@ -35,12 +37,14 @@ class Phase(Enum):
     LIFTING = auto()
     # It does not have our gate. It is charged.
     RELEASED = auto()
+    # It was a gang's member and has failed. It stays charged for a while, for its replacement.
+    KEPT = auto()
     # It is past its deletion time on a node that is not ready, and no longer charged.
     LOST = auto()
 
 
 QUEUED = (Phase.INADMISSIBLE, Phase.GANG_INCOMPLETE, Phase.GANG_TOO_LARGE, Phase.WAITING)
-CHARGED = (Phase.LIFTING, Phase.RELEASED)
+CHARGED = (Phase.LIFTING, Phase.RELEASED, Phase.KEPT)
 
 
 @dataclass(eq=False, slots=True)
@@ -65,6 +69,12 @@ class Lift:
 
     # The pod's request, with the node affinity that steers it away from full caps.
     steered: PodRequest
+    # The record that it was decided on. Any change to the pod since then calls it off.
+    planned_for: "PodInfo"
+    # The uid of the kept place that the pod takes over.
+    replaces: str = ""
+    # Why the pod's gang, which nobody asked for, gives way with this lift.
+    gives_way: Refusal | None = None
 
 
 class PodInfo(Struct, frozen=True, eq=False, gc=False):
@@ -82,15 +92,25 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     deleted: str | None = None
     # Its resourceVersion, which a lift must name. Kept only while it has our gate.
     version: str = ""
-    # The name and size of the gang that our label and annotation declare.
-    declared_gang: tuple[str, int] | None = None
+    # The gang that its labels or its workload put it in. `gang` adds PodGroups.
+    member: Member | None = None
     # A DaemonSet's pod without a GPU is charged, but no cap holds it.
     never_held: bool = False
-    # This process has just admitted it, and the watch has not shown it yet.
+    # The watch does not show it: this process has just admitted it, or keeps its place.
     reserved: bool = False
     # When we first saw it, by the monotonic clock.
     seen_at: float = 0.0
     lift: Lift | None = None
+    # What made it, for Events. Kept only while it has no node.
+    owner: Owner | None = None
+    # When the scheduler first called it unschedulable; or for a gang's member, when it was bound.
+    scheduled_at: str = ""
+    # The scheduler has long called it unschedulable, so it no longer counts against room.
+    stalled: bool = False
+    # Another gate than ours keeps it from the scheduler.
+    other_gates: bool = False
+    # Where no scheduler runs, as in `check`: the node on which it is taken to use room.
+    assumed_node: str = ""
 
     @property
     def namespace(self) -> str:
@@ -102,10 +122,34 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
         return self.created, self.name, self.uid
 
     @property
-    def gang(self) -> tuple[str, int] | None:
-        """Its gang's name and size: by our label, or else by its PodGroup."""
-        group, size = self.account.ref.pod_group, self.account.path.gang_size
-        return self.declared_gang or ((group, size) if group and size > 1 else None)
+    def gang(self) -> Member | None:
+        """The gang that was asked for, or else its PodGroup, or else its workload's by default."""
+        member, ref, size = self.member, self.account.ref, self.account.path.gang_size
+        by_default = ref.system == "KAI"
+        if member is None and not size:
+            return None
+        if member == OPTED_OUT:
+            member, size = None, 0 if by_default else size
+        if size > 1 and ref.pod_group and (member is None or member.by_default):
+            return Member(ref.pod_group, size, "group", by_default=by_default)
+        return member
+
+    @property
+    def needs_nodes(self) -> bool:
+        """Whether it is in a gang that goes only when the nodes have room for all members."""
+        member = self.gang
+        ours = self.request.default_scheduler and not self.never_held
+        return bool(member and member.is_ganged and ours)
+
+    @property
+    def held(self) -> bool:
+        """Whether a cap or its gang decides when its gate is lifted."""
+        return self.account.enforced and (self.under_cap or self.needs_nodes)
+
+    @property
+    def as_scheduled(self) -> PodRequest:
+        """Its request, with the affinity of a lift in flight."""
+        return self.lift.steered if self.lift and self.phase is Phase.LIFTING else self.request
 
     @property
     def under_cap(self) -> bool:

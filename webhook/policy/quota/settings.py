@@ -21,6 +21,7 @@ from webhook.policy.model.caps import (
     Scope,
     System,
 )
+from webhook.policy.model.config import spill_factor
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.objects import ApiObject, Metadata
 from webhook.policy.model.quantity import BadValue, Number
@@ -95,6 +96,7 @@ class Queue(Value, frozen=True):
     depth: int = DEFAULT_DEPTH
     priority: str = "medium"
     enforcement: str | None = None
+    spill: Number | None = None
 
     @property
     def deleted(self) -> bool:
@@ -164,6 +166,7 @@ def read(system: System, source: QueueObject) -> Queue:
         depth=DEFAULT_DEPTH if depth is None else depth,
         priority=setting(keys.PRIORITY, _one_of(*PRIORITIES), "capped") or "medium",
         enforcement=setting(keys.ENFORCEMENT, _one_of("warn", "enforce"), "capped"),
+        spill=setting(keys.SPILL, spill_factor, "accelerators"),
         faults=tuple(faults),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from webhook.policy.model import keys
 from webhook.policy.model.caps import Cap, Fault, PodGroup, QueueId, QuotaResource, System
 from webhook.policy.model.gputype import GpuType
+from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import (
     QueueClosed,
     QueueDeleted,
@@ -47,6 +48,8 @@ class QueuePath(Value, frozen=True):
     caps_unknown: bool = False
     # The queue that KAI puts it in, if that has children. KAI runs no pod there.
     not_a_leaf: QueueId | None = None
+    # None leaves it to the configuration.
+    spill: Number | None = None
 
     @property
     def cut_off(self) -> Refusal | None:
@@ -179,6 +182,7 @@ class Queues:
             awaits_pod_group=awaits,
             caps_unknown=may_cap or own.deleted,
             not_a_leaf=scheduled.id if scheduled and self._has_kai_children(scheduled) else None,
+            spill=next((each.spill for each in chain + home if each.spill is not None), None),
         )
 
     def _name(self, ref: QueueRef, pod_group: PodGroup | None, own: Queue) -> QueueName | None:

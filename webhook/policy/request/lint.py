@@ -15,7 +15,8 @@ from webhook.policy.request.styles import hami, kai, nvfractions, volcano
 MAX_KEYS = 128
 Keys = tuple[str, ...]
 
-_REQUESTS = (*kai.KEYS, keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA, keys.GANG_SIZE)
+_CONSTRAINTS = (keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA)
+_REQUESTS = (*kai.KEYS, *_CONSTRAINTS, keys.GANG_SIZE, keys.GANG_TOPOLOGY)
 _ANNOTATIONS = (*_REQUESTS, keys.CONVERTED, keys.CHARGED_TO, keys.TERM)
 _LABELS = (keys.QUEUE, keys.GANG)
 # The label by which KAI's first releases took a pod's queue.
@@ -35,6 +36,7 @@ _QUEUE_SETTINGS = (
     keys.PARENT,
     keys.ENFORCEMENT,
     keys.NAMESPACES,
+    keys.SPILL,
     keys.GROUP_LIMITS,
 )
 # Keys of other systems that are close to ours, and right as they are.
@@ -160,10 +162,14 @@ def pod_warnings(pod: Pod, containers: Iterable[ContainerRequest], *, asks: bool
     limits = (name for each in every if each.resources for name in each.resources.limits)
     written = annotations, pod.metadata.labels, dict.fromkeys(limits)
     found = [*_near_misses(*(tuple(islice(each, MAX_KEYS)) for each in written))]
-    if keys.GANG_SIZE in annotations and keys.GANG not in pod.metadata.labels:
-        found.append(f"{keys.GANG_SIZE} has no effect without the label {keys.GANG}.")
+    size = annotations.get(keys.GANG_SIZE, keys.AUTO).strip()
+    if size not in (keys.AUTO, "1") and keys.GANG not in pod.metadata.labels:
+        found.append(
+            f"{keys.GANG_SIZE} has no effect without the label {keys.GANG}, unless it is "
+            f"{keys.AUTO}."
+        )
     if not asks:
-        idle = [key for key in _REQUESTS[2:-1] if key in annotations]
+        idle = [key for key in (*kai.KEYS[2:], *_CONSTRAINTS) if key in annotations]
         idle += [name for each in containers for name, _ in each.gpu if name in hami.NAMES[1:]]
         found += [f"{key} has no effect: the pod asks for no GPU." for key in idle]
     return found

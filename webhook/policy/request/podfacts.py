@@ -1,13 +1,14 @@
 """Facts about a pod that both admission and the state need."""
 
+from msgspec.structs import replace
+
 from webhook.policy.model import keys
 from webhook.policy.model.cache import shared
 from webhook.policy.model.config import Config
-from webhook.policy.model.objects import Container, Metadata, Named, Pod
-from webhook.policy.model.requests import GpuRequest, Invalid
+from webhook.policy.model.objects import Container, Metadata, Named, Owner, Pod, PodSpec
+from webhook.policy.model.requests import GpuRequest
 from webhook.policy.request import reading, resources, scheduling
 from webhook.policy.request.scheduling import NodeConstraints, PodRequest
-from webhook.policy.request.values import count, read_value
 
 VOLCANO_GATE = "scheduling.volcano.sh/queue-allocation-gate"
 _NOT_BEFORE_OURS = (keys.GATE, VOLCANO_GATE)
@@ -22,9 +23,17 @@ def held_by_others(pod: Pod) -> list[str]:
     return [gate.name for gate in pod.spec.scheduling_gates if gate.name not in _NOT_BEFORE_OURS]
 
 
+def owner(meta: Metadata) -> Owner | None:
+    """The object that made this one."""
+    for each in meta.owner_references:
+        if each.controller is not False:
+            return each
+    return None
+
+
 def controller(meta: Metadata) -> str | None:
     """The kind of the object that made the pod."""
-    return next((o.kind for o in meta.owner_references if o.controller is not False), None)
+    return found.kind if (found := owner(meta)) else None
 
 
 def never_held(meta: Metadata, gpus: GpuRequest) -> bool:
@@ -44,17 +53,24 @@ def finished(pod: Pod) -> bool:
     return pod.status.phase in ("Succeeded", "Failed")
 
 
-def gang(meta: Metadata) -> tuple[str, int] | None:
-    """The name and size of the gang that our label and annotation declare. Raises Invalid."""
-    name = meta.labels.get(keys.GANG)
-    if not name:
-        return None
-    if keys.GANG_SIZE not in meta.annotations:
-        raise Invalid(
-            f"the pod has the label {keys.GANG}, but no annotation {keys.GANG_SIZE}. "
-            "Add it, with the number of pods that must start together."
-        )
-    return name, read_value(keys.GANG_SIZE, meta.annotations[keys.GANG_SIZE], count)
+def scheduled_at(pod: Pod) -> str:
+    """When the scheduler bound the pod, or first called it unschedulable. Empty if neither."""
+    for condition in pod.status.conditions:
+        decided = condition.status == "True" or condition.reason == "Unschedulable"
+        if condition.type == "PodScheduled" and decided:
+            return condition.last_transition_time or pod.metadata.creation_timestamp or ""
+    return ""
+
+
+def ranked(request: PodRequest, spec: PodSpec, scheduler: str) -> PodRequest:
+    """The request with the pod's priority, and whether the default scheduler serves it."""
+    default = scheduler in ("", keys.DEFAULT_SCHEDULER)
+    if default and not spec.priority and spec.preemption_policy != "Never":
+        return request
+    preempts = spec.preemption_policy != "Never"
+    return replace(
+        request, priority=spec.priority or 0, preempts=preempts, default_scheduler=default
+    )
 
 
 def request(pod: Pod, config: Config) -> PodRequest:
@@ -64,4 +80,5 @@ def request(pod: Pod, config: Config) -> PodRequest:
     gpus = reading.scheduled(containers, written, config.mode, pod.spec.scheduler_name)
     # A bound pod's selectors no longer matter, and most pods are bound.
     constraints = NodeConstraints() if pod.spec.node_name else shared(scheduling.of(pod.spec))
-    return shared(PodRequest(gpus, requests, constraints))
+    found = PodRequest(gpus, requests, constraints)
+    return shared(ranked(found, pod.spec, pod.spec.scheduler_name))

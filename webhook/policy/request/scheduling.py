@@ -51,6 +51,11 @@ class NodeConstraints(Value, frozen=True):
         """The values of a label that some alternative asks for."""
         return {value for each in self.alternatives() for value in _values(each, key, "In")}
 
+    def only(self, key: str) -> str:
+        """The one value of a label that the pod accepts. Empty if there are more, or none."""
+        values = {value for value in self.listed(key) if self.permits(key, value)}
+        return values.pop() if len(values) == 1 else ""
+
     def banned(self, key: str) -> set[str]:
         """The values of a label that every alternative rules out."""
         bans = [_values(each, key, "NotIn") for each in self.alternatives()]
@@ -98,6 +103,13 @@ class PodRequest(Value, frozen=True):
     gpus: GpuRequest
     requests: Requests
     constraints: NodeConstraints
+    priority: int = 0
+    # Whether it may preempt pods of a lower priority.
+    preempts: bool = True
+    default_scheduler: bool = True
+
+    def narrowed(self, term: Term) -> "PodRequest":
+        return replace(self, constraints=self.constraints.narrowed([term]))
 
 
 def _values(requirements: list[Requirement], key: str, operator: str) -> set[str]:

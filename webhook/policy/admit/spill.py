@@ -1,0 +1,97 @@
+"""Which offer a share gets when the smallest has no room. A pod's resources cannot change later."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from webhook.policy.admit import full
+from webhook.policy.admit.evaluate import Evaluation, evaluate
+from webhook.policy.convert import conversion
+from webhook.policy.convert.candidates import Candidate
+from webhook.policy.convert.modes import TARGETS
+from webhook.policy.model import config
+from webhook.policy.nodes import shapes
+from webhook.policy.nodes.matching import select
+from webhook.policy.quota.charge import amount_of
+from webhook.policy.request.scheduling import PodRequest
+from webhook.policy.state import State
+
+# An offer is too scarce to wait for if another has more than this many times its places.
+SCARCE = 10
+
+
+def near_offers(state: State, new: Evaluation) -> list[Candidate]:
+    """The later offers that cost at most `spill` times as much as the first."""
+    first, account = new.conversion.offer, new.info.account
+    if not (first and first.given and TARGETS[state.config.mode].uses_shared_devices):
+        return []
+    spill = account.path.spill
+    most = first.gpus * (config.spill_factor(state.config.spill) if spill is None else spill)
+    near = {first.given: first}
+    for each in new.conversion.accepted:
+        is_near = each.given not in near and each.fit <= first.fit and each.gpus <= most
+        if is_near and conversion.within_caps(each, new.info.request, account):
+            near[each.given] = each
+    return list(near.values())[1:]
+
+
+def choose(state: State, first: Evaluation, near: list[Candidate]) -> Evaluation:
+    """The first offer with room now; or else the first that is worth waiting for."""
+    room, member = state.room(state.cluster), first.info.gang
+
+    def has_nodes(request: PodRequest) -> bool:
+        return room.expected.leave_room_for(shapes.shape_now(room.nodes, request))
+
+    # The members of a gang must all get the same offer, so present use does not count for them.
+    singly = not (member and member.is_ganged)
+    if singly and has_nodes(first.info.request) and _caps_have_room(state, first):
+        return first
+    later = [_request_for(first, each) for each in near]
+
+    def with_room_in_caps(usable: list[bool]) -> Iterator[Evaluation]:
+        offers = (each for each, is_usable in zip(near, usable, strict=True) if is_usable)
+        evaluated = (evaluate(state, first.pod, first.info.seen_at, offer=each) for each in offers)
+        return (each for each in evaluated if _caps_have_room(state, each))
+
+    if singly and (found := next(with_room_in_caps(list(map(has_nodes, later))), None)):
+        return found
+    size = 1 if singly or not member else member.alike or member.size
+    is_first_worth_it, *worth_it = _worth_waiting_for(state, [first.info.request, *later], size)
+    return first if is_first_worth_it else next(with_room_in_caps(worth_it), first)
+
+
+def _request_for(first: Evaluation, offer: Candidate) -> PodRequest:
+    """The pod as the scheduler would see it with this offer."""
+    converted, nodes = first.conversion, first.info.account.cluster.nodes
+    constraints = converted.before.constraints.narrowed(
+        [converted.groups] if converted.groups else []
+    )
+    required = conversion.choice_of(nodes, converted.wanted, offer).required
+    gpus = converted.wanted.served_by(offer.given)
+    return replace(converted.before, gpus=gpus, constraints=constraints.narrowed(required))
+
+
+def _worth_waiting_for(state: State, requests: list[PodRequest], pods: int) -> list[bool]:
+    """Whether each offer can be added by a node pool, or is plentiful and holds this many pods."""
+    nodes, can_grow = state.cluster.nodes, state.cluster.can_grow(state.config)
+    places, grows = [], []
+    for request in requests:
+        demand, accepted = shapes.demand_of(request), select(nodes, request.constraints).sure
+        places.append(
+            shapes.places_when_empty(nodes, shapes.Shape(demand, accepted & ~nodes.absent), "")
+        )
+        comes_back = can_grow and nodes.capacity.holding(demand, accepted & nodes.remembered)
+        grows.append(bool(comes_back or shapes.pools_for(nodes, request)))
+    return [
+        can_be_added or (count >= pods and count * SCARCE >= max(places))
+        for count, can_be_added in zip(places, grows, strict=True)
+    ]
+
+
+def _caps_have_room(state: State, new: Evaluation) -> bool:
+    info = new.info
+    for quota, used in state.cluster.quotas.get(info.namespace, {}).items():
+        amounts = (amount_of(quota.resource, info.request.requests, a) for a in info.charge.on)
+        if (needed := min(amounts, default=0)) and used + needed > quota.limit:
+            return False
+    return not info.under_cap or full.queue_full(state.ledger, info, new.pod) is None

@@ -1,0 +1,206 @@
+"""The first step of a cycle: whether a batch's caps have room for it, and on which flavors."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from webhook.policy.cycle.holds import Hold, Turn
+from webhook.policy.cycle.steering import steer
+from webhook.policy.cycle.waitlist import Waitlist
+from webhook.policy.gangs.caps import least_of
+from webhook.policy.model.caps import Cap, CapKey
+from webhook.policy.model.quantity import Number
+from webhook.policy.model.refusals import QueueFull
+from webhook.policy.nodes.assignments import Assignment
+from webhook.policy.pending import Rank
+from webhook.policy.quota.charge import Usage
+from webhook.policy.quota.ledger import Snapshot
+from webhook.policy.quota.podinfo import Lift, Phase, PodInfo
+from webhook.policy.state import State
+
+# How long unbound pods get to bind, and so to free the types that they did not land on.
+BIND_SECONDS = 5.0
+
+
+class _Short(NamedTuple):
+    """A pod that has no room, the caps that it waits for, and what it needs of each cap."""
+
+    pod: PodInfo
+    caps: list[Cap]
+    needs: dict[Cap, Number]
+
+
+class CapCheck:
+    def __init__(self, state: State, waitlist: Waitlist) -> None:
+        self.state, self.waitlist = state, waitlist
+        # When each cap was last charged for a pod that may land elsewhere.
+        self._uncertain_since: dict[CapKey, float] = {}
+        # When each pod first waited for such pods to bind.
+        self._delayed_since: dict[str, float] = {}
+
+    def check(
+        self, turn: Turn, batch: list[PodInfo], kept: Sequence[PodInfo], usage: Snapshot
+    ) -> list[PodInfo] | Hold:
+        """The batch as it would be lifted, or else what holds it. It may use the kept places."""
+        usage = usage.snapshot()
+        for place in kept:
+            usage.charge(place, -1)
+        fitted = self._fit(batch, None if len(kept) == len(batch) else turn.rank, usage)
+        if not isinstance(fitted, _Short):
+            return fitted
+        hold = _hold(turn, batch, fitted, usage)
+        if kept:  # It needs less of the room that others see than its members are charged.
+            hold = dataclasses.replace(hold, waits_for=dict.fromkeys(hold.waits_for, 0))
+        # A gang is in line if its cheapest members could go, but it is its oldest that must.
+        # If those could not go even with their caps empty, it blocks nobody.
+        never = len(batch) > 1 and isinstance(self._fit(batch, None, Snapshot()), _Short)
+        return dataclasses.replace(hold, blocks={}) if never else hold
+
+    def _fit(
+        self, batch: list[PodInfo], rank: Rank | None, usage: Snapshot
+    ) -> list[PodInfo] | _Short:
+        """Without a rank, as if no other pod waited."""
+        fitted = self._steer(batch, rank, usage, one_flavor=False)
+        if isinstance(fitted, _Short) and len(batch) > 1:
+            # Members that are each charged for every type can crowd out their own gang.
+            return self._steer(batch, rank, usage, one_flavor=True)
+        return fitted
+
+    def _steer(
+        self, batch: list[PodInfo], rank: Rank | None, usage: Snapshot, *, one_flavor: bool
+    ) -> list[PodInfo] | _Short:
+        """Steer each pod to the assignments that have room. All of the batch fit, or none."""
+        trial = usage.snapshot()
+        lifts: list[PodInfo] = []
+        for pods in _runs(batch):
+            while pods:
+                lifted = self._steer_one(pods[0], rank, usage, trial, one_flavor=one_flavor)
+                if isinstance(lifted, _Short):
+                    return lifted
+                # Those that follow it are steered alike, for as long as the caps have room.
+                most, caps = lifted.charge.most, lifted.account.path.holding
+                room = (trial.available(c) // most[c.resource] for c in caps if most[c.resource])
+                count = min((len(pods), *room))
+                trial.charge(lifted, count)
+                lifts += (lifted_like(pod, lifted) for pod in pods[:count])
+                del pods[:count]
+        return lifts
+
+    def _steer_one(
+        self, pod: PodInfo, rank: Rank | None, usage: Snapshot, trial: Snapshot, *, one_flavor: bool
+    ) -> PodInfo | _Short:
+        if not pod.capped:
+            return self.state.lifted(pod, pod.request)
+        caps, charge = pod.account.path.holding, pod.charge
+        full = self._full_caps(pod, rank, usage, trial)
+        allowed = [a for a in full if all(cap.resource in charge.avoidable for cap in full[a])]
+        if not allowed:
+            # It does not wait for a cap on an assignment that it could never fit.
+            viable = [a for a in full if not charge.exceeded(full[a], charge.on[a])] or [*full]
+            short = list(dict.fromkeys(cap for each in viable for cap in full[each]))
+            return _short(pod, short, [charge.on[each] for each in viable], usage, trial)
+        allowed = allowed[:1] if one_flavor else allowed
+        lifted = self.state.lifted(pod, steer(pod, allowed, avoid=full[allowed[0]]))
+        # The charge is computed anew from the steered pod, and that is what must fit.
+        if short := trial.short_of(caps, lifted.charge.most):
+            return _short(pod, short, [lifted.charge.most], usage, trial)
+        return lifted
+
+    def _full_caps(
+        self, pod: PodInfo, rank: Rank | None, usage: Snapshot, trial: Snapshot
+    ) -> dict[Assignment, list[Cap]]:
+        """For each assignment, the caps that have no room for it or that an earlier pod blocks."""
+        caps = pod.account.path.holding
+        blocked = [cap for cap in caps if rank and self.waitlist.blocker(cap, usage, rank)]
+        full = {}
+        for assignment, needs in pod.charge.on.items():
+            closed = {*trial.short_of(caps, needs), *(c for c in blocked if needs[c.resource])}
+            full[assignment] = [cap for cap in caps if cap in closed]
+        return full
+
+    def wait_for_binding(self, turn: Turn, usage: Snapshot, now: float | None) -> Hold | None:
+        """Delay up to 5 s while unbound pods may free a full cap: steering is never undone."""
+        pod, rank = turn.head, turn.rank
+        if now is None or len(pod.charge.on) < 2 or not self._uncertain_since:
+            return None
+        full = self._full_caps(pod, rank, usage, usage)
+        if all(full.values()):
+            return None  # It has no room anywhere, so it would not be steered now.
+
+        def may_clear_by(cap: Cap, assignment: Assignment) -> float:
+            need = pod.charge.on[assignment][cap.resource]
+            enough = need <= usage.available(cap) + usage.uncertain(cap)
+            if cap.key in self._uncertain_since and enough:
+                blocked = self.waitlist.blocker(cap, usage, rank)
+                return now if blocked else self._uncertain_since[cap.key] + BIND_SECONDS
+            return now
+
+        until = max(
+            min((may_clear_by(c, a) for c in caps), default=now) for a, caps in full.items()
+        )
+        if until > now:
+            until = min(until, self._delayed_since.setdefault(pod.uid, now) + BIND_SECONDS)
+        if until <= now:
+            return None
+        # Meanwhile it keeps its place in every line, and any change to its caps wakes it.
+        caps = [cap for cap in pod.account.path.holding if pod.charge.most[cap.resource]]
+        blocks = {cap: cap.limit + 1 for cap in caps if cap.strict}
+        return Hold(turn, None, dict.fromkeys(caps, 0), blocks, until)
+
+    def note_uncertain(self, pod: PodInfo, now: float | None) -> None:
+        for cap in pod.account.path.caps:
+            if now is not None and pod.charge.varies(cap):
+                self._uncertain_since[cap.key] = now
+
+    def advance(self, now: float) -> None:
+        """Forget what can no longer cause a delay."""
+        recent, queued = now - BIND_SECONDS, self.state.pods.queued
+        self._uncertain_since = {k: at for k, at in self._uncertain_since.items() if at > recent}
+        self._delayed_since = {u: at for u, at in self._delayed_since.items() if u in queued}
+
+
+def lifted_like(pod: PodInfo, alike: PodInfo) -> PodInfo:
+    """A waiting pod's record, steered and charged as another with the same request has been."""
+    lift = Lift(alike.as_scheduled, pod)
+    return replace(
+        pod, phase=Phase.LIFTING, lift=lift, feasible=alike.feasible, charge=alike.charge
+    )
+
+
+def _runs(batch: list[PodInfo]) -> Iterator[list[PodInfo]]:
+    """Neighbours with the same request. A large gang is steered once for each, not for each pod."""
+    return (list(pods) for _, pods in groupby(batch, lambda p: (p.account, p.request, p.feasible)))
+
+
+def _short(
+    pod: PodInfo, caps: list[Cap], options: list[Usage], usage: Snapshot, trial: Snapshot
+) -> _Short:
+    """The needs include those of the members of its gang that `trial` has charged before it."""
+    needs = {
+        cap: trial.used(cap) - usage.used(cap) + own
+        for cap in pod.account.path.holding
+        if (own := max(each[cap.resource] for each in options))
+    }
+    return _Short(pod, caps, needs)
+
+
+def _hold(turn: Turn, batch: list[PodInfo], short: _Short, usage: Snapshot) -> Hold:
+    head, cap = turn.head, short.caps[0]
+    needed = sum(pod.amount(cap) for pod in batch)
+    gang = head.gang.gang if head.gang and len(batch) > 1 else None
+    reason = QueueFull(cap, usage.used(cap), 0, needed, waits=True, gang=gang)
+    waits_for = {each: short.pod.charge.smallest(each) for each in short.caps}
+    needs = short.needs
+    if gang:
+        # Room in another cap can let earlier members be steered elsewhere, and so make room here.
+        least = least_of(batch)
+        varying = {c for pod in batch for c in pod.account.path.holding if pod.charge.varies(c)}
+        waits_for = {c: least.get(c.key, 0) for c in (*short.caps, *varying)}
+        # It keeps room for all of its members, also for those after the one that had none.
+        needs = {c: max(need, least.get(c.key, 0)) for c, need in needs.items()}
+    # No pod keeps others off a cap that is empty.
+    blocks = {each: min(need, each.limit) for each, need in needs.items() if each.strict}
+    return Hold(turn, reason, waits_for, blocks)

@@ -1,0 +1,188 @@
+"""The step of a cycle that follows the caps: whether the nodes have room for a batch."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from webhook.policy.cycle.caps import lifted_like
+from webhook.policy.cycle.holds import ForRoom, Hold, Turn
+from webhook.policy.cycle.waitlist import Waitlist
+from webhook.policy.gangs.gang import Gang
+from webhook.policy.model.caps import Cap
+from webhook.policy.model.objects import Requirement, Term
+from webhook.policy.model.refusals import NodesAbsent, RoomSpokenFor
+from webhook.policy.nodes import shapes
+from webhook.policy.nodes.requirements import one_of
+from webhook.policy.quota.ledger import add
+from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.request.scheduling import NAME_FIELD, PodRequest
+from webhook.policy.room import placement
+from webhook.policy.room.free import Room
+from webhook.policy.room.placement import Placement, Wanted
+from webhook.policy.room.unbound import Unbound
+from webhook.policy.state import State
+
+# How long the scheduler gets to bind a long unschedulable pod for which there is room at last.
+RETRY_SECONDS = 5.0
+
+
+class NodeCheck:
+    def __init__(self, state: State, waitlist: Waitlist) -> None:
+        self._state, self._waitlist = state, waitlist
+        # Each cluster's unbound pods, with those that this cycle has chosen.
+        self._unbound: dict[Room, Unbound] = {}
+        # The topology values that this cycle has chosen, for the members that go after the batch.
+        self._domains: dict[Gang, str] = {}
+        # When we first saw room for the long unschedulable pods of each request.
+        self._fitting_since: dict[Room, dict[PodRequest, float]] = {}
+
+    def begin_cycle(self) -> None:
+        self._unbound.clear()
+        self._domains.clear()
+
+    def count(self, pod: PodInfo, sign: int) -> None:
+        """Count a pod that this cycle has chosen, or take out a kept place that it has filled."""
+        self._unbound_in(self._state.room(pod.account.cluster)).count(pod, sign)
+
+    def _unbound_in(self, room: Room) -> Unbound:
+        if room not in self._unbound:
+            self._unbound[room] = room.unbound.copy()
+        return self._unbound[room]
+
+    def check(
+        self, turn: Turn, batch: list[PodInfo], kept: Sequence[PodInfo], now: float | None
+    ) -> list[PodInfo] | Hold:
+        """The batch, steered to the room that it has; or else what holds it."""
+        head, gang = turn.head, turn.waiting.gang
+        if not head.request.default_scheduler:
+            return batch
+        if not kept and (behind := self._behind_a_gang(turn, batch)):
+            return behind
+        room = self._state.room(head.account.cluster)
+        unbound = self._unbound_in(room).copy() if kept else self._unbound_in(room)
+        for place in kept:
+            unbound.count(place, -1)
+        topology = member.topology if gang and (member := head.gang) else ""
+        if gang and len(batch) > 1:
+            requests = Counter(pod.as_scheduled for pod in batch)
+            wanted = Wanted(gang.name, requests, topology, gang.domain)
+            found = self._place(turn, batch, wanted, unbound, now)
+            return found if isinstance(found, Hold) else self._steered(turn, batch, topology, found)
+        if ahead := placement.gang_in_the_way(room, batch[0].as_scheduled, unbound):
+            return Hold(turn, RoomSpokenFor(ahead), room=ForRoom(room))
+        if gang and topology and (domain := self._domains.get(gang) or gang.domain):
+            return self._steered(turn, batch, topology, Placement(domain))
+        return batch
+
+    def _place(
+        self, turn: Turn, batch: list[PodInfo], wanted: Wanted, unbound: Unbound, now: float | None
+    ) -> Placement | Hold:
+        cluster, config = turn.head.account.cluster, self._state.config
+        room = self._state.room(cluster)
+        # An autoscaler does not see gated pods, so members that it can add nodes for need no room.
+        fixed = {r: n for r, n in wanted.members.items() if not cluster.can_add_nodes(r, config)}
+        if wanted.topology and len(fixed) < len(wanted.members):
+            found = placement.place(room, wanted, unbound)
+            if isinstance(found, Placement):
+                return found
+            return Placement(wanted.domain or placement.roomiest_domain(room, wanted))
+        if not fixed:
+            return Placement()
+        wanted, until = wanted._replace(members=fixed), None
+        found = placement.place(room, wanted, unbound)
+        if isinstance(found, Placement) and now is not None and unbound.stalled:
+            unbound, until = self._with_retries(room, unbound, now)
+            found = placement.place(room, wanted, unbound) if until else found
+        if isinstance(found, Placement):
+            return found
+        members = {pod.as_scheduled: pod for pod in batch if pod.as_scheduled in fixed}
+        return dataclasses.replace(_hold(turn, room, wanted, members), reason=found, until=until)
+
+    def _with_retries(
+        self, room: Room, unbound: Unbound, now: float
+    ) -> tuple[Unbound, float | None]:
+        """With the long unschedulable pods that have just got room, and when they cease to count.
+
+        The pod whose end lets a gang go also makes the scheduler try those again, at once.
+        """
+        before, since = self._fitting_since.get(room, {}), {}
+        for request in unbound.stalled:
+            demand, usable = shapes.shape_now(room.nodes, request)
+            if room.free.holding(demand, usable):
+                since[request] = before.get(request, now)
+        self._fitting_since[room] = since
+        recent = {request: at for request, at in since.items() if now < at + RETRY_SECONDS}
+        unbound = unbound.copy()
+        for request in recent:
+            add(unbound.released, request, unbound.stalled[request])
+        return unbound, min(recent.values()) + RETRY_SECONDS if recent else None
+
+    def _behind_a_gang(self, turn: Turn, batch: list[PodInfo]) -> Hold | None:
+        """Under a strict cap, no pod takes the nodes that an earlier gang waits for."""
+        room = self._state.room(turn.head.account.cluster)
+        for request, pod in {pod.as_scheduled: pod for pod in batch}.items():
+            for cap in _caps_of([pod]):
+                for ahead in self._waitlist.claims(cap, turn.rank):
+                    if (gang := ahead.turn.waiting.gang) and _competes(room, request, ahead):
+                        return Hold(turn, RoomSpokenFor(gang.name, cap), behind=ahead)
+        return None
+
+    def _steered(
+        self, turn: Turn, batch: list[PodInfo], topology: str, found: Placement
+    ) -> list[PodInfo] | Hold:
+        """Add the topology's value, and a member's own node if it has one, to its affinity."""
+        if not (topology or found.nodes):
+            return batch
+        names = {request: iter(nodes) for request, nodes in found.nodes.items()}
+        done: dict[object, PodInfo] = {}
+        steered = []
+        for pod in batch:
+            request = pod.as_scheduled
+            name = next(names[request]) if request in names else ""
+            if (alike := done.get(key := (pod.account, request, name))) is None:
+                narrowed = _narrowed(request, topology, found.domain, name)
+                alike = done[key] = self._state.lifted(_waiting(pod), narrowed)
+                # With none of its nodes left it is charged for any that may come, which is more.
+                if any(alike.amount(cap) > pod.amount(cap) for cap in pod.account.path.holding):
+                    room = self._state.room(pod.account.cluster)
+                    return Hold(turn, NodesAbsent(request.gpus), room=ForRoom(room))
+            steered.append(lifted_like(_waiting(pod), alike))
+        if turn.waiting.gang:
+            self._domains[turn.waiting.gang] = found.domain
+        return steered
+
+
+def _waiting(lifted: PodInfo) -> PodInfo:
+    return lifted.lift.planned_for if lifted.lift else lifted
+
+
+def _narrowed(request: PodRequest, topology: str, domain: str, node: str) -> PodRequest:
+    shared = one_of(topology, [domain]) if domain else Requirement(topology, "Exists")
+    term = Term((shared,) if topology else (), (one_of(NAME_FIELD, [node]),) if node else ())
+    return request.narrowed(term) if topology or node else request
+
+
+def _caps_of(pods: Iterable[PodInfo]) -> list[Cap]:
+    """The caps that hold these pods, and that they add to."""
+    return list({c: None for pod in pods for c in pod.account.path.holding if pod.amount(c)})
+
+
+def _hold(turn: Turn, room: Room, wanted: Wanted, members: Mapping[PodRequest, PodInfo]) -> Hold:
+    """`members` has one pod of each request."""
+    waiting = [_waiting(pod) for pod in members.values()]
+    # When such a cap gets room the members are steered anew, perhaps to nodes that are free.
+    steering = [c for pod in waiting for c in pod.account.path.holding if pod.charge.varies(c)]
+    most = max(wanted.members, key=lambda request: (bool(request.gpus), wanted.members[request]))
+    least = _waiting(members[most]).request, wanted.members[most]
+    # A gang that waits in vain, as for cordoned nodes, must not stop its whole queue.
+    strict = tuple(cap for cap in _caps_of(members.values()) if cap.strict)
+    claims = strict if strict and placement.fits_when_idle(room, wanted) else ()
+    for_room = ForRoom(room, least, claims, tuple(members)[: shapes.MAX_SHAPES])
+    return Hold(turn, waits_for=dict.fromkeys(steering, 0), room=for_room)
+
+
+def _competes(room: Room, request: PodRequest, ahead: Hold) -> bool:
+    if ahead.room is None or ahead.room.room is not room:
+        return False
+    shape = shapes.shape_now(room.nodes, request)
+    return any(shape.competes_with(shapes.shape_now(room.nodes, r)) for r in ahead.room.members)

@@ -1,0 +1,81 @@
+"""The GPUs that pods without a node are going to take, for the choice of an offer.
+
+These are pods that were just admitted, wait at the gate, or are with the scheduler. Nobody knows
+where they will land, so each is taken to spread over its nodes as their free units are spread.
+"""
+
+from collections import deque
+from itertools import islice
+
+from webhook.policy.model.requests import Units
+from webhook.policy.nodes.amounts import NodeAmounts
+from webhook.policy.nodes.feasibility import Feasible
+from webhook.policy.nodes.index import NodeIndex
+from webhook.policy.nodes.shapes import Shape
+from webhook.policy.quota.ledger import add
+from webhook.policy.quota.podinfo import CHARGED, Phase, PodInfo
+
+# How long a pod counts from /mutate on, if neither /validate nor the watch shows it.
+PROMISE_SECONDS = 2.0
+# Bounds a review's work. Pods beyond so many kinds are left out of the estimate.
+MAX_KINDS = 32
+_COMING = (*CHARGED, Phase.WAITING, Phase.GANG_INCOMPLETE)
+
+
+class Expected:
+    def __init__(self, nodes: NodeIndex, free: NodeAmounts) -> None:
+        self._nodes, self._free = nodes, free
+        # Resource -> where pods can land -> the thousandths that those pods ask.
+        self._asked: dict[str, dict[Feasible, int]] = {}
+        # Pods between the two webhooks. They have no uid yet, so they are known by their units.
+        self._promised: dict[Units, deque[PodInfo]] = {}
+
+    def count(self, pod: PodInfo, sign: int) -> None:
+        if pod.phase not in _COMING or pod.stalled or pod.deleted or pod.other_gates:
+            return
+        for resource, units in pod.request.gpus.units():
+            asked = self._asked.setdefault(resource, {})
+            add(asked, pod.feasible, sign * units * 1000)
+            if not asked:
+                del self._asked[resource]
+
+    def promise(self, pod: PodInfo) -> None:
+        """Count a pod that has just been given an offer. A controller sends many at once."""
+        self._promised.setdefault(pod.request.gpus.units(), deque()).append(pod)
+        self.count(pod, 1)
+
+    def arrived(self, pod: PodInfo) -> None:
+        if self._promised and (units := pod.request.gpus.units()) in self._promised:
+            self._end_promise(units)
+
+    def expire(self, now: float) -> None:
+        for units, pods in list(self._promised.items()):
+            while pods and pods[0].seen_at <= now - PROMISE_SECONDS:
+                self._end_promise(units)
+
+    def _end_promise(self, units: Units) -> None:
+        self.count(self._promised[units].popleft(), -1)
+        if not self._promised[units]:
+            del self._promised[units]
+
+    def leave_room_for(self, shape: Shape) -> bool:
+        """Whether a pod of this shape still has a place once these pods have theirs."""
+        if not (holding := self._free.holding(shape.demand, shape.nodes)):
+            return False
+        asks = [(name, amount) for name, amount in shape.demand if name in self._asked]
+        at_most = max((sum(self._asked[name].values()) // each for name, each in asks), default=0)
+        if holding.bit_count() > at_most:
+            return True
+        taken = max(self._taken(name, holding) // each for name, each in asks)
+        return self._free.places(shape.demand, holding, taken + 1) > taken
+
+    def _taken(self, resource: str, among: int) -> int:
+        taken, flavors = 0, self._nodes.flavors
+        for feasible, asked in islice(self._asked[resource].items(), MAX_KINDS):
+            theirs = 0
+            for assignment in feasible.assignments:
+                if assignment.flavor and assignment.flavor in flavors:
+                    theirs |= flavors[assignment.flavor].bits & self._nodes.schedulable
+            if here := self._free.total(resource, theirs & among):
+                taken += asked * here // self._free.total(resource, theirs)
+        return taken
