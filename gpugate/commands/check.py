@@ -63,13 +63,14 @@ def command(
 
 
 def _check(origin: Origin, files: tuple[str, ...], namespace: str | None) -> list[Result]:
+    found = [each for path in files for each in read_documents(path)]
+    store, default, _ = _read(origin, for_replay=False)
     documents = []
-    for document in (each for path in files for each in read_documents(path)):
-        if kinds.is_checked(document):
+    for document in found:
+        if kinds.is_checked(document, store.state.config):
             documents.append(document)
         elif remark := kinds.unchecked(document):
             warn(remark)
-    store, default, _ = _read(origin, for_replay=False)
     checker = Checker(store.state, namespace or default)
     results = [checker.check(document) for document in documents]
     # A snapshot of nodes alone is a way to ask what fits, and needs no warning.

@@ -276,6 +276,36 @@ webhooks:
           oldObject == null || (has(object.spec.jobTemplate)
             ? object.spec.jobTemplate.spec.template != oldObject.spec.jobTemplate.spec.template
             : object.spec.template != oldObject.spec.template)
+  - name: custom-workloads.gpugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {name: gpugate-webhook, namespace: "gpugate-system", path: /validate, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","gpu-operator","kai-resource-reservation","gpugate-system"]
+    rules:
+      - {apiGroups: ["kubeflow.org"], apiVersions: ["v1"], operations: [CREATE, UPDATE], resources: ["pytorchjobs","tfjobs"], scope: Namespaced}
+      - {apiGroups: ["kubeflow.org"], apiVersions: ["v1","v2beta1"], operations: [CREATE, UPDATE], resources: ["mpijobs"], scope: Namespaced}
+      - {apiGroups: ["kubeflow.org"], apiVersions: ["v1","v1beta1","v1alpha1"], operations: [CREATE, UPDATE], resources: ["notebooks"], scope: Namespaced}
+      - {apiGroups: ["trainer.kubeflow.org"], apiVersions: ["v1alpha1"], operations: [CREATE, UPDATE], resources: ["trainjobs"], scope: Namespaced}
+      - {apiGroups: ["jobset.x-k8s.io"], apiVersions: ["v1alpha2"], operations: [CREATE, UPDATE], resources: ["jobsets"], scope: Namespaced}
+      - {apiGroups: ["leaderworkerset.x-k8s.io"], apiVersions: ["v1"], operations: [CREATE, UPDATE], resources: ["leaderworkersets"], scope: Namespaced}
+      - {apiGroups: ["ray.io"], apiVersions: ["v1","v1alpha1"], operations: [CREATE, UPDATE], resources: ["rayclusters","rayjobs","rayservices"], scope: Namespaced}
+      - {apiGroups: ["batch.volcano.sh"], apiVersions: ["v1alpha1"], operations: [CREATE, UPDATE], resources: ["jobs"], scope: Namespaced}
+      - {apiGroups: ["serving.kserve.io"], apiVersions: ["v1beta1"], operations: [CREATE, UPDATE], resources: ["inferenceservices"], scope: Namespaced}
+      - {apiGroups: ["serving.kserve.io"], apiVersions: ["v1alpha1","v1alpha2"], operations: [CREATE, UPDATE], resources: ["llminferenceservices"], scope: Namespaced}
+      - {apiGroups: ["argoproj.io"], apiVersions: ["v1alpha1"], operations: [CREATE, UPDATE], resources: ["workflows"], scope: Namespaced}
+    matchConditions:
+      # Operators update status and finalizers often, and not always through a subresource.
+      - name: spec-is-new-or-changed
+        expression: |-
+          has(object.spec) && !has(object.metadata.deletionTimestamp) &&
+          (oldObject == null || !has(oldObject.spec) || object.spec != oldObject.spec)
   - name: queues.gpugate.io
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun

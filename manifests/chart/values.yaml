@@ -5,6 +5,7 @@ config:
   enforcement: enforce
   # Also kept out of the webhook configurations, as is the release's own namespace.
   exemptNamespaces: [kube-system, gpu-operator, kai-resource-reservation]
+  # Kinds listed under `workloads` are also added to the webhook's rules.
 
 imagePullSecrets: []
 

@@ -55,6 +55,8 @@ NODE_POOL = Crd("karpenter.sh", "v1", "NodePool", "nodepools")
 NODE_FEATURE = Crd(
     "nfd.k8s-sigs.io", "v1alpha1", "NodeFeature", "nodefeatures", "Namespaced", status=False
 )
+PYTORCH_JOB = Crd("kubeflow.org", "v1", "PyTorchJob", "pytorchjobs", "Namespaced")
+WORKFLOW = Crd("argoproj.io", "v1alpha1", "Workflow", "workflows", "Namespaced", status=False)
 
 
 def install(api: Api, *crds: Crd) -> None:

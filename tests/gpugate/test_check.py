@@ -122,11 +122,43 @@ def test_text_is_plain_in_a_pipe_whatever_the_names():
     ]
 
 
-def test_another_projects_workload_is_said_to_be_skipped():
-    spec = {"tasks": [{"template": pod("a", 99)}]}
-    result = check(pods=[build.resource("batch.volcano.sh/v1alpha1", "Job", "a", spec=spec)])
+def custom(kind, version="example.com/v1", **fields):
+    return build.resource(version, kind, "a", **fields)
+
+
+ASKS, PODS = "is not checked, though it holds a GPU request", "is not checked; its pods are judged"
+UNREAD = {
+    "a template with GPUs": (custom("Run", spec={"roles": [{"template": pod("a", 99)}]}), ASKS),
+    "resources alone": (custom("Run", spec={"resources": {"limits": {GPU: 1}}}), ASKS),
+    "a share": (custom("Run", spec={"podAnnotations": QUARTER}), ASKS),
+    "an operator's own word": (custom("Run", spec={"limits": {"gpu": "2"}}), ASKS),
+    "Spark's": (custom("Run", spec={"executor": {"gpu": {"name": GPU, "quantity": 1}}}), ASKS),
+    "outside spec": (custom("PodTemplate", "v1", template=pod("a", 1)), ASKS),
+    "an unknown version": (custom("TFJob", "kubeflow.org/v9", spec=pod("a", 1)), ASKS),
+    "a template without": (custom("Run", spec={"template": pod("a", 0)}), PODS),
+    "a selector": (custom("Run", spec={"nodeSelector": {GPU: "true"}}), None),
+    "a quota": (custom("ResourceQuota", "v1", spec={"hard": {GPU: 4}}), None),
+    "a node": (NODES[0], None),
+}
+
+
+@pytest.mark.parametrize(("body", "remark"), UNREAD.values(), ids=UNREAD)
+def test_an_object_that_makes_pods_is_said_to_be_skipped(body, remark):
+    result = check(pods=[body])
     assert (result.exit_code, result.stdout) == (0, "no pod to check\n")
-    assert result.stderr.startswith("warning: pods.yaml:1: Job.batch.volcano.sh is not checked")
+    assert bool(result.stderr) == bool(remark)
+    if remark:
+        assert result.stderr.startswith(f"warning: pods.yaml:1: {body['kind']}")
+        assert remark in result.stderr
+
+
+def test_the_configuration_adds_kinds():
+    row = {"group": "example.com", "kind": "Run", "plural": "runs", "templates": ["spec.pod"]}
+    Path("config.yaml").write_text(yaml.safe_dump({"workloads": [row]}))
+    result = check(
+        "--config=config.yaml", "-ojson", pods=[custom("Run", spec={"pod": pod("a", 99)})]
+    )
+    assert (outcomes(result), result.stderr) == ([("a", "reject", "no_node_fits")], "")
 
 
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {containers: [{name: main}]}\n"

@@ -16,7 +16,7 @@ CAP = {"gpugate.io/max-gpus": "8"}
 @pytest.fixture(scope="module")
 def plane():
     with ControlPlane() as started:
-        crds.install(started.api, crds.VOLCANO_QUEUE, crds.KAI_QUEUE)
+        crds.install(started.api, crds.VOLCANO_QUEUE, crds.KAI_QUEUE, crds.WORKFLOW)
         for name in "gpugate-system", "gpu-operator":
             started.create_namespace(name)
         yield started
@@ -209,6 +209,23 @@ def test_workloads(plane, check, kind):
     check("PATCH", path, in_template(notes("gpu-memory")), ["/validate/workloads"])
     check("PATCH", path, SCALE_DOWN[kind], [])
     check("DELETE", path, None, [])
+
+
+def test_custom_workloads(plane, check):
+    reached = ["/validate/custom-workloads"]
+    bare = crds.WORKFLOW("w", namespace="default")
+    made = bare | {"spec": {"entrypoint": "a"}}
+    check("POST", collection_path(made), made, reached)
+    check("POST", collection_path(bare), bare, [])
+    path = path_of(plane.api.create(bare))
+    check("PATCH", path, {"spec": made["spec"]}, reached)
+    plane.api.patch(path, {"spec": made["spec"]} | meta(finalizers=["example.com/keep"]))
+    check("PATCH", path, {"spec": {"entrypoint": "b"}}, reached)
+    check("PATCH", path, {"status": {"phase": "Running"}}, [])
+    check("PATCH", path, meta(finalizers=None), [])
+    check("DELETE", path, None, [])
+    plane.api.delete(path)
+    check("PATCH", path, {"spec": {"entrypoint": "b"}}, [])
 
 
 QUEUES = {

@@ -9,19 +9,20 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from webhook.kube import wire
-from webhook.policy.admit import workloads
 from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.queues import validate_queue
 from webhook.policy.admit.updates import validate_update
 from webhook.policy.admit.validate import validate
 from webhook.policy.admit.verdict import Admit, Verdict
-from webhook.policy.admit.workloads import Workload
+from webhook.policy.admit.workloads import validate_workload
 from webhook.policy.messages import words
 from webhook.policy.model.cache import caches
 from webhook.policy.model.caps import System
 from webhook.policy.model.objects import ApiObject, Pod
 from webhook.policy.quota.settings import QueueObject
 from webhook.policy.state import State
+from webhook.policy.workloads import kinds
+from webhook.policy.workloads.templates import Workload
 
 T = TypeVar("T")
 
@@ -41,6 +42,7 @@ class Malformed(Exception):
 class GroupKind(ApiObject, frozen=True):
     group: str = ""
     kind: str = "Pod"
+    version: str = ""
 
 
 class User(ApiObject, frozen=True):
@@ -127,9 +129,9 @@ def on_validate(state: State, request: Request, now: float) -> Verdict:
         if not pod.metadata.uid:
             pod = replace(pod, metadata=replace(pod.metadata, uid=request.uid))
         return validate(state, pod, now, reserve=reserve, by_controller=user.is_system)
-    if workloads.KINDS.get(kind) == group:
+    if row := kinds.find(state.config, group, kind, request.kind.version):
         workload = _object(request.object, Workload, request)
-        return workloads.validate_workload(state, kind, workload, _old(Workload, request))
+        return validate_workload(state, row, workload, _old(Workload, request))
     if system := _QUEUES.get((group, kind)):
         queue = _object(request.object, QueueObject, request)
         return validate_queue(state, system, queue, _old(QueueObject, request))

@@ -1,6 +1,5 @@
 """Take pods and workloads through admission and release, in order, and create nothing."""
 
-import copy
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -11,14 +10,13 @@ from msgspec.structs import replace
 
 from webhook.errors import InputError
 from webhook.files.documents import Document, decode, normalised
-from webhook.offline import apiserver
+from webhook.offline import apiserver, kinds, template_pods
 from webhook.offline.apiserver import Json
-from webhook.policy.admit import workloads
 from webhook.policy.admit.evaluate import untouchable
 from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.validate import validate
 from webhook.policy.admit.verdict import Admit, Reject, Verdict, Wait
-from webhook.policy.admit.workloads import Workload
+from webhook.policy.admit.workloads import validate_workload
 from webhook.policy.convert.patch import Patch, PodPatch
 from webhook.policy.cycle.cycle import Cycles
 from webhook.policy.cycle.reasons import reason_to_wait
@@ -30,8 +28,11 @@ from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
 from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.quota.podinfo import Phase, PodInfo
-from webhook.policy.request import kueue, podfacts
+from webhook.policy.request import podfacts
 from webhook.policy.state import State
+from webhook.policy.workloads.drafts import Known
+from webhook.policy.workloads.kinds import DEPLOYMENT, STATEFUL_SET, Kind
+from webhook.policy.workloads.templates import PodTemplate, Workload, named
 
 # What the API server writes, and a pod that was exported from a cluster still has.
 _SERVER_FIELDS = (
@@ -86,9 +87,9 @@ class Checker:
             if not typed.spec.containers:
                 raise InputError(f"{document.where}: the Pod has no spec.containers")
             return self.pod(body)
-        if typed.inner.template is None or not typed.inner.template.spec.containers:
-            raise InputError(f"{document.where}: the {kind} has no pod template with containers")
-        return self._workload(kind, body, msgspec.convert(body, Workload))
+        row, workload = kinds.row(document, self._state.config), msgspec.convert(body, Workload)
+        assert row, "only what `kinds.is_checked` accepts is checked"
+        return self._workload(row, meta, workload, template_pods.read(document, row, workload))
 
     def replay(self, body: Json) -> Result:
         """Decide a pod that exists as if it were new, then charge it to the node that it has."""
@@ -181,29 +182,30 @@ class Checker:
             why = webhooks.refusal or why
         return Wait(why, webhooks.warnings, queue=webhooks.queue)
 
-    def _workload(self, kind: str, body: Json, workload: Workload) -> Result:
-        key = kind, workload.metadata.namespace, workload.metadata.name
+    def _workload(
+        self, kind: Kind, meta: Json, workload: Workload, templates: list[PodTemplate]
+    ) -> Result:
+        key = f"{kind.kind}.{kind.group}", workload.metadata.namespace, workload.metadata.name
         if replaced := self._replicas.pop(key, None):
             self._planned.charge(replaced[0], -replaced[1])
-        verdict = workloads.validate_workload(self._state, kind, workload, planned=self._planned)
-        spec = body["spec"]["jobTemplate"]["spec"] if workload.spec.job_template else body["spec"]
-        template, meta = copy.deepcopy(spec["template"]), body["metadata"]
-        owner = {"kind": kind, "name": meta.get("name", ""), "controller": True}
-        own = {"namespace": meta["namespace"], "ownerReferences": [owner]}
-        template["metadata"] = template.get("metadata", {}) | own
-        pod = {"apiVersion": "v1", "kind": "Pod", **template}
-        if not isinstance(verdict, Reject):
-            # The label lets the template be converted for nodes whose taints Kueue will tolerate.
-            if queue := kueue.inherited(workload.owner.labels):
-                pod["metadata"]["labels"] = queue | pod["metadata"].get("labels", {})
-            if refusal := self._mutate(pod).refusal:
-                verdict = Reject(refusal, verdict.warnings)
-            verdict = _validated_by_api_server(msgspec.convert(pod, Pod), verdict)
+        verdict = validate_workload(self._state, kind, workload, planned=self._planned)
+        pods = []
+        for template in templates:
+            if isinstance(verdict, Reject):
+                break
+            with template_pods.as_created(kind, workload, template) as pod:
+                made = self._mutate(pod)
+                made = _validated_by_api_server(msgspec.convert(pod, Pod), made)
             _ungate(pod)
-            del pod["metadata"]["ownerReferences"]
-        if kind in ("Deployment", "StatefulSet") and not isinstance(verdict, Reject):
-            self._plan(key, pod, 1 if workload.spec.replicas is None else workload.spec.replicas)
-        return _result(kind, meta, verdict, pod, None)
+            pods.append(pod)
+            # What the API server would refuse here, a runtime may yet mend.
+            if made.refusal and template.known is Known.ALL:
+                verdict = Reject(named(template, made.refusal), verdict.warnings)
+        if not templates:
+            verdict = verdict.warned(template_pods.NONE_FOUND)
+        if kind in (DEPLOYMENT, STATEFUL_SET) and not isinstance(verdict, Reject):
+            self._plan(key, pods[0], templates[0].count)
+        return _result(kind.kind, meta, verdict, template_pods.to_show(pods), None)
 
     def _plan(self, key: tuple[str, str, str], pod: Json, replicas: int) -> None:
         with suppress(Invalid):  # In warn mode such a template is admitted.
@@ -242,7 +244,9 @@ def _lift(body: Json, pod: Pod, lifted: PodInfo) -> None:
     apiserver.apply(body, patch.operations)
 
 
-def _result(kind: str, meta: Json, verdict: Verdict, pod: Json, message: str | None) -> Result:
+def _result(
+    kind: str, meta: Json, verdict: Verdict, pod: Json | None, message: str | None
+) -> Result:
     refusal = verdict.refusal
     if refusal:
         message = words.say(refusal)
@@ -252,7 +256,7 @@ def _result(kind: str, meta: Json, verdict: Verdict, pod: Json, message: str | N
         meta.get("name") or meta.get("generateName", ""),
         verdict.outcome,
         refusal.code if refusal else None,
-        message or _admitted(pod),
+        message or _admitted(pod or {}),
         list(dict.fromkeys(verdict.warnings)),
         None if verdict.outcome == "reject" else pod,
     )

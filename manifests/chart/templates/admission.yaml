@@ -49,6 +49,17 @@ webhooks:
           oldObject == null || (has(object.spec.jobTemplate)
             ? object.spec.jobTemplate.spec.template != oldObject.spec.jobTemplate.spec.template
             : object.spec.template != oldObject.spec.template)
+  - name: custom-workloads.gpugate.io
+    {{- include "gpugate.admission.call" (list $ "/validate" "other") | nindent 4 }}
+    {{- include "gpugate.admission.namespaces" $ | nindent 4 }}
+    rules:
+      {{- include "gpugate.customWorkloadRules" $ | trim | nindent 6 }}
+    matchConditions:
+      # Operators update status and finalizers often, and not always through a subresource.
+      - name: spec-is-new-or-changed
+        expression: |-
+          has(object.spec) && !has(object.metadata.deletionTimestamp) &&
+          (oldObject == null || !has(oldObject.spec) || object.spec != oldObject.spec)
   - name: queues.gpugate.io
     {{- include "gpugate.admission.call" (list $ "/validate" "other") | nindent 4 }}
     rules:

@@ -10,8 +10,8 @@ from gpugate.inspection import why, why_workload, workloads
 from gpugate.inspection.podstatus import Event, Status
 from tests.e2e import build
 from tests.gpugate.inspection.snapshots import ask, files, gated, pod, queue, run, running
-from webhook.policy.admit.workloads import KINDS
 from webhook.policy.model.objects import Metadata, Pod
+from webhook.policy.workloads.kinds import KINDS
 
 BASE = [build.node("h100", "h100"), queue("a", max_gpus=4, when_full="wait")]
 
@@ -51,8 +51,9 @@ def test_kubectls_names_find_the_workloads_own_pods(tmp_path, typed, want):
     assert [group["pods"] for group in found["groups"]] == [[want]]
 
 
-def test_every_kind_that_is_checked_can_be_explained():
-    assert {kind.name: kind.group for kind in workloads.KINDS} == KINDS
+def test_every_built_in_kind_that_is_checked_can_be_explained():
+    checked = {row.kind: row.group for row in KINDS if row.built_in}
+    assert {kind.name: kind.group for kind in workloads.KINDS} == checked
 
 
 def test_pods_are_grouped_by_cause_and_the_oldest_of_each_is_explained(tmp_path):

@@ -31,6 +31,20 @@ class Strategy(ApiObject, frozen=True):
         return max(allowed, 1) if self.rolling_update.max_surge in (0, "0%") else allowed
 
 
+class DeploymentSpec(ApiObject, frozen=True):
+    replicas: int = 1
+    strategy: Strategy = Strategy()
+
+
+class DeploymentStatus(ApiObject, frozen=True):
+    replicas: int = 0
+
+
+class Deployment(ApiObject, frozen=True):
+    spec: DeploymentSpec = DeploymentSpec()
+    status: DeploymentStatus = DeploymentStatus()
+
+
 class Rollout(NamedTuple):
     # A pod of the template before the update, and one of the template after it.
     old: PodInfo

@@ -1,71 +1,31 @@
-"""Workloads are judged by their pod template, so that `kubectl apply` itself shows a refusal."""
+"""Workloads are judged by their pod templates, so that `kubectl apply` itself shows a refusal."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import compress
 
 from msgspec.structs import replace
 
-from webhook.policy.admit import checks
-from webhook.policy.admit.evaluate import Evaluation, evaluate
-from webhook.policy.admit.mutate import mutate
-from webhook.policy.admit.rollout import Rollout, Strategy, stall_warning
-from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced, invalid
+from webhook.policy.admit.rollout import Deployment, Rollout, stall_warning
+from webhook.policy.admit.templates import Judged, evaluate_template, judge
+from webhook.policy.admit.verdict import Admit, Verdict
 from webhook.policy.messages import words
-from webhook.policy.model.objects import ApiObject, Metadata, Owner, Pod, PodSpec
-from webhook.policy.model.refusals import InvalidRequest
+from webhook.policy.model import schema
+from webhook.policy.model.objects import Metadata
 from webhook.policy.model.requests import Invalid
-from webhook.policy.model.value import quote
 from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.quota.podinfo import PodInfo
-from webhook.policy.request import kueue, lint
-from webhook.policy.request.styles import decimal
+from webhook.policy.request import lint
 from webhook.policy.state import State
-
-# Kind -> the API groups in which it holds a pod template.
-KINDS = {
-    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps"),
-    **dict.fromkeys(("Job", "CronJob"), "batch"),
-    "ReplicationController": "",
-}
-
-
-class Template(ApiObject, frozen=True):
-    metadata: Metadata = Metadata()
-    spec: PodSpec = PodSpec()
-
-
-class WorkloadSpec(ApiObject, frozen=True):
-    template: Template | None = None
-    job_template: "Workload | None" = None
-    replicas: int | None = None
-    parallelism: int | None = None
-    completions: int | None = None
-    strategy: Strategy = Strategy()
-
-
-class WorkloadStatus(ApiObject, frozen=True):
-    replicas: int = 0
-
-
-class Workload(ApiObject, frozen=True):
-    metadata: Metadata = Metadata()
-    spec: WorkloadSpec = WorkloadSpec()
-    status: WorkloadStatus = WorkloadStatus()
-
-    @property
-    def inner(self) -> WorkloadSpec:
-        """A CronJob's Job, or the workload itself."""
-        return self.spec.job_template.spec if self.spec.job_template else self.spec
-
-    @property
-    def owner(self) -> Metadata:
-        """The object by whose labels KAI picks a queue. For a CronJob, that is its Job."""
-        return self.spec.job_template.metadata if self.spec.job_template else self.metadata
+from webhook.policy.workloads import changes, kinds, templates
+from webhook.policy.workloads.fields import Unreadable
+from webhook.policy.workloads.kinds import Kind
+from webhook.policy.workloads.templates import MAX_TEMPLATES, PodTemplate, Workload
 
 
 def validate_workload(
     state: State,
-    kind: str,
+    kind: Kind,
     workload: Workload,
     old: Workload | None = None,
     planned: Snapshot | None = None,
@@ -74,91 +34,87 @@ def validate_workload(
 
     `planned` is what the workloads before it in a file will use.
     """
-    meta, template = workload.metadata, workload.inner.template
-    unchanged = old is not None and old.inner.template == template
-    if template is None or unchanged or meta.deletion_timestamp or state.exempt(meta.namespace):
+    meta = workload.metadata
+    if (
+        (old and old.spec == workload.spec)
+        or meta.deletion_timestamp
+        or state.exempt(meta.namespace)
+    ):
         return Admit()
-    misplaced = lint.workload_warnings(kind, meta, template.metadata)
-    enforced = state.enforced(meta.namespace)
     try:
-        new = _evaluate(state, kind, workload, template)
-    except Invalid as error:
-        return invalid(error, enforced).warned(*misplaced)
-    queue, never = str(new.info.account.path.queue.id), checks.never_runs(state, new)
-    warnings = (*misplaced, *checks.warnings(state, new, could_run=not never))
-    if not never and (problem := _decimal_share(new)):
-        return Reject(problem, warnings, queue=queue)  # The API server would, in warn mode too.
-    if refusal := never or checks.names_its_node(new) or checks.sees_gpus(state, new):
-        return as_enforced(Reject(refusal, warnings, queue=queue), enforced)
-    warnings += (*mutate(state, new.pod).warnings, *_scale_warnings(workload.inner, new.info))
-    if kind == "Deployment":
-        stall = stall_warning(state.ledger, _rollout(state, workload, old, new.info), planned)
-        warnings += (stall,) if stall else ()
-    if new.asked.gpus.shares and kueue.QUEUE in new.pod.metadata.labels:
-        warnings += (
-            "Kueue charges this template as it is written, so it does not see the share of a GPU "
-            "that its pods are given. Cap it with gpugate.io/max-gpus.",
-        )
-    return Admit(queue=queue).warned(*warnings)
+        found = templates.read(kind, workload)
+    except Unreadable as error:
+        return Admit().warned(f"this {kind.kind} is not checked: {error}")
+    # Only a template that is new or changed can be refused, so scaling down always works.
+    changed = changes.changed(found, _readable(kind, old))
+    if not any(changed):
+        return Admit()
+    judged = [judge(state, kind, workload, template) for template in found[:MAX_TEMPLATES]]
+    verdict = _together([each.verdict for each in compress(judged, changed)])
+    if verdict.refusal is None:
+        verdict = _together([verdict, _as_a_whole(state, kind, workload, old, judged, planned)])
+    return verdict.warned(*_object_warnings(kind, workload, found))
 
 
-def _decimal_share(new: Evaluation) -> InvalidRequest | None:
-    for share in new.asked.gpus.shares:
-        if share.style == decimal.STYLE:
-            return InvalidRequest(
-                f"container {quote(share.container.name)} asks for {share} as a decimal, which "
-                "the API server refuses in a template. Write the annotation gpu-fraction on the "
-                "template."
-            )
-    return None
+def _as_a_whole(
+    state: State,
+    kind: Kind,
+    workload: Workload,
+    old: Workload | None,
+    judged: list[Judged],
+    planned: Snapshot | None,
+) -> Verdict:
+    """What concerns a workload's pods together. `judged` has the unchanged templates too."""
+    if kind is kinds.DEPLOYMENT and (new := judged[0].pod):
+        try:
+            rollout = _rollout(state, workload, old, new.info)
+        except ValueError as error:
+            return Admit().warned(f"its rolling update is not checked: {error}")
+        if stall := stall_warning(state.ledger, rollout, planned):
+            return Admit().warned(stall)
+    return Admit()
 
 
-def _evaluate(state: State, kind: str, workload: Workload, template: Template) -> Evaluation:
-    """Evaluate the pod that the controller will send, after the API server's own admission."""
-    outer = workload.metadata
-    meta = replace(
-        template.metadata,
-        name=outer.name,
-        namespace=outer.namespace,
-        labels=kueue.inherited(outer.labels | workload.owner.labels) | template.metadata.labels,
-        owner_references=(Owner(kind, outer.name, True),),
+def _readable(kind: Kind, old: Workload | None) -> list[PodTemplate]:
+    with suppress(Unreadable):
+        return templates.read(kind, old) if old else []
+    return []
+
+
+def _together(verdicts: list[Verdict]) -> Verdict:
+    """One refusal, a malformed request before any other. Further ones become warnings."""
+    if not verdicts:
+        return Admit()
+    refused = [each for each in verdicts if each.refusal]
+    malformed = [v for v in refused if v.refusal and v.refusal.code == "invalid_request"]
+    first = (malformed or refused or verdicts)[0]
+    warnings = [warning for each in verdicts for warning in each.warnings]
+    warnings += (f"also {words.say(v.refusal)}" for v in refused if v.refusal and v is not first)
+    return replace(first, warnings=()).warned(*warnings)
+
+
+def _object_warnings(kind: Kind, workload: Workload, found: list[PodTemplate]) -> Iterator[str]:
+    in_any = Metadata(
+        labels={key: "" for each in found for key in each.metadata.labels},
+        annotations={key: "" for each in found for key in each.metadata.annotations},
     )
-    spec = template.spec
-    if found := state.cluster.runtime_classes.get(spec.runtime_class_name or ""):
-        spec = replace(
-            spec,
-            overhead=found.overhead.pod_fixed,
-            node_selector=found.scheduling.node_selector | spec.node_selector,
-            tolerations=spec.tolerations + found.scheduling.tolerations,
-        )
-    return evaluate(state, Pod(meta, spec), owner=workload.owner)
-
-
-def _scale_warnings(spec: WorkloadSpec, pod: PodInfo) -> Iterator[str]:
-    """Where the tightest cap cannot hold all of the workload's pods."""
-    least = pod.charge.least
-    counts = [n for n in (spec.replicas, spec.parallelism) if n is not None] or [1]
-    pods = min(counts + ([spec.completions] if spec.completions else []))
-    rooms = {c: c.limit // least[c.resource] for c in pod.account.path.holding if least[c.resource]}
-    if not rooms or not pod.under_cap:
-        return
-    cap, room = min(rooms.items(), key=lambda each: each[1])
-    named = f"{cap.name} {cap.show(cap.limit)} of {words.queue(cap.queue)}"
-    if pods > room:
-        yield (
-            f"{pods} pods of this size need {cap.show(pods * least[cap.resource])}, more than "
-            f"{named}: only {room} can run at a time."
-        )
+    yield from lint.workload_warnings(kind.kind, workload.metadata, in_any)
+    if len(found) > MAX_TEMPLATES:
+        yield f"only the first {MAX_TEMPLATES} pod templates of this {kind.kind} are checked."
 
 
 def _rollout(state: State, workload: Workload, old: Workload | None, new: PodInfo) -> Rollout:
     """The update that is being applied; or for a new Deployment, one to pods of the same size."""
-    now, before = old or workload, new
-    if old and old.spec.template:
+    before = new
+    for template in _readable(kinds.DEPLOYMENT, old):
         with suppress(Invalid):
-            before = _evaluate(state, "Deployment", old, old.spec.template).info
-    pods, existing = (1 if n is None else n for n in (workload.spec.replicas, now.spec.replicas))
+            before = evaluate_template(state, kinds.DEPLOYMENT, old or workload, template).info
+    wanted, now = (
+        schema.convert({"spec": each.spec or {}, "status": each.status or {}}, Deployment)
+        for each in (workload, old or workload)
+    )
+    pods, existing = wanted.spec.replicas, now.spec.replicas
     # A file has no uid, and does not tell whether the Deployment runs already. It may well.
-    if now.metadata.uid:
+    if (old or workload).metadata.uid:
         existing = min(existing, now.status.replicas)
-    return Rollout(before, new, pods - workload.spec.strategy.unavailable(pods), existing)
+    return Rollout(before, new, pods - wanted.spec.strategy.unavailable(pods), existing)

@@ -8,6 +8,7 @@ from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import quote
 from webhook.policy.nodes.assignments import unregistered
+from webhook.policy.workloads.templates import InTemplate
 
 
 def say(refusal: refusals.Refusal) -> str:
@@ -22,6 +23,8 @@ def queue(name: QueueId) -> str:
 
 def detail(refusal: refusals.Refusal) -> str:
     match refusal:
+        case InTemplate(template, inner):
+            return f"template {quote(template)}: {detail(inner)}"
         case refusals.InvalidRequest(problem):
             return problem
         case refusals.SharingDisabled(gpus):

@@ -28,6 +28,15 @@ Name = Annotated[str, Meta(min_length=1)]
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h|d)"
 
+# A key of a row of `workloads` -> the form of its values, and that form in words.
+_WORKLOAD_KEYS = {
+    "group": (r"[a-z0-9-]+(\.[a-z0-9-]+)+", "a custom resource's API group, such as example.com"),
+    "kind": (r"[A-Z][A-Za-z0-9]*", "a kind, such as TrainingRun"),
+    "plural": (r"[a-z][a-z0-9-]*", "a resource's plural name, such as trainingruns"),
+    "templates": (r"spec(\.([\w-]+|\*))*", "a path below spec, such as spec.roles.*.template"),
+    "versions": (r"[a-z][a-z0-9-]*", "a version, such as v1. Leave versions out for all of them"),
+}
+
 
 def seconds(duration: str) -> float:
     """Read a duration such as `90s` or `1h30m`."""
@@ -80,6 +89,32 @@ class Member(Section, frozen=True):
     kubeconfig: Name
 
 
+class WorkloadKind(Section, frozen=True):
+    """A further kind of custom resource that holds pod templates."""
+
+    group: str
+    kind: str
+    plural: str
+    # Where its PodTemplateSpecs or PodSpecs are. `*` is every entry of a list or map.
+    templates: tuple[str, ...]
+    versions: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.templates:
+            raise ValueError("templates is empty. List a path such as spec.template")
+        written = {
+            "group": [self.group],
+            "kind": [self.kind],
+            "plural": [self.plural],
+            "templates": self.templates,
+            "versions": self.versions,
+        }
+        for key, (pattern, what) in _WORKLOAD_KEYS.items():
+            for text in written[key]:
+                if not re.fullmatch(pattern, text):
+                    raise ValueError(f"{key}: {text!r} is not {what}")
+
+
 class Config(Section, frozen=True):
     mode: Mode = Mode.DEVICE_PLUGIN
     enforcement: Literal["enforce", "warn"] = "enforce"
@@ -98,6 +133,7 @@ class Config(Section, frozen=True):
     placement: dict[str, Any] | None = None
     memory_factor: str = "1"
     spill: str = "2"
+    workloads: tuple[WorkloadKind, ...] = ()
 
     def __post_init__(self) -> None:
         _check("defaultGpuType", self.default_gpu_type or None, gputype.parse_list)
@@ -105,8 +141,12 @@ class Config(Section, frozen=True):
         _check("rememberNodesFor", self.remember_nodes_for, seconds)
         _check("memoryFactor", self.memory_factor, factor)
         _check("spill", self.spill, spill_factor)
-        for key, entries in ("nodePools", self.node_pools), ("clusters", self.clusters):
-            names = [entry.name for entry in entries]
+        named = {
+            "nodePools": [pool.name for pool in self.node_pools],
+            "clusters": [member.name for member in self.clusters],
+            "workloads": [f"{row.kind}.{row.group}" for row in self.workloads],
+        }
+        for key, names in named.items():
             if len(set(names)) < len(names):
                 raise ValueError(f"{key} has the name {max(names, key=names.count)!r} twice")
 
