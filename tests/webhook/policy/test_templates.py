@@ -351,6 +351,7 @@ UNREADABLE = {
         c.ray(ONE, group={"replicas": "2"}),
         "spec.workerGroupSpecs[0].replicas: expected a whole number, got a string",
     ),
+    "a vast count": (c.train_job(ONE, 2**31), "spec.trainer.numNodes: too large"),
     "a map for a list": (
         c.kubeflow({"metadata": {}, "spec": {"containers": {"name": "a"}}}),
         "spec.pytorchReplicaSpecs.Worker.template.spec.containers: expected array, got object",

@@ -34,12 +34,8 @@ def validate_workload(
 
     `planned` is what the workloads before it in a file will use.
     """
-    meta = workload.metadata
-    if (
-        (old and old.spec == workload.spec)
-        or meta.deletion_timestamp
-        or state.exempt(meta.namespace)
-    ):
+    meta, same_spec = workload.metadata, old is not None and old.spec == workload.spec
+    if same_spec or meta.deletion_timestamp or state.exempt(meta.namespace):
         return Admit()
     try:
         found = templates.read(kind, workload)

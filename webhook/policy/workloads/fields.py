@@ -59,6 +59,8 @@ class Field(NamedTuple):
     def number(self, default: int) -> int:
         """A number of pods, so never below 0."""
         number: int | None = self._typed(int)
+        if number is not None and number >= 2**31:
+            raise Unreadable(f"{self.path}: too large for a number of pods")
         return default if number is None else max(0, number)
 
     def _typed(self, wanted: type) -> Any:
