@@ -17,6 +17,9 @@ class Clock:
         """Seconds from an arbitrary start, to measure durations."""
         return time.clock_gettime(_NEVER_STOPS)
 
+    def ago(self, seconds: float) -> str:
+        return timestamp(self.now() - seconds)
+
 
 def timestamp(unix: float) -> str:
     """A time as Kubernetes writes it. Such texts sort by time."""

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from webhook.cache.informers import Informers
 from webhook.clock import Clock, age
 from webhook.kube.budget import SLICE_SECONDS, TimeBudget
+from webhook.policy.gangs import partly_bound
 from webhook.policy.model.caps import Cap, Fault, QueueId
 from webhook.policy.model.quantity import Number
 from webhook.policy.quota.settings import Queue
@@ -83,6 +84,7 @@ class _Collector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._queues()
+        yield from self._gangs()
         yield from self._replica()
 
     def _queues(self) -> Iterator[Metric]:
@@ -108,6 +110,13 @@ class _Collector(Collector):
         ages = (((str(queue),), age(oldest.get(queue), now) or 0) for queue in waiting)
         text = "Age of the oldest waiting pod."
         yield from _gauge("oldest_wait_seconds", text, ("queue",), ages)
+
+    def _gangs(self) -> Iterator[Metric]:
+        state, before = self._state, self._clock.ago(partly_bound.SECONDS)
+        found = partly_bound.find(state.gangs, state.pods, before)
+        by_queue = Counter((str(each.pod.account.path.queue.id),) for each in found)
+        text = "Gangs that have had nodes for only some members for 5 minutes."
+        yield from _gauge("partly_bound_gangs", text, ("queue",), by_queue.items())
 
     def _faults(self, queue: Queue) -> list[Fault]:
         linked = queue.parent or queue.own_parent

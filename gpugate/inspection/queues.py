@@ -14,12 +14,13 @@ from webhook.errors import InputError
 from webhook.policy import query
 from webhook.policy.messages.wording import plural
 from webhook.policy.model import keys, quantity
-from webhook.policy.query import CapUse, Head, QueueUse, Report
+from webhook.policy.query import CapUse, Head, PartlyBoundGang, QueueUse, Report
 
 
 class QueuesReport(Report):
     queues: list[QueueUse]
     notes: list[str]
+    partly_bound: list[PartlyBoundGang] = []
 
 
 def report(view: View, name: str | None = None) -> QueuesReport:
@@ -28,7 +29,9 @@ def report(view: View, name: str | None = None) -> QueuesReport:
         raise InputError(f"there is no Namespace, Volcano Queue or KAI Queue named {name!r}")
     if view.state.config.enforcement == "warn":
         notes.append("enforcement is warn: caps hold only in namespaces that are set to enforce")
-    return QueuesReport(queues, notes)
+    shown = {queue.id for queue in queues}
+    gangs = [each for each in view.partly_bound() if name is None or each.queue in shown]
+    return QueuesReport(queues, notes, gangs)
 
 
 def shown_as(cap: str, value: float) -> str:
@@ -74,6 +77,7 @@ def render(found: QueuesReport, now: float | None) -> list[Line]:
         if queue.state == "Deleted" and queue.waiting:
             text = f"{queue.name}: its pods wait until it is created again"
             footer.append(line(("deleted: ", "red"), text))
+    footer += [line(("partly bound: ", "red"), each.message) for each in found.partly_bound]
     footer += screen.notes(found.notes)
     return [*lines, *([line(), *footer] if footer else [])]
 

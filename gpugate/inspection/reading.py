@@ -13,8 +13,10 @@ from webhook.clock import Clock
 from webhook.errors import InputError
 from webhook.files.config_file import load_config
 from webhook.kube.api import Api, ApiError
+from webhook.policy import query
 from webhook.policy.cluster import ClusterState
 from webhook.policy.model.config import Config, Member
+from webhook.policy.query import PartlyBoundGang
 from webhook.policy.state import State
 
 T = TypeVar("T")
@@ -36,6 +38,11 @@ class View:
     @property
     def state(self) -> State:
         return self.store.state
+
+    def partly_bound(self, uid: str | None = None) -> list[PartlyBoundGang]:
+        """The gangs that have long been so; or of those, the gang of one pod."""
+        before = self.store.clock.ago(query.PARTLY_BOUND_SECONDS)
+        return query.partly_bound_gangs(self.state, before, uid)
 
     @property
     def gaps(self) -> list[str]:

@@ -75,6 +75,8 @@ def report(facts: Facts) -> WhyReport:
         found.reasons.append(_scheduler_reason(pod, facts.status))
     elif found.state in ("starting", "failed"):
         found.reasons += _kubelet_reasons(facts.status)
+    for gang in view.partly_bound(meta.uid) if view else ():
+        found.reasons.append(Reason("gang_partly_bound", gang.message))
     return found
 
 

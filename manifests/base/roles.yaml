@@ -38,6 +38,12 @@ rules:
   - {apiGroups: [kai.scheduler], resources: [configs], verbs: [get, list, watch]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpugate-config, gpugate-nodes, gpugate-home, gpugate-queues], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [volcano-scheduler-configmap], verbs: [get]}
@@ -68,10 +74,17 @@ rules:
   - {apiGroups: [kai.scheduler], resources: [configs], verbs: [get, list, watch]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [gpugate.io], resources: [gates], verbs: [lift]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -158,9 +158,7 @@ async def list_once(api: Api, store: Store, *, pods: bool = True) -> list[str]:
                 store.take(source, obj)
             store.set_served(source, True)
         except ApiError as error:
-            if not source.essential:
-                return
-            if source in needed or error.status not in (403, 404):
+            if source in needed or (source.essential and error.status not in (403, 404)):
                 raise
             own = source.namespace == store.state.own_namespace and source is not sources.AUTOSCALER
             if error.status == 403 and not (own and await read_own_config_maps(api, store)):

@@ -103,7 +103,7 @@ class Store:
         self.pod_group_cache.tick()
         self.gang_cache.tick(self.clock.monotonic())
         state.refresh(self.cluster)
-        state.stall(timestamp(now - UNSCHEDULABLE_SECONDS))
+        state.stall(self.clock.ago(UNSCHEDULABLE_SECONDS))
         state.expire_reservations(self.clock.monotonic())
         state.sweep(timestamp(now))
         caches.trim()

@@ -88,7 +88,13 @@ def load(store: Store, objects: Iterable[tuple[Source, Document]]) -> None:
         (pod.namespace, pod.name): pod.uid for pod in store.state.pods.of_cluster(store.cluster)
     }
     for source, document in objects:
-        obj = typed(source, document)
+        try:
+            obj = typed(source, document)
+        except InputError as error:
+            if source.essential:
+                raise
+            log.warning("%s; it is left out", error)
+            continue
         meta = obj.metadata
         if source is sources.PODS and meta.name:
             if (earlier := uids.get((meta.namespace, meta.name), meta.uid)) != meta.uid:

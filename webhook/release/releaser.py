@@ -15,7 +15,8 @@ from webhook.cache.clusters import Clusters
 from webhook.cache.informers import Informers
 from webhook.kube.api import ApiError
 from webhook.policy.cycle.cycle import SETTLE_SECONDS, Cycles, Outages
-from webhook.release import events, lifts
+from webhook.release import lifts
+from webhook.release.events import Announcer
 from webhook.release.lease import Election
 from webhook.release.publisher import Publisher
 from webhook.release.sender import MAX_IN_FLIGHT, Sender
@@ -58,8 +59,9 @@ class Releaser:
         cycles.waitlist.follow()
         try:
             async with asyncio.TaskGroup() as tasks:
-                sender = Sender(clusters, self._may_lift, tasks, self.outcomes)
-                tasks.create_task(events.announce(clusters, cycles))
+                announcer = Announcer(clusters, cycles)
+                sender = Sender(clusters, self._may_lift, tasks, self.outcomes, announcer)
+                tasks.create_task(announcer.run())
                 while True:
                     clusters.changed.clear()
                     started, watched = self._clock.monotonic(), clusters.all_informers

@@ -32,9 +32,11 @@ class Sender:
         held: Callable[[], bool],
         tasks: asyncio.TaskGroup,
         outcomes: Counter[str],
+        announcer: events.Announcer,
     ) -> None:
         self._state, self._clock, self._changed = clusters.state, clusters.clock, clusters.changed
         self._held, self._tasks, self._outcomes = held, tasks, outcomes
+        self._announcer = announcer
         self._in_flight: set[PodInfo] = set()
 
     @property
@@ -44,6 +46,7 @@ class Sender:
 
     def send(self, api: Api, pod: PodInfo) -> None:
         self._in_flight.add(pod)
+        self._announcer.lifted(pod)
         self._tasks.create_task(self._lift(api, pod))
 
     def take_over(self, informers: Informers, term: str, unfenced: Mapping[str, str]) -> None:
@@ -118,7 +121,8 @@ class Sender:
         self._state.cancel_lift(pod, hold=True)
         self._make_room(pod)
         try:
-            await events.emit(api, pod, "LiftRefused", str(error), self._clock, warning=True)
+            refused = events.Notice("LiftRefused", str(error), warning=True)
+            await events.emit(api, pod, refused, self._clock, on_owner=False)
             await asyncio.sleep(REFUSED_SECONDS)
         finally:
             self._state.cancel_lift(pod)

@@ -40,6 +40,7 @@ CHECKS: dict[str, Check] = {
     "runtime": hardware.runtime,
     "queues": tenants.queues,
     "unbound": unbound.check,
+    "gangs": unbound.gangs,
     "quotas": tenants.quotas,
     "replicas": tenants.failed_pods,
 }

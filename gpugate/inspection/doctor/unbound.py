@@ -13,6 +13,7 @@ from webhook.policy import query
 from webhook.policy.messages import words
 from webhook.policy.messages.wording import some
 from webhook.policy.model.caps import Cap
+from webhook.policy.model.value import quote
 from webhook.policy.state import State
 
 # Long enough for an autoscaler to bring a GPU node.
@@ -27,6 +28,18 @@ async def check(installation: Installation) -> AsyncIterator[Finding]:
         found = findings(state, await first_refusals(installation.api), now)
     for finding in found or [ok("no pod has long held a cap without a node")]:
         yield finding
+
+
+async def gangs(installation: Installation) -> AsyncIterator[Finding]:
+    found = installation.view.partly_bound()
+    for gang in found:
+        yield warn(
+            f"gang {quote(gang.gang)} of {gang.queue} has had nodes for only {gang.bound} of its "
+            f"{gang.size} pods since {gang.since}",
+            f"Run `gpugate why {gang.pod}`, or delete the workload to free its nodes.",
+        )
+    if not found:
+        yield ok("no gang has long been partly bound")
 
 
 def findings(state: State, first_refused: Mapping[str, str], now: float) -> list[Finding]:

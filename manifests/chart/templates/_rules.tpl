@@ -9,6 +9,12 @@
 - {apiGroups: [kai.scheduler], resources: [configs], verbs: [get, list, watch]}
 - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list, watch]}
 - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch]}
 - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [get, list, watch]}
 {{- end }}
 
@@ -21,6 +27,7 @@
 {{ include "gpugate.rules.read" . }}
 {{ include "gpugate.rules.lift" . }}
 - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 {{- end }}
 
 {{/* What the webhook keeps in its namespace. RBAC cannot limit `create` to a name. */}}

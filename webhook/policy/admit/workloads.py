@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from webhook.policy.admit.rollout import Deployment, Rollout, stall_warning
 from webhook.policy.admit.templates import Judged, evaluate_template, judge
 from webhook.policy.admit.verdict import Admit, Verdict
+from webhook.policy.admit.workload_gangs import judge_gangs
 from webhook.policy.messages import words
 from webhook.policy.model import schema
 from webhook.policy.model.objects import Metadata
@@ -48,11 +49,13 @@ def validate_workload(
     judged = [judge(state, kind, workload, template) for template in found[:MAX_TEMPLATES]]
     verdict = _together([each.verdict for each in compress(judged, changed)])
     if verdict.refusal is None:
-        verdict = _together([verdict, _as_a_whole(state, kind, workload, old, judged, planned)])
+        gangs = judge_gangs(state, kind, workload, judged)
+        update = _rolling_update(state, kind, workload, old, judged, planned)
+        verdict = _together([verdict, gangs, update])
     return verdict.warned(*_object_warnings(kind, workload, found))
 
 
-def _as_a_whole(
+def _rolling_update(
     state: State,
     kind: Kind,
     workload: Workload,
@@ -60,7 +63,6 @@ def _as_a_whole(
     judged: list[Judged],
     planned: Snapshot | None,
 ) -> Verdict:
-    """What concerns a workload's pods together. `judged` has the unchanged templates too."""
     if kind is kinds.DEPLOYMENT and (new := judged[0].pod):
         try:
             rollout = _rollout(state, workload, old, new.info)

@@ -20,7 +20,7 @@ _PHASES = {
 }
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Gang:
     name: str
     key: tuple[object, ...]

@@ -27,6 +27,13 @@ def nodes_full(refusal: NodesFull) -> str:
     return f"{facts} It waits, uncharged, and starts whole when there is room."
 
 
+def partly_bound(gang: str, bound: int, size: int, pod: str) -> str:
+    return (
+        f"gang {quote(gang)} has long had nodes for only {bound} of its {size} pods, which hold "
+        f"them in vain. Run `gpugate why {pod}`, or delete the workload."
+    )
+
+
 def _needs(shortfall: Shortfall) -> str:
     """Such as `2 places of 8 nvidia.com/gpu, 16 cpu`."""
     asked = [(name, amount) for name, amount in shortfall.demand if name != "pods"][:8]
