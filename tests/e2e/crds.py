@@ -1,5 +1,7 @@
 """Stand-ins for other projects' CRDs: their names and scopes, with no schema."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from gpugate.demo.api import Api, Object
@@ -65,3 +67,15 @@ def install(api: Api, *crds: Crd) -> None:
         if api.find(crd.definition()) is None:
             api.create(crd.definition())
     eventually(lambda: all(api.find(crd.path) for crd in crds))
+
+
+@contextmanager
+def installed(api: Api, crd: Crd) -> Iterator[None]:
+    """For a kind that other tests need to be absent. It must not exist yet."""
+    api.create(crd.definition())
+    try:
+        eventually(lambda: api.find(crd.path))
+        yield
+    finally:
+        api.delete(crd.definition())
+        eventually(lambda: api.find(crd.definition()) is None)

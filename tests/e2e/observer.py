@@ -6,7 +6,7 @@ there the test calls `ending` before it ends a pod, and the pod counts until the
 """
 
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +24,7 @@ class Pod(NamedTuple):
     node: str
     # gated, released, bound or ended
     state: str
+    gang: str = ""
 
     @property
     def key(self) -> tuple[int, str, str]:
@@ -49,6 +50,15 @@ class Cap:
             and pod.namespace in self.namespaces
             and (self.nodes is None or pod.node in self.nodes)
         )
+
+
+def places(pods: Collection[Pod], nodes: Mapping[str, int], gpus: int) -> int:
+    """How many more pods of this size fit beside the bound ones, on nodes with so many GPUs."""
+    free = dict(nodes)
+    for pod in pods:
+        if pod.state == "bound":
+            free[pod.node] -= pod.gpus
+    return sum(each // gpus for each in free.values())
 
 
 class Observer:
@@ -83,7 +93,8 @@ class Observer:
         limits = [container["resources"].get("limits", {}) for container in spec["containers"]]
         gpus = sum(int(each.get("nvidia.com/gpu", 0)) for each in limits)
         names = meta["namespace"], meta["name"], meta["creationTimestamp"]
-        self._record(Pod(cluster, *names, gpus, spec.get("nodeName", ""), state))
+        gang = meta.get("labels", {}).get("gpugate.io/gang", "")
+        self._record(Pod(cluster, *names, gpus, spec.get("nodeName", ""), state, gang))
 
     def ending(self, pod: Pod) -> None:
         if len(self._apis) > 1:
@@ -121,6 +132,14 @@ class Observer:
 
     def releases(self, namespaces: Collection[str]) -> list[str]:
         return [p.name for p, freed, _ in self._replay() if freed and p.namespace in namespaces]
+
+    def gang_starts(self) -> Iterator[tuple[Pod, list[Pod]]]:
+        """The first member of each gang to be released, and the live pods at that moment."""
+        started = set()
+        for pod, freed, live in self._replay():
+            if freed and pod.gang and (pod.namespace, pod.gang) not in started:
+                started.add((pod.namespace, pod.gang))
+                yield pod, list(live.values())
 
     def overtakings(self, line: Collection[str], caps: Collection[Cap]) -> list[str]:
         """Releases that left no room for the older pods that were waiting in the same cluster.

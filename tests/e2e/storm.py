@@ -6,30 +6,39 @@ import math
 import random
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from gpugate.demo import kubelet
-from gpugate.demo.api import collection_path
+from gpugate.demo.api import Object, collection_path
 from gpugate.demo.cluster import Cluster
 from tests.e2e import build
 from tests.e2e.direct import ask
-from tests.e2e.observer import Cap, Observer, Pod
+from tests.e2e.observer import Cap, Observer, Pod, places
+from tests.e2e.team import member_of
 from tests.e2e.wait import eventually
 
 PODS, CLIENTS = 1000, 50
 # Clients slow down beyond this many waiting pods, so that creating lasts through every fault.
 BACKLOG = 120
 TEAMS = ("red", "green", "blue")
-ORG, RED = Cap(80, TEAMS), Cap(16, ["red"])
+# The gangs have a namespace of their own, under the cap that the teams share.
+GANGS, GANG_SIZE, MEMBER_GPUS = "gangs", 3, 4
+EVERYONE = (*TEAMS, GANGS)
+ORG, RED = Cap(80, EVERYONE), Cap(16, ["red"])
+NODES = {f"h100-{number}": 8 for number in range(12)}
 PATIENCE = 200
 LEASE = "--lease-seconds=5"
 
 
 def add_nodes(cluster: Cluster) -> None:
-    """Room for more than the caps, so that only they hold pods back."""
-    for number in range(12):
-        cluster.api.create(build.node(f"h100-{number}", "h100"))
+    """Room for more than the caps, so that only they hold single pods back.
+
+    The scheduler spreads those pods, which often leaves too few places for a gang's members.
+    """
+    for name in NODES:
+        cluster.api.create(build.node(name, "h100"))
 
 
 def add_queues(home: Cluster) -> None:
@@ -37,7 +46,7 @@ def add_queues(home: Cluster) -> None:
         return {"gpugate.io/max-gpus": str(cap.limit), "gpugate.io/scheduling": "strict_fifo"}
 
     home.create_namespace("org", annotations=capped(ORG) | {"gpugate.io/namespaces": "*"})
-    for team in TEAMS:
+    for team in GANGS, *TEAMS:
         own = capped(RED) if team == "red" else {}
         home.create_namespace(team, annotations={"gpugate.io/parent": "org"} | own)
 
@@ -48,9 +57,22 @@ def gates_pods(cluster: Cluster, namespace: str) -> bool:
     return all(ask(replica, "/mutate", probe).get("patch") for replica in cluster.replicas)
 
 
+def _gang_of(number: int) -> str | None:
+    """One gang in fifty pods, once single pods alone have filled the caps."""
+    return f"gang-{number // 50}" if number >= 200 and number % 50 < GANG_SIZE else None
+
+
+def _gang_has_room(pods: list[Pod], *, out: int = 0) -> bool:
+    """In the cap and on the nodes, if `out` of its members are charged already."""
+    in_cap = ORG.used(pods) + (GANG_SIZE - out) * MEMBER_GPUS <= ORG.limit
+    return in_cap and places(pods, NODES, MEMBER_GPUS) >= GANG_SIZE
+
+
 class Storm:
     def __init__(self, clusters: Sequence[Cluster], observer: Observer) -> None:
         self._clusters, self._observer = clusters, observer
+        # The observer can judge room on the nodes only in the single stream of one cluster.
+        self._with_gangs = len(clusters) == 1
         self._numbers = itertools.count()
         self._over, self._ending = threading.Event(), threading.Event()
         # Clients create no pod whose number is beyond this, so a fault cannot come too late.
@@ -70,13 +92,20 @@ class Storm:
         for work in self._work:
             work.result()
 
+    def _pod(self, number: int, chance: random.Random) -> Object:
+        # Names in no order, since a name decides among pods of the same second.
+        name = f"pod-{chance.randrange(1000):03}-{number}"
+        team, gpus = chance.choices(TEAMS, (1, 2, 2))[0], chance.choice((1, 1, 1, 2))
+        pod = build.pod(team, name, gpus=gpus)
+        if self._with_gangs and (gang := _gang_of(number)):
+            pod = build.pod(GANGS, name, gpus=MEMBER_GPUS, **member_of(gang, GANG_SIZE))
+        pod["metadata"]["labels"][kubelet.HANDS_OFF] = ""
+        return pod
+
     def _create(self) -> None:
         while (number := next(self._numbers)) < PODS:
             chance = random.Random(number)
-            # Names in no order, since a name decides among pods of the same second.
-            name = f"pod-{chance.randrange(1000):03}-{number}"
-            team, gpus = chance.choices(TEAMS, (1, 2, 2))[0], chance.choice((1, 1, 1, 2))
-            pod = build.pod(team, name, gpus=gpus, labels={kubelet.HANDS_OFF: ""})
+            pod = self._pod(number, chance)
             api = chance.choice(self._clusters).api
             while not self._over.wait(0 if number < self._room else 0.1):
                 if number < self._room:
@@ -91,9 +120,9 @@ class Storm:
     def _pace(self) -> None:
         ended = set()
         while not self._over.wait(0.05):
-            out = len(self._observer.pods(TEAMS, "released", "bound", "ended"))
+            out = len(self._observer.pods(EVERYONE, "released", "bound", "ended"))
             self._room = min(self._allowed, out + BACKLOG)
-            bound = self._observer.pods(TEAMS, "bound") if self._ending.is_set() else []
+            bound = self._observer.pods(EVERYONE, "bound") if self._ending.is_set() else []
             for pod in bound:
                 if pod.key not in ended:
                     ended.add(pod.key)
@@ -103,7 +132,9 @@ class Storm:
         api, obj = self._clusters[pod.cluster].api, build.pod(pod.namespace, pod.name)
         self._observer.ending(pod)
         how = random.Random(pod.name).choice(("Succeeded", "Succeeded", "Failed", "delete"))
-        if how == "delete":
+        if pod.gang:  # Nothing here would replace a member that ended in another way.
+            kubelet.finish(api, obj)
+        elif how == "delete":
             api.delete(obj, gracePeriodSeconds=0)
         else:
             kubelet.finish(api, obj, how)
@@ -121,10 +152,10 @@ class Storm:
         """Return while pods are still being created, released and ended."""
         self._allowed = min(PODS, ended + 300)
         if not self._ending.is_set():
-            self._wait(lambda: len(self._observer.pods(TEAMS, "gated")) > CLIENTS)
+            self._wait(lambda: len(self._observer.pods(EVERYONE, "gated")) > CLIENTS)
             self.check_that_nothing_more_fits()
             self._ending.set()
-        self._wait(lambda: len(self._observer.pods(TEAMS, "ended")) >= ended)
+        self._wait(lambda: len(self._observer.pods(EVERYONE, "ended")) >= ended)
 
     @contextlib.contextmanager
     def _calm(self) -> Iterator[None]:
@@ -135,18 +166,25 @@ class Storm:
             self._ending.set()
 
     def check_that_nothing_more_fits(self) -> None:
-        """While no pod ends, releasing must go on until no team's oldest pod has room."""
+        """While no pod ends, releasing must go on until the head of each line has no room."""
 
         def full() -> bool:
-            pods = self._observer.pods(TEAMS)
-            waiting = sorted((p for p in pods if p.state == "gated"), key=lambda p: p.age)
+            pods = self._observer.pods(EVERYONE)
+            gated = sorted((p for p in pods if p.state == "gated"), key=lambda p: p.age)
+            waiting = [pod for pod in gated if not pod.gang]
             red = [pod for pod in waiting if pod.namespace == "red"]
             if red and RED.used(pods) + red[0].gpus > RED.limit:
                 # It holds back the others only if it waits for the shared cap too.
                 waiting = [pod for pod in waiting if pod.namespace != "red" or pod is red[0]]
                 if ORG.used(pods) + red[0].gpus <= ORG.limit:
                     waiting.remove(red[0])
-            return not waiting or ORG.used(pods) + waiting[0].gpus > ORG.limit
+            if not waiting or ORG.used(pods) + waiting[0].gpus > ORG.limit:
+                return True
+            whole = [
+                g for g, n in Counter(p.gang for p in gated if p.gang).items() if n == GANG_SIZE
+            ]
+            behind_a_gang = any(p.gang in whole and p.age < waiting[0].age for p in gated)
+            return behind_a_gang and not _gang_has_room(pods)
 
         with self._calm():
             self._wait(full)
@@ -169,16 +207,19 @@ class Storm:
         with self._outage():
             leader.freeze(cut=True)
             eventually(home.leader)
-        before = len(observer.pods(TEAMS, "ended"))
+        before = len(observer.pods(EVERYONE, "ended"))
         meanwhile()
-        self._wait(lambda: len(observer.pods(TEAMS, "ended")) > before + ORG.limit)
+        self._wait(lambda: len(observer.pods(EVERYONE, "ended")) > before + ORG.limit)
         leader.resume()
 
     def judge(self) -> None:
         observer = self._observer
-        released = observer.releases(TEAMS)
+        released = observer.releases(EVERYONE)
         assert len(released) == len(set(released)) == PODS
         for cap in ORG, RED:
             assert cap.limit - 1 <= observer.peak(cap) <= cap.limit
         assert observer.overtakings(["red"], [ORG, RED]) == []
         assert observer.overtakings(["green", "blue"], [ORG]) == []
+        starts = list(observer.gang_starts())
+        assert bool(starts) == self._with_gangs
+        assert [first.gang for first, pods in starts if not _gang_has_room(pods, out=1)] == []

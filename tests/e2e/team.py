@@ -64,7 +64,8 @@ class Team:
         return {
             pod["metadata"]["name"]: pod["spec"].get("nodeName", "")
             for pod in self.api.items(f"/api/v1/namespaces/{self.name}/pods")
-            if not pod["spec"].get("schedulingGates") and pod["status"]["phase"] != "Succeeded"
+            if not pod["spec"].get("schedulingGates")
+            and pod["status"]["phase"] not in ("Succeeded", "Failed")
         }
 
     def runs(self, *names: str) -> dict[str, str]:
@@ -77,6 +78,17 @@ class Team:
             return [placed]
 
         return eventually(check)[0]
+
+    def runs_any(self, count: int) -> dict[str, str]:
+        """The same for so many pods, whose names a controller has chosen."""
+
+        def check() -> dict[str, str]:
+            placed = self.placed()
+            assert len(placed) == count, placed
+            assert all(placed.values()), placed
+            return placed
+
+        return eventually(check)
 
     def event(self, name: str, reason: str, saying: str = "") -> Object:
         """Wait for an Event of ours. It also shows that a round has left the pod waiting."""

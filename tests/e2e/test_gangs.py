@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpugate.demo.api import collection_path
+from gpugate.demo.api import Object, collection_path
 from tests.e2e import build, crds
 from tests.e2e.observer import Cap, Observer
 from tests.e2e.team import Team, member_of
@@ -72,6 +72,45 @@ def _warns_of_gang(team: Team, member: dict) -> bool:
     pod = team.pod("probe", gpus=2, **member)
     reply = team.api.request("POST", collection_path(pod), pod, dryRun="All")
     return any('gang "job"' in warning for warning in reply.warnings)
+
+
+def test_a_pytorch_job_is_a_gang_by_default_under_a_cap(team):
+    """Its CRD comes while the webhook runs. The test makes the pods, as the operator would."""
+    with crds.installed(team.api, crds.PYTORCH_JOB):
+        template = {"spec": team.pod("-")["spec"]}
+        roles = {"Master": 1, "Worker": 2}
+        specs = {role: {"replicas": count, "template": template} for role, count in roles.items()}
+        job = crds.PYTORCH_JOB("train", namespace=team.name, spec={"pytorchReplicaSpecs": specs})
+        job = team.api.create(job)
+        master, *workers = (
+            _pod_of(team, job, role.lower(), index)
+            for role, count in roles.items()
+            for index in range(count)
+        )
+        team.submit("before", gpus=2)
+        team.api.create(master)
+        team.event("train", "GangIncomplete", 'gang "train" has 1 of its 3 pods')
+        for worker in workers:
+            team.api.create(worker)
+        team.event("train", "QueueFull", 'gang "train" needs 3')
+        team.runs("before")
+        team.finish("before")
+        team.runs("train-master-0", "train-worker-0", "train-worker-1")
+
+
+def _pod_of(team: Team, job: Object, role: str, index: int) -> Object:
+    name, uid = job["metadata"]["name"], job["metadata"]["uid"]
+    labels = {
+        "operator-name": "pytorchjob-controller",
+        "job-name": name,
+        "replica-type": role,
+        "replica-index": str(index),
+    }
+    labels = {f"training.kubeflow.org/{key}": value for key, value in labels.items()}
+    pod = team.pod(f"{name}-{role}-{index}", labels=labels)
+    owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": name, "uid": uid}
+    pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    return pod
 
 
 def test_a_warm_pool_stays_charged_while_idle_and_replaces_a_lost_member(team):
