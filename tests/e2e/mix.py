@@ -38,7 +38,7 @@ class Work(NamedTuple):
 
 
 def nodes(count: int) -> list[Object]:
-    """In two cliques."""
+    """In two cliques. Ask for four or more, so that each can hold a gang of two."""
     return [build.node(f"h100-{n}", "h100", labels={CLIQUE: "ab"[n % 2]}) for n in range(count)]
 
 

@@ -66,16 +66,17 @@ def test_a_converted_pod_binds_on_the_right_tainted_node(sandbox, asked, limits,
 
 
 def test_shares_overflow_to_the_next_kind_of_node_but_never_to_a_whole_gpu(sandbox):
+    """Partitions cost at most twice as much as a replica, so shares spill to them too."""
     add_fleet(sandbox)
     namespace = sandbox.namespace()
-    for _ in range(16 + 5 + 1):
+    for _ in range(16 + 5 + 9 + 1):
         sandbox.api.create(build.pod(namespace, annotations={"gpu-memory": "3000"}))
 
     def placed():
         pods = sandbox.pods(namespace)
         assert all(pod["status"].get("conditions") for pod in pods)  # The scheduler has tried each.
         nodes = Counter(pod["spec"].get("nodeName") for pod in pods)
-        assert nodes == {"t4-sliced": 16, "rtx-sliced": 5, None: 1}
+        assert nodes == {"t4-sliced": 16, "rtx-sliced": 5, "a100-mig": 9, None: 1}
         return True
 
     eventually(placed)
