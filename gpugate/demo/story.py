@@ -3,6 +3,7 @@
 import textwrap
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import click
@@ -35,6 +36,11 @@ CONVERSIONS = {
     "volcano": Conversion("4500 MiB", {"nvidia.com/mig-1g.5gb": "1"}, "a100-mig"),
     "graphics": Conversion("0.2, for graphics", {"nvidia.com/gpu": "1"}, "rtx3090-sliced"),
 }
+SPILLED = [
+    Conversion("10Gi", {"nvidia.com/mig-3g.20gb": "1"}, "a100-mig"),
+    Conversion("10Gi", {"nvidia.com/mig-3g.20gb": "1"}, "a100-mig"),
+    Conversion("10Gi, none left", {"nvidia.com/gpu": "3"}, "rtx3090-sliced"),
+]
 
 
 class Line(NamedTuple):
@@ -68,7 +74,14 @@ class Story:
 
     def tell(self) -> None:
         self._create_queues()
-        for act in self.conversions, self.never_fits, self.over_cap, self.two_teams:
+        for act in (
+            self.conversions,
+            self.never_fits,
+            self.over_cap,
+            self.spill,  # Not right after conversions: the webhook may still count their pods.
+            self.two_teams,
+            self.nodes_full,
+        ):
             act()
             self._clear()
 
@@ -76,14 +89,7 @@ class Story:
         heading("Any request style is converted, and the stock scheduler binds it")
         pods = {name: self._create(*example(name)) for name in CONVERSIONS}
         for name, wanted in CONVERSIONS.items():
-            spec = self._running(pods[name])["spec"]
-            limits = spec["containers"][0]["resources"].get("limits", {})
-            _expect(f"{name}.yaml", (limits, spec["nodeName"]), (wanted.limits, wanted.node))
-            given = ", ".join(f"{resource}: {count}" for resource, count in limits.items())
-            click.echo(
-                f"  {name + '.yaml':<17}{wanted.asked:<18}-> {given:<26}"
-                f"{click.style('bound', fg='green')} to {spec['nodeName']}"
-            )
+            _show_conversion(f"{name}.yaml", self._running(pods[name]), wanted)
 
     def never_fits(self) -> None:
         heading("What can never fit is refused at once")
@@ -98,10 +104,19 @@ class Story:
         click.echo(f"  over-cap.yaml, 2 GPUs: {click.style('bound', fg='green')} to {node}")
         self._refused("over-cap.yaml, 1 more", second, "queue_full")
 
+    def spill(self) -> None:
+        heading("When the smallest offer is taken, a fraction spills to one that is idle")
+        self._create(*example("spill"))
+        running = partial(self._pods, "default", "Running")
+        self._until("running pods of spill.yaml", lambda: len(running()), len(SPILLED))
+        by_node = sorted(running(), key=lambda pod: pod["spec"]["nodeName"])
+        for pod, wanted in zip(by_node, SPILLED, strict=True):
+            _show_conversion("spill.yaml", pod, wanted)
+
     def two_teams(self) -> None:
         heading("Two teams share a pool: a sweep waits its turn while the other team runs")
-        self._create(*example("sweep"))
-        self._show_line("sweep.yaml, 7 trials, cap 3", "sweep", Line([0, 1, 2], [3, 4, 5, 6]))
+        sweep = self._create(*example("sweep"))
+        self._show_line("sweep.yaml, 7 trials, cap 3", sweep, Line([0, 1, 2], [3, 4, 5, 6]))
         self._create(*example("serving"))
         self._until("running pods of serving.yaml", lambda: len(self._pods(SERVING, "Running")), 2)
         click.echo(f"  {'serving.yaml, the other team':<32}running: both pods")
@@ -111,14 +126,25 @@ class Story:
         while len(trials) > 1:
             self._finish(ended := trials.pop(0))
             wanted = Line(sorted(trials[:3]), sorted(trials[3:]))
-            self._show_line(f"trial {ended} ends", "sweep", wanted)
+            self._show_line(f"trial {ended} ends", sweep, wanted)
 
         heading("A gang goes together or not at all")
-        self._create(*example("gang"))
-        self._show_line("gang.yaml, 3 pods, 2 GPUs free", "gang", Line([], [0, 1, 2]))
+        gang = self._create(*example("gang"))
+        self._show_line("gang.yaml, 3 pods, 2 GPUs free", gang, Line([], [0, 1, 2]))
         self._finish(*trials)
-        self._show_line("the sweep's last trial ends", "gang", Line([0, 1, 2], []))
+        self._show_line("the sweep's last trial ends", gang, Line([0, 1, 2], []))
         self._bars()
+
+    def nodes_full(self) -> None:
+        heading("With no cap, a gang waits until the nodes have room for all of it")
+        in_the_way = self._running(self._create(*example("plain")))
+        click.echo(f"  {'plain.yaml, 1 of the 8 H100s':<32}running")
+        job, workers = self._create(*example("indexed-job")), [0, 1, 2, 3]
+        why = self._event(job, "NodesFull")
+        self._show_line("indexed-job.yaml, 4 x 2 H100s", job, Line([], workers))
+        _quote(why)
+        kubelet.finish(self._api, in_the_way)
+        self._show_line("plain.yaml ends", job, Line(workers, []))
 
     def _create_queues(self) -> None:
         for queue in example("queues"):
@@ -147,7 +173,18 @@ class Story:
         if not message.startswith(f"{code}:"):
             raise DemoError(f"{what}: expected {code}, but got {message}")
         click.echo(f"  {what}: {click.style('refused', fg='red')}")
-        click.echo(textwrap.indent(textwrap.fill(message, 96, break_on_hyphens=False), "    "))
+        _quote(message)
+
+    def _event(self, about: Object, reason: str) -> str:
+        """Wait for an Event on the object, and return its message."""
+        meta = about["metadata"]
+        events = partial(
+            self._api.items,
+            f"/api/v1/namespaces/{meta['namespace']}/events",
+            fieldSelector=f"involvedObject.uid={meta['uid']},reason={reason}",
+        )
+        self._until(f"an Event {reason} on {meta['name']}", lambda: bool(events()), True)
+        return str(events()[0]["message"])
 
     def _running(self, pod: Object) -> Object:
         name = pod["metadata"]["name"]
@@ -158,15 +195,17 @@ class Story:
         pods = self._api.items(f"/api/v1/namespaces/{namespace}/pods", **query)
         return [pod for pod in pods if phase in (None, pod["status"]["phase"])]
 
-    def _show_line(self, event: str, job: str, wanted: Line) -> None:
+    def _show_line(self, event: str, job: Object, wanted: Line) -> None:
+        namespace, name = job["metadata"]["namespace"], job["metadata"]["name"]
+
         def line() -> Line:
-            pods = self._pods(RESEARCH, labelSelector=f"job-name={job}")
+            pods = self._pods(namespace, labelSelector=f"job-name={name}")
             return Line(
                 sorted(_index(pod) for pod in pods if pod["status"]["phase"] == "Running"),
                 sorted(_index(pod) for pod in pods if _is_gated(pod)),
             )
 
-        click.echo(f"  {event:<32}{self._until(f'Job {job}', line, wanted)}")
+        click.echo(f"  {event:<32}{self._until(f'Job {name}', line, wanted)}")
 
     def _finish(self, trial: int) -> None:
         trials = self._pods(RESEARCH, "Running", labelSelector="job-name=sweep")
@@ -192,6 +231,21 @@ class Story:
             time.sleep(0.05)
         _expect(what, found, wanted)
         return found
+
+
+def _show_conversion(file: str, pod: Object, wanted: Conversion) -> None:
+    spec = pod["spec"]
+    limits = spec["containers"][0]["resources"].get("limits", {})
+    _expect(file, (limits, spec["nodeName"]), (wanted.limits, wanted.node))
+    given = ", ".join(f"{resource}: {count}" for resource, count in limits.items())
+    click.echo(
+        f"  {file:<17}{wanted.asked:<18}-> {given:<26}"
+        f"{click.style('bound', fg='green')} to {spec['nodeName']}"
+    )
+
+
+def _quote(message: str) -> None:
+    click.echo(textwrap.indent(textwrap.fill(message, 96, break_on_hyphens=False), "    "))
 
 
 def _expect(what: str, found: object, wanted: object) -> None:

@@ -80,6 +80,9 @@ def test_it_shows_each_outcome_and_ends_by_itself(tmp_path):
         "queue_full:",
         "running: 0 1 2 waiting: 3 4 5 6",
         "2 GPUs free running: none waiting: 0 1 2",
+        "spill.yaml 10Gi, none left -> nvidia.com/gpu: 3 bound to rtx3090-sliced",
+        'nodes_full: gang "indexed-job" needs 4 places',
+        "plain.yaml ends running: 0 1 2 3 waiting: none",
     ):
         assert outcome in shown
     assert "example-pool" in shown.split("$ gpugate queues")[1]
