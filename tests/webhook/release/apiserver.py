@@ -17,6 +17,12 @@ KINDS = {
     CONFIG_MAPS: "configmaps",
 }
 
+
+def kind_of(path: str, params: dict) -> str | None:
+    """No pod of the model ever Succeeds, so the selection of those is empty too."""
+    return None if "labelSelector" in params else KINDS.get(path)
+
+
 # An HTTP status, and the object or the message that comes with it.
 Answer = tuple[int, object]
 NOT_FOUND = 404, "not found"
@@ -25,9 +31,9 @@ CONFLICT = 409, "the object has been modified"
 
 @lru_cache(64)
 def _node(node: model.Node) -> dict:
-    gpu = {"memory": "15360" if node.product == model.T4 else "23028", "count": "4"}
+    gpu = {"memory": "15360" if node.product == model.T4 else "23028", "count": str(node.gpus)}
     labels = node.labels | {f"nvidia.com/gpu.{key}": text for key, text in gpu.items()}
-    amounts = {"cpu": "64", "memory": "512Gi", "pods": "250", GPU: "4"}
+    amounts = {"cpu": "64", "memory": "512Gi", "pods": "250", GPU: str(node.gpus)}
     ready = [{"type": "Ready", "status": "True"}]
     return {
         "metadata": {"name": node.name, "labels": labels},
@@ -69,6 +75,8 @@ def _pod(pod: model.Pod) -> dict:
     if pod.gang:
         metadata["labels"]["gpugate.io/gang"] = pod.gang[0]
         metadata["annotations"]["gpugate.io/gang-size"] = str(pod.gang[1])
+    if pod.topology:
+        metadata["annotations"]["gpugate.io/gang-topology"] = pod.topology
     if pod.term:
         metadata["annotations"][TERM] = pod.term
     if pod.deleting:
@@ -81,15 +89,20 @@ def _pod(pod: model.Pod) -> dict:
         "nodeName": pod.node.name if pod.node else "",
     }
     if pod.terms:
-        written = [
-            {"matchExpressions": [{"key": k, "operator": op, "values": v} for k, op, v in term]}
-            for term in pod.terms
-        ]
+        written = list(map(_term, pod.terms))
         required = {
             "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": written}
         }
         spec["affinity"] = {"nodeAffinity": required}
     return {"metadata": metadata, "spec": spec}
+
+
+def _term(term: tuple[model.Requirement, ...]) -> dict:
+    written = {"matchExpressions": [], "matchFields": []}
+    for key, operator, values in term:
+        part = "matchFields" if key == "metadata.name" else "matchExpressions"
+        written[part].append({"key": key, "operator": operator, "values": values})
+    return written
 
 
 def manifest(kind: str, obj) -> dict:
@@ -99,6 +112,8 @@ def manifest(kind: str, obj) -> dict:
 def event(kind: str, change: model.Change) -> dict:
     made = manifest(kind, change.object)
     made = made | {"metadata": made["metadata"] | {"resourceVersion": str(change.revision)}}
+    if kind == "pods" and change.deleted and not change.object.failed:
+        made["metadata"]["deletionTimestamp"] = "2031-01-01T00:00:00Z"
     return {"type": "DELETED" if change.deleted else "MODIFIED", "object": made}
 
 
@@ -117,12 +132,11 @@ def terms(spec: dict) -> model.Terms:
     if "affinity" not in spec:
         return ()
     required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
-    written = required["nodeSelectorTerms"]
-    assert not any(term.get("matchFields") for term in written)
-    return tuple(
-        tuple((r["key"], r["operator"], tuple(r["values"])) for r in term["matchExpressions"])
-        for term in written
+    written = (
+        (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
+        for term in required["nodeSelectorTerms"]
     )
+    return tuple(tuple((r["key"], r["operator"], tuple(r["values"])) for r in t) for t in written)
 
 
 class ApiServer:

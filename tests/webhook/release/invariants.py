@@ -57,6 +57,8 @@ def check_lifts(lifted: list[Pod], patched: set[int], told: Objects, truth: Obje
             if any(member not in lifted for member in out):
                 continue  # The rest of a gang that is partly released goes before everyone.
         for older in line:
+            if len(older) > 1 and _crowded(told):
+                continue  # A gang that waits for nodes holds back only the pods that want them.
             # What is behind others of its own queue holds up no other queue.
             first = next(unit for unit in line if unit[0].team == older[0].team)
             if _rank(told, older[-1]) < _rank(told, pod) and (
@@ -65,6 +67,10 @@ def check_lifts(lifted: list[Pod], patched: set[int], told: Objects, truth: Obje
                 assert not _takes_room(pod, older, told, truth), (
                     f"out of order: {pod} passed {older}"
                 )
+
+
+def _crowded(objects: Objects) -> bool:
+    return any(node.gpus < NODES[0].gpus for node in objects.nodes.values())
 
 
 def _in_doubt(told: Objects, pod: Pod, patched: set[int]) -> bool:

@@ -24,6 +24,8 @@ class Node:
     name: str
     product: str
     group: str
+    # By default so many that only the caps matter.
+    gpus: int = 256
 
     @property
     def labels(self) -> dict[str, str]:
@@ -51,15 +53,18 @@ class Pod:
     terms: Terms = ()
     gang: tuple[str, int] | None = None
     gated: bool = True
+    topology: str = ""
     other_gate: bool = False
     deleting: bool = False
+    # It has failed, and so leaves the watch without having been deleted.
+    failed: bool = False
     node: Node | None = None
     version: int = 0
     # What the last fence wrote on it.
     term: str = field(default="", compare=False)
 
     def accepts(self, node: Node) -> bool:
-        labels = node.labels
+        labels = node.labels | {"metadata.name": node.name}
         return not self.terms or any(
             all((labels.get(key) in values) == (operator == "In") for key, operator, values in term)
             for term in self.terms
@@ -113,6 +118,9 @@ class Objects:
 
     def used(self, cap: Cap) -> int:
         return sum(p.gpus for p in self.pods.values() if not p.gated and cap in caps(p, p.node))
+
+    def free(self, node: Node) -> int:
+        return node.gpus - sum(pod.gpus for pod in self.pods.values() if pod.node == node)
 
     def limit(self, cap: Cap) -> float:
         return getattr(self.queues.get(cap[0]), cap[1], inf)

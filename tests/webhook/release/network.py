@@ -142,7 +142,7 @@ class Connection:
         return msgspec.json.encode(content)
 
     def _list(self, path: str, params: dict, reply: Callable) -> None:
-        cluster, kind = self.network.cluster, apiserver.KINDS.get(path)
+        cluster, kind = self.network.cluster, apiserver.kind_of(path, params)
         revision, found = cluster.revision, dict(cluster.kinds.get(kind, {}))
         for_fence = params.get("fieldSelector") == "spec.nodeName="
 
@@ -158,7 +158,7 @@ class Connection:
 
     @asynccontextmanager
     async def stream(self, path, params, *, silence):
-        kind = apiserver.KINDS.get(path)
+        kind = apiserver.kind_of(path, params)
         stream = Stream(self, kind, int(params["resourceVersion"]))
         timer = self.loop.call_later(int(params["timeoutSeconds"]), stream.receive, None)
         watchers = self.network.cluster.watchers.get(kind, [])

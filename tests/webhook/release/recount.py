@@ -27,14 +27,23 @@ def _totals(state: State) -> dict:
             found[queue.id] = (ledger.depth(queue.id),)
     phases = {uid: pod.phase for uid, pod in state.pods.by_uid.items()}
     line = sorted([pod.uid for pod in each.pods] for each in state.pending.classes.values())
-    return {key: sums for key, sums in found.items() if any(sums)} | phases | {"line": line}
+    room = state.room(state.cluster)
+    free = {
+        n.name: room.free.total(apiserver.GPU, 1 << n.slot)
+        for n in room.nodes.each(room.nodes.schedulable)
+    }
+    others = {"line": line, "free": free, "unbound": room.unbound}
+    return {key: sums for key, sums in found.items() if any(sums)} | phases | others
 
 
 def _recounted(replica: Replica) -> State:
     """A new state that is told only where this one has arrived, and not how."""
     state, told = replica.state, replica.api.told
     fresh = State(state.config)
-    store = Store(fresh, replica.clock, state.cluster)
+    fresh.cluster = state.cluster
+    store = Store(fresh, replica.clock)
+    for name in state.cluster.nodes.by_name:
+        fresh.room(state.cluster).recount(name)
     for queue in state.queues.by_id.values():
         if queue.deleted:
             fresh.queues.put(queue)
@@ -83,7 +92,11 @@ def unrest(leader: Replica, cluster: model.Cluster) -> str | None:
         new = model.Pod(9999, team, 1)
         if invariants.has_room(cluster, new) and (refusal := _refusal(leader, new)):
             return f"a queue is full though it has room: {refusal}"
-    # A new cycle remembers nothing, so it tries every pod that the leader's may have left asleep.
-    if lifts := Cycles(state).run().lifts:
+    return asleep(leader)
+
+
+def asleep(leader: Replica) -> str | None:
+    """A new cycle remembers nothing, so it tries every pod that the leader's may have missed."""
+    if lifts := Cycles(leader.state).run().lifts:
         return f"a full cycle would release it, and it stays gated: {lifts[0]}"
     return None

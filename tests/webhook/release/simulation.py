@@ -96,6 +96,8 @@ class World:
 
 
 class Simulation(World):
+    nodes = tuple(NODES)
+
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self.numbers = itertools.count()
@@ -106,7 +108,7 @@ class Simulation(World):
     def run(self) -> "Simulation":
         for name in PARENT, *TEAMS:
             self.set_queue(name)
-        for node in self.random.sample(NODES, self.random.randint(1, 4)):
+        for node in self.random.sample(self.nodes, self.random.randint(1, 4)):
             self.cluster.write("nodes", node.name, node)
         with self.running():
             self.start_replica()
@@ -290,7 +292,7 @@ class Simulation(World):
             self.cluster.write("namespaces", queue.name, queue)
 
     def change_node(self) -> None:
-        node, nodes = self.random.choice(NODES), self.cluster.nodes
+        node, nodes = self.random.choice(self.nodes), self.cluster.nodes
         if node.name not in nodes:
             self.cluster.write("nodes", node.name, node)
         elif len(nodes) > 1:
@@ -304,7 +306,7 @@ class Simulation(World):
             self.cluster.write("nodes", node.name, None)
 
     def add_node(self) -> None:
-        if absent := [node for node in NODES if node.name not in self.cluster.nodes]:
+        if absent := [node for node in self.nodes if node.name not in self.cluster.nodes]:
             node = self.random.choice(absent)
             self.cluster.write("nodes", node.name, node)
 

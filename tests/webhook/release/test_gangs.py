@@ -2,7 +2,7 @@
 
 from tests.webhook.release.model import L4, PARENT, PRODUCT, T4, Node, Pod, Queue
 from tests.webhook.release.simulation import World
-from webhook.policy.cycle.cycle import BIND_SECONDS
+from webhook.policy.cycle.caps import BIND_SECONDS
 
 T4_NODE, L4_NODE = Node("t4", T4, "g2"), Node("l4", L4, "g2")
 GANG = "train", 3

@@ -4,9 +4,10 @@ import pytest
 
 from tests.webhook.release import invariants, recount
 from tests.webhook.release.simulation import SEEDS, Simulation
-from webhook.policy import gangs
 from webhook.policy.cluster import ClusterState
 from webhook.policy.cycle.waitlist import Waitlist
+from webhook.policy.gangs import caps
+from webhook.policy.gangs.gang import Gang
 from webhook.policy.model.refusals import GangIncomplete
 from webhook.policy.pending import EquivalenceClass
 from webhook.policy.quota.ledger import Snapshot
@@ -84,18 +85,17 @@ def nodes_that_are_gone_count_as_there(patch):
 
 
 def a_gang_over_its_cap_stays_in_line(patch):
-    patch.setattr(gangs, "_over_one_cap", lambda *_: None)
-    patch.setattr(gangs, "_over_all_caps", lambda *_: None)
+    patch.setattr(caps, "exceeded", lambda *_: None)
 
 
 def members_that_another_gate_holds_complete_a_gang(patch):
-    obstacle = gangs.Gang.obstacle
+    obstacle = Gang.obstacle
 
     def lenient(self):
         found = obstacle(self)
         return None if isinstance(found, GangIncomplete) and self.members >= self.size else found
 
-    patch.setattr(gangs.Gang, "obstacle", lenient)
+    patch.setattr(Gang, "obstacle", lenient)
 
 
 BROKEN = {
