@@ -68,6 +68,10 @@ class GangCache:
             place = replace(pod, phase=Phase.KEPT, reserved=True, node="", request=request)
             state.put(replace(place, scheduled_at=""))
             self._kept[uid] = now + KEEP_SECONDS
+        elif pod and gang and pod.member and not pod.member.joins:
+            with state.changing(gang):
+                gang.ended += 1
+                state.forget(uid)
         elif pod and pod.phase is not Phase.KEPT:
             state.forget(uid)
 

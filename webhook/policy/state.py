@@ -186,7 +186,8 @@ class State:
         while self._reservations and self._reservations[0].seen_at <= now - RESERVATION_SECONDS:
             reservation = self._reservations.popleft()
             pod = self.pods.by_uid.get(reservation.uid)
-            if pod and pod.reserved and pod.seen_at == reservation.seen_at:
+            is_reserved = pod and pod.reserved and pod.phase is not Phase.KEPT
+            if pod and is_reserved and pod.seen_at == reservation.seen_at:
                 self.forget(pod.uid)
 
     def lifted(self, pod: PodInfo, steered: PodRequest) -> PodInfo:

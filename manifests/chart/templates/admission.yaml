@@ -44,11 +44,14 @@ webhooks:
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
     matchConditions:
       # Validation has run by now, so a workload has its template.
-      - name: template-is-new-or-changed
+      - name: template-is-new-or-changed-or-a-gang-grows
         expression: |-
           oldObject == null || (has(object.spec.jobTemplate)
             ? object.spec.jobTemplate.spec.template != oldObject.spec.jobTemplate.spec.template
-            : object.spec.template != oldObject.spec.template)
+            : object.spec.template != oldObject.spec.template ||
+              has(object.spec.replicas) && object.spec.replicas > oldObject.spec.replicas &&
+              has(object.spec.template.metadata.annotations) &&
+              'gpugate.io/gang-size' in object.spec.template.metadata.annotations)
   - name: custom-workloads.gpugate.io
     {{- include "gpugate.admission.call" (list $ "/validate" "other") | nindent 4 }}
     {{- include "gpugate.admission.namespaces" $ | nindent 4 }}

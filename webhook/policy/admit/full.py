@@ -17,8 +17,12 @@ def too_deep(state: State, pod: PodInfo) -> QueueDepth | None:
         return None
     member, gang, size = pod.gang, state.gangs.of(pod), 0
     if member and member.is_ganged and not (gang and gang.gave_way):
-        to_come = member.size - (gang.members if gang else 0)
-        if gang and gang.queues and to_come > 0:
+        to_come = member.size - state.gangs.present(pod)
+        if (
+            gang
+            and gang.queues
+            and (gang.kept or (to_come > 0 and (gang.promised or gang.released)))
+        ):
             return None
         gives_way = member.by_default and any(queue.depth < member.size for queue in limited)
         size = 0 if gives_way or to_come < 2 else to_come

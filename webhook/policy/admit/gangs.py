@@ -31,9 +31,11 @@ def _others(state: State, pod: PodInfo) -> _Others | None:
     member = pod.gang
     if not (member and member.is_ganged and (pod.under_cap or pod.needs_nodes)):
         return None
-    if (gang := state.gangs.of(pod)) is None:
-        return _Others(member.size, {}, Counter()) if member.size else None
-    missing = 0 if gang.gave_way else member.size - gang.members - gang.done
+    gang, missing = state.gangs.of(pod), member.size - state.gangs.present(pod)
+    if gang is None:
+        return _Others(missing, {}, Counter()) if missing > 0 else None
+    if gang.gave_way:
+        return None
     least, requests = dict(gang.least), Counter(gang.requests)
     if state.gangs.counting(pod.uid) is gang:  # It was reviewed before, and must not count twice.
         known = state.pods.by_uid[pod.uid]

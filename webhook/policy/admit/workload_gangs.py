@@ -66,48 +66,52 @@ def judge_gangs(state: State, kind: Kind, workload: Workload, judged: list[Judge
 
 
 def _parts(kind: Kind, workload: Workload, judged: list[Judged]) -> Iterator[_Part]:
-    sized_as, sized = _sizes(kind, workload)
+    sized_as, obj = _sized_as(kind, workload)
+    sized = sizes.read(sized_as, obj) if obj else None
+    counted, stages = dict(sized.roles if sized else ()), sizes.stages(sized_as, obj) if obj else {}
+    names = [each.template.name for each in judged]
     for template, new, _ in judged:
         if new is None or template.known is not Known.ALL:
             continue
         pod, own = new.info, new.info.member
-        roles = _roles(sized, template.name, [each.template.name for each in judged])
         written = template.metadata.annotations.get(keys.GANG_SIZE, "").strip()
         by_default = not written and sized_as not in sizes.BUILT_IN and pod.under_cap
         if own and own.source == "annotation" and own.is_ganged:
-            singly = next((role.singly for role in roles), "")
-            yield _Part(pod, replace(own, singly=singly), template.count)
+            for role in _roles(stages, template.name, names) or [sizes.Role(template.count, 0)]:
+                # A LeaderWorkerSet's one template can serve two stages.
+                pods = role.count if len(stages) > len(names) else template.count
+                yield _Part(pod, replace(own, stage=role.stage, singly=role.singly), pods)
         elif own and written == keys.AUTO and kind.kind in _UNSIZED:
             yield _Part(pod, own, template.count)
         elif written == keys.AUTO or by_default:
             topology = template.metadata.annotations.get(keys.GANG_TOPOLOGY, "").strip()
             gang = Member(workload.metadata.name, 0, "workload", topology=topology)
-            for role in roles:
+            for role in _roles(counted, template.name, names):
                 member = replace(gang, size=role.size, stage=role.stage, singly=role.singly)
                 yield _Part(pod, replace(member, by_default=by_default), role.count)
 
 
-def _sizes(kind: Kind, workload: Workload) -> tuple[str, sizes.Workload | None]:
-    """The kind that makes the pods, and what it says of their number."""
+def _sized_as(kind: Kind, workload: Workload) -> tuple[str, sizes.WorkloadObject | None]:
+    """The kind that makes the pods, and the object of that kind if its size can be read."""
     sized_as, path = _THROUGH.get(kind.kind, (kind.kind, "spec"))
     if sized_as not in sizes.KINDS or kind.built_in != (sized_as in sizes.BUILT_IN):
         return sized_as, None
     try:
         meta = {"annotations": workload.metadata.annotations}
         obj: Any = {"metadata": meta, "spec": workload.root().at(path).map()}
-        return sized_as, sizes.read(sized_as, schema.convert(obj, sizes.WorkloadObject))
+        return sized_as, schema.convert(obj, sizes.WorkloadObject)
     except (Unreadable, ValueError, RecursionError):
         return sized_as, None  # Its operator will not make pods of it either.
 
 
-def _roles(sized: sizes.Workload | None, template: str, templates: list[str]) -> list[sizes.Role]:
+def _roles(roles: dict[str, sizes.Role], template: str, templates: list[str]) -> list[sizes.Role]:
     """The roles that a template serves. A LeaderWorkerSet's leader may have the workers'."""
     names = {
         "headGroupSpec": [sizes.RAY_HEAD],
         "leaderTemplate": ["leader"],
         "workerTemplate": ["worker"] if "leaderTemplate" in templates else ["worker", "leader"],
     }.get(template, [template, template.lower()])
-    return [role for name, role in (sized.roles if sized else ()) if name in names]
+    return [role for name, role in roles.items() if name in names]
 
 
 def _too_large(state: State, parts: list[_Part], size: int) -> Refusal | None:

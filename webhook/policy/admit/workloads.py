@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from webhook.policy.admit.rollout import Deployment, Rollout, stall_warning
 from webhook.policy.admit.templates import Judged, evaluate_template, judge
-from webhook.policy.admit.verdict import Admit, Verdict
+from webhook.policy.admit.verdict import Admit, Verdict, as_enforced
 from webhook.policy.admit.workload_gangs import judge_gangs
 from webhook.policy.messages import words
 from webhook.policy.model import schema
@@ -43,10 +43,13 @@ def validate_workload(
     except Unreadable as error:
         return Admit().warned(f"this {kind.kind} is not checked: {error}")
     # Only a template that is new or changed can be refused, so scaling down always works.
-    changed = changes.changed(found, _readable(kind, old))
-    if not any(changed):
+    before = _readable(kind, old)
+    changed = changes.changed(found, before)
+    if not any(changed) and sum(t.count for t in found) <= sum(t.count for t in before):
         return Admit()
     judged = [judge(state, kind, workload, template) for template in found[:MAX_TEMPLATES]]
+    if not any(changed):  # It is scaled up, and its gang may have outgrown a cap or the nodes.
+        return as_enforced(judge_gangs(state, kind, workload, judged), enforced=False)
     verdict = _together([each.verdict for each in compress(judged, changed)])
     if verdict.refusal is None:
         gangs = judge_gangs(state, kind, workload, judged)

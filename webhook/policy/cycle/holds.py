@@ -32,8 +32,9 @@ class ForRoom(NamedTuple):
     room: Room
     # While the nodes have no places for this many such pods, it is no use trying again.
     least: tuple[PodRequest, int] | None = None
-    # The strict caps under which no later pod may take the nodes that these members could use.
-    claims: tuple[Cap, ...] = ()
+    # The strict caps under which no later pod may take the nodes that these members could use,
+    # each with the least that the gang needs of it.
+    claims: Mapping[Cap, Number] = {}
     members: tuple[PodRequest, ...] = ()
 
 
@@ -59,7 +60,7 @@ class Hold:
 
     @property
     def claims(self) -> Mapping[Cap, Number]:
-        return dict.fromkeys(self.room.claims if self.room else (), 0)
+        return self.room.claims if self.room else {}
 
 
 class HoldsByCap:

@@ -10,8 +10,10 @@ from webhook.policy.cycle.waitlist import Waitlist
 from webhook.policy.gangs.gang import Gang
 from webhook.policy.model.caps import Cap
 from webhook.policy.model.objects import Requirement, Term
-from webhook.policy.model.refusals import NodesAbsent, RoomSpokenFor
+from webhook.policy.model.quantity import Number
+from webhook.policy.model.refusals import NodesFull, RoomSpokenFor
 from webhook.policy.nodes import shapes
+from webhook.policy.nodes.matching import select
 from webhook.policy.nodes.requirements import one_of
 from webhook.policy.quota.ledger import add
 from webhook.policy.quota.podinfo import PodInfo
@@ -135,21 +137,32 @@ class NodeCheck:
             return batch
         names = {request: iter(nodes) for request, nodes in found.nodes.items()}
         done: dict[object, PodInfo] = {}
-        steered = []
+        gang, steered = turn.waiting.gang, []
         for pod in batch:
             request = pod.as_scheduled
             name = next(names[request]) if request in names else ""
             if (alike := done.get(key := (pod.account, request, name))) is None:
                 narrowed = _narrowed(request, topology, found.domain, name)
                 alike = done[key] = self._state.lifted(_waiting(pod), narrowed)
-                # With none of its nodes left it is charged for any that may come, which is more.
-                if any(alike.amount(cap) > pod.amount(cap) for cap in pod.account.path.holding):
-                    room = self._state.room(pod.account.cluster)
-                    return Hold(turn, NodesAbsent(request.gpus), room=ForRoom(room))
+                if self._has_no_node(pod, alike, found.domain):
+                    reason = NodesFull(gang.name if gang else "", len(batch), None, topology)
+                    room = ForRoom(self._state.room(pod.account.cluster))
+                    return Hold(turn, reason, _steering_caps([_waiting(pod)]), room=room)
             steered.append(lifted_like(_waiting(pod), alike))
-        if turn.waiting.gang:
-            self._domains[turn.waiting.gang] = found.domain
+        if gang:
+            self._domains[gang] = found.domain
         return steered
+
+    @staticmethod
+    def _has_no_node(before: PodInfo, after: PodInfo, domain: str) -> bool:
+        """Whether the gang's domain has none of the nodes that the pod's caps have left it."""
+        cluster, request = after.account.cluster, after.as_scheduled
+        if (
+            domain
+            and not select(cluster.nodes, request.constraints).sure & ~cluster.nodes.remembered
+        ):
+            return True
+        return any(after.amount(cap) > before.amount(cap) for cap in after.account.path.holding)
 
 
 def _waiting(lifted: PodInfo) -> PodInfo:
@@ -167,18 +180,29 @@ def _caps_of(pods: Iterable[PodInfo]) -> list[Cap]:
     return list({c: None for pod in pods for c in pod.account.path.holding if pod.amount(c)})
 
 
+def _steering_caps(waiting: Iterable[PodInfo]) -> dict[Cap, Number]:
+    """When such a cap gets any room the pods are steered anew, perhaps to nodes that are free."""
+    return {c: 0 for pod in waiting for c in pod.account.path.holding if pod.charge.varies(c)}
+
+
 def _hold(turn: Turn, room: Room, wanted: Wanted, members: Mapping[PodRequest, PodInfo]) -> Hold:
     """`members` has one pod of each request."""
     waiting = [_waiting(pod) for pod in members.values()]
-    # When such a cap gets room the members are steered anew, perhaps to nodes that are free.
-    steering = [c for pod in waiting for c in pod.account.path.holding if pod.charge.varies(c)]
     most = max(wanted.members, key=lambda request: (bool(request.gpus), wanted.members[request]))
     least = _waiting(members[most]).request, wanted.members[most]
     # A gang that waits in vain, as for cordoned nodes, must not stop its whole queue.
-    strict = tuple(cap for cap in _caps_of(members.values()) if cap.strict)
-    claims = strict if strict and placement.fits_when_idle(room, wanted) else ()
+    strict = {
+        cap: sum(
+            pod.charge.least[cap.resource] * wanted.members[request]
+            for request, pod in zip(members, waiting, strict=True)
+            if pod.amount(cap)
+        )
+        for cap in _caps_of(members.values())
+        if cap.strict
+    }
+    claims = strict if strict and placement.fits_when_idle(room, wanted) else {}
     for_room = ForRoom(room, least, claims, tuple(members)[: shapes.MAX_SHAPES])
-    return Hold(turn, waits_for=dict.fromkeys(steering, 0), room=for_room)
+    return Hold(turn, waits_for=_steering_caps(waiting), room=for_room)
 
 
 def _competes(room: Room, request: PodRequest, ahead: Hold) -> bool:

@@ -9,7 +9,6 @@ that waits for nodes becomes active when those have places for it.
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import takewhile
 
 from sortedcontainers import SortedKeyList
 
@@ -32,6 +31,7 @@ class Waitlist:
         self._holds: dict[EquivalenceClass, Hold] = {}
         self._waiting, self._blocking = HoldsByCap(), HoldsByCap()
         self._claiming = HoldsByCap()
+        self._charged: set[Cap] = set()
         self._for_room: dict[Room, dict[EquivalenceClass, Hold]] = {}
         self._revisions: dict[Room, Revisions] = {}
         self._behind: dict[Hold, dict[EquivalenceClass, None]] = {}
@@ -64,7 +64,7 @@ class Waitlist:
 
     def claims(self, cap: Cap, before: Rank) -> Iterator[Hold]:
         """The gangs that wait for nodes under a strict cap, and are ahead of this place."""
-        return takewhile(lambda hold: hold.rank < before, self._claiming.each(cap))
+        return (hold for hold in self._claiming.each(cap) if hold.rank < before)
 
     @property
     def next_delay_ends(self) -> float | None:
@@ -81,6 +81,10 @@ class Waitlist:
     def wake_for_room(self) -> None:
         """Wake the classes that wait for nodes, where those have changed and may suffice."""
         before, self._revisions = self._revisions, {room: room.revisions for room in self._for_room}
+        while self._charged:  # A gang whose cap has filled meanwhile now waits for that instead.
+            available = self._state.ledger.available(cap := self._charged.pop())
+            for hold in [each for each in self._claiming.each(cap) if each.claims[cap] > available]:
+                self.wake(hold.turn.waiting)
         has_places = cache(placement.has_places)
         for room, holds in list(self._for_room.items()):
             if before[room] == room.revisions:
@@ -161,5 +165,9 @@ class Waitlist:
                 self._offers[cap] = after and min(after, hold.rank)
 
     def _on_ledger(self, event: Charged | Ended) -> None:
+        if self._for_room and isinstance(event, Charged):
+            self._charged.update(
+                cap for cap in event.pod.account.path.caps if cap in self._claiming
+            )
         if freed := event.before if isinstance(event, Charged) else event.pod:
             self._offers |= {cap: None for cap in freed.account.path.caps if cap in self._waiting}

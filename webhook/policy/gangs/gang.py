@@ -30,6 +30,9 @@ class Gang:
     members: int = 0
     sizes: dict[int, int] = field(default_factory=dict)
     asked_for: int = 0
+    # Its members that lead, and how many it must have. An elastic job's workers can come first.
+    leading: int = 0
+    leaders: int = 0
     # Members that need no release, because they have had one or nothing holds them.
     out: int = 0
     released: int = 0
@@ -40,6 +43,8 @@ class Gang:
     # For each workload: its pods that exist as Succeeded, and those that it says have finished.
     succeeded: dict[WorkloadRef, int] = field(default_factory=dict)
     finished: dict[WorkloadRef, int] = field(default_factory=dict)
+    # Pods without our label that have ended. No watch shows whether they Succeeded.
+    ended: int = 0
     # What all members add to each cap, wherever they land; and the requests of the unbound ones.
     least: dict[CapKey, Number] = field(default_factory=dict)
     requests: dict[PodRequest, int] = field(default_factory=dict)
@@ -68,8 +73,9 @@ class Gang:
     def done(self) -> int:
         """Members that have Succeeded. A Job's own count outlasts the deletion of its pods."""
         if not (self.succeeded or self.finished):
-            return 0
-        return sum(max(self.succeeded.get(o, 0), self.finished.get(o, 0)) for o in self.owners)
+            return self.ended
+        counts = (max(self.succeeded.get(o, 0), self.finished.get(o, 0)) for o in self.owners)
+        return self.ended + sum(counts)
 
     @property
     def needed(self) -> int:
@@ -87,12 +93,14 @@ class Gang:
 
     def incomplete(self, in_line: int) -> GangIncomplete:
         held = self.members - self.out - len(self.queued)
-        return GangIncomplete(self.name, self.out + self.done + in_line, self.size, held)
+        present = min(self.out + self.done + in_line, self.size - 1)
+        return GangIncomplete(self.name, present, self.size, held)
 
     def obstacle(self) -> GangIncomplete | ExceedsCap | None:
         """Why the queued members could not go even if their caps were empty."""
         needed = self.needed
-        if len(self.queued) < needed:
+        leaderless = needed and not self.started and self.leading + self.done < self.leaders
+        if len(self.queued) < needed or leaderless:
             return self.incomplete(len(self.queued))
         if needed < 2:
             return None  # They go singly, and each fits alone.
@@ -119,6 +127,8 @@ class Gang:
         self.members += sign
         self.asked_for += sign * (not member.by_default)
         add(self.sizes, member.size, sign)
+        self.leading += sign * member.leads
+        self.leaders = member.leaders if sign > 0 else self.leaders
         if not member.joins:
             self.out += sign
             return

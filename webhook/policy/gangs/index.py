@@ -7,7 +7,7 @@ from webhook.policy.cluster import ClusterState
 from webhook.policy.gangs.gang import Gang
 from webhook.policy.model.caps import QueueId
 from webhook.policy.quota.ledger import add
-from webhook.policy.quota.podinfo import CHARGED, PodInfo
+from webhook.policy.quota.podinfo import CHARGED, Phase, PodInfo
 from webhook.policy.workloads.members import Member, WorkloadRef
 
 
@@ -53,6 +53,14 @@ class Gangs:
         gang.owners.add(member.workload)
         return gang
 
+    def present(self, pod: PodInfo) -> int:
+        """The members that a new pod's gang has, live or Succeeded."""
+        if gang := self.of(pod):
+            return gang.members + gang.done
+        member, cluster = pod.gang, pod.account.cluster
+        workload = cluster.workload(pod.namespace, member.workload) if member else None
+        return workload.finished if workload else 0
+
     def promised(self, queue: QueueId) -> int:
         """The places in a queue's depth that incomplete gangs hold for their other members."""
         return self._promised.get(queue, 0)
@@ -76,7 +84,8 @@ class Gangs:
         """Call this after a gang's counts have changed."""
         gang.settle()
         to_come = gang.size - gang.members - gang.done
-        self._promise(gang, 0 if gang.started or gang.gave_way else max(0, to_come))
+        is_filling = (gang.queued or not gang.started) and not gang.gave_way
+        self._promise(gang, max(0, to_come - len(gang.kept)) if is_filling else 0)
         if not (gang.members or gang.kept or gang.succeeded):
             self._by_key[gang.key].remove(gang)
             if not self._by_key[gang.key]:
@@ -90,14 +99,16 @@ class Gangs:
     def split(self, gang: Gang, pods: Mapping[str, PodInfo]) -> list[PodInfo]:
         """As a gang goes out, dismiss each workload whose waiting pods are a whole gang themselves.
 
+        If a list of pods shows that it was out already, all that only wait came too late for it.
         The caller must put the pods that are returned into the state again.
         """
-        waiting = [pods[uid] for uid in gang.queued]
-        whole = {ref for ref, n in Counter(map(_owner, waiting)).items() if n >= gang.size}
-        counted = (pods[uid] for uid, each in self._by_uid.items() if whole and each is gang)
-        whole -= {_owner(pod) for pod in counted if pod.phase in CHARGED}
-        gang.owners -= whole
-        return [pod for pod in waiting if _owner(pod) in whole]
+        counted = [pods[uid] for uid, each in self._by_uid.items() if each is gang]
+        enough = gang.size if any(pod.phase is Phase.LIFTING for pod in counted) else 1
+        waiting = Counter(_owner(pods[uid]) for uid in gang.queued)
+        dismissed = {owner for owner, count in waiting.items() if count >= enough}
+        dismissed -= {*gang.succeeded, *(_owner(pod) for pod in counted if pod.phase in CHARGED)}
+        gang.owners -= dismissed
+        return [pod for pod in counted if _owner(pod) in dismissed]
 
 
 def _owner(pod: PodInfo) -> WorkloadRef:

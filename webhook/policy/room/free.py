@@ -20,7 +20,7 @@ MAX_PRIORITIES = 4
 class Revisions(NamedTuple):
     """Each rises with a change that may let a waiting gang go."""
 
-    # A node has come, gone or changed, or an autoscaler has.
+    # A node has come, gone or changed, or a DaemonSet's pod or an autoscaler has.
     nodes: int = 0
     # A pod has left its node, or no longer waits for one.
     pods: int = 0
@@ -101,6 +101,8 @@ class Room:
             for priority, amounts in self._above.items():
                 if _stays(pod, priority):
                     amounts.add(node.slot, demand, -sign)
+            if pod.never_held:
+                self.nodes_changed()
 
 
 def _use(pod: PodInfo) -> tuple[object, ...]:

@@ -45,7 +45,9 @@ class Member(Value, frozen=True):
     # Its template's name, and how many members have that template, if we know.
     role: str = ""
     alike: int = 0
+    # The others are of no use without a pod that leads; and how many such the gang has.
     leads: bool = False
+    leaders: int = 0
     # What tells one workload's gangs apart: a group or a restart, and a stage of its start.
     instance: str = ""
     stage: str = ""
@@ -72,9 +74,9 @@ class Member(Value, frozen=True):
         role = workload.role(self.role) or sizes.Role(1, 1, f"{self.role} alone")
         size = 1 if role.singly else max(1, role.size)
         alike = role.count if self.role or len(workload.roles) == 1 else 0
-        return replace(
-            self, size=size, alike=alike, leads=role.leads, stage=role.stage, singly=role.singly
-        )
+        leaders = sum(r.count for _, r in workload.roles if r.leads and r.stage == role.stage)
+        sized = replace(self, size=size, alike=alike, stage=role.stage, singly=role.singly)
+        return replace(sized, leads=role.leads, leaders=leaders)
 
 
 # `gang-size: "1"`, with no label.

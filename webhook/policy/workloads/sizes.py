@@ -130,6 +130,11 @@ def read(kind: str, obj: WorkloadObject) -> Workload | None:
     return Workload(obj.metadata.uid, roles, status.succeeded + _indexes(status), ended)
 
 
+def stages(kind: str, obj: WorkloadObject) -> dict[str, Role]:
+    """When each template's pods are created, whatever gang they are in."""
+    return {p.name: Role(p.pods, p.pods, p.stage, singly=p.singly) for p in _READERS[kind](obj)}
+
+
 def _is_counted(part: _Part) -> bool:
     """A template that gives a number has opted out, or is in a gang of its author's making."""
     written = part.template.metadata.annotations.get(keys.GANG_SIZE, keys.AUTO)
