@@ -13,6 +13,7 @@ from benchmarks import (
     check,
     cpu,
     decisions,
+    gang,
     latency,
     release,
     report,
@@ -40,6 +41,7 @@ ON_FILLED = {
     "startup": startup.measure,
     "soak": soak.measure,
     "release": release.measure,
+    "gang": gang.measure,
     "latency": latency.measure,
 }
 # These print their own figures, which other pages of the docs hold.

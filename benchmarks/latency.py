@@ -44,7 +44,7 @@ def churning(cluster: Filled, seconds: float) -> Iterator[Future[float]]:
         yield pool.submit(storage.churn, cluster.etcd_url, stored, EVENTS_PER_SECOND, seconds)
 
 
-def _paced(replica: Replica, work: Requests, done: Callable[[], bool]) -> list[Timing]:
+def paced(replica: Replica, work: Requests, done: Callable[[], bool]) -> list[Timing]:
     """With one scrape of the metrics, as that too runs on the event loop."""
 
     async def run() -> list[Timing]:
@@ -97,17 +97,17 @@ def measure(cluster: Filled, options: Options) -> Outcome:
         replica.process.wait_until(_relist(cluster, "Disabled"), RELIST_SECONDS)
         for process in cluster.apiserver, cluster.etcd:
             machine.pin(process.pid, machine.CLIENT_CORE, yielding=True)
-        _paced(replica, work, _after(1))
+        paced(replica, work, _after(1))
         span = _relist(cluster, "DevicePlugin")
-        around = _paced(replica, work, _seldom(span))
+        around = paced(replica, work, _seldom(span))
         first, last = span()
-        quiet = _paced(replica, work, _after(options.seconds))
+        quiet = paced(replica, work, _after(options.seconds))
         with churning(cluster, options.seconds) as rate:
-            busy = _paced(replica, work, rate.done)
+            busy = paced(replica, work, rate.done)
         with closing(Line(cluster, replica, options.waiting_queues, WAITING_ASKS[:1])) as line:
             line.grow(options.waiting_queues)
             with churning(cluster, options.seconds) as crowded_rate:
-                crowded = _paced(replica, work, crowded_rate.done)
+                crowded = paced(replica, work, crowded_rate.done)
         replica.process.wait_until(lambda: cluster.counted_by(replica))
     relisting = [timing for timing in around if first.at <= timing.sent_at <= last.at]
     events = f"at {rate.result():.0f} pod events a second"

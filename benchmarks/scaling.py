@@ -21,7 +21,6 @@ from gpugate.demo.api import Object
 
 ROUNDS = 5
 _ASK = Ask(1000, 1024, units=1)
-_NODE = hardware.manifest(Node("node-0", H100, ZONES[0], H100.gib * 2**20))
 
 
 class Scenario(NamedTuple):
@@ -29,6 +28,7 @@ class Scenario(NamedTuple):
     pods: list[Object]
     # How many of the pods must be told to wait.
     waiting: int
+    nodes: int = 1
 
 
 def _queue(name: str, gpus: int, **settings: str) -> Object:
@@ -58,14 +58,15 @@ def _gang(count: int) -> Scenario:
     for member in members:
         member["metadata"]["labels"] = {"gpugate.io/gang": "job"}
         member["metadata"]["annotations"]["gpugate.io/gang-size"] = str(count)
-    return Scenario([_queue("team", count)], members, count - 1)
+    return Scenario([_queue("team", count)], members, count - 1, -(-count // H100.cards))
 
 
 def _cpu_seconds(scenario: Scenario) -> float:
     """The median for the whole command, its start included."""
     with tempfile.TemporaryDirectory() as folder:
         cluster, new = Path(folder, "cluster.json"), Path(folder, "pods.json")
-        cluster.write_text(json.dumps([_NODE, *scenario.queues]))
+        nodes = (Node(f"node-{i}", H100, ZONES[0], H100.gib * 2**20) for i in range(scenario.nodes))
+        cluster.write_text(json.dumps([*map(hardware.manifest, nodes), *scenario.queues]))
         new.write_text(json.dumps(scenario.pods))
         argv = [sys.executable, "-m", "gpugate", "check", "-ojson", f"--cluster={cluster}", new]
         costs = []

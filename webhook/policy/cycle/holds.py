@@ -32,8 +32,8 @@ class ForRoom(NamedTuple):
     room: Room
     # While the nodes have no places for this many such pods, it is no use trying again.
     least: tuple[PodRequest, int] | None = None
-    # The strict caps under which no later pod may take the nodes that these members could use,
-    # each with the least that the gang needs of it.
+    # The least that the gang needs of each cap. Under a strict one, no later pod may take the
+    # nodes that these members could use.
     claims: Mapping[Cap, Number] = {}
     members: tuple[PodRequest, ...] = ()
 

@@ -124,7 +124,7 @@ class NodeCheck:
         room = self._state.room(turn.head.account.cluster)
         for request, pod in {pod.as_scheduled: pod for pod in batch}.items():
             for cap in _caps_of([pod]):
-                for ahead in self._waitlist.claims(cap, turn.rank):
+                for ahead in self._waitlist.claims(cap, turn.rank) if cap.strict else ():
                     if (gang := ahead.turn.waiting.gang) and _competes(room, request, ahead):
                         return Hold(turn, RoomSpokenFor(gang.name, cap), behind=ahead)
         return None
@@ -190,17 +190,17 @@ def _hold(turn: Turn, room: Room, wanted: Wanted, members: Mapping[PodRequest, P
     waiting = [_waiting(pod) for pod in members.values()]
     most = max(wanted.members, key=lambda request: (bool(request.gpus), wanted.members[request]))
     least = _waiting(members[most]).request, wanted.members[most]
-    # A gang that waits in vain, as for cordoned nodes, must not stop its whole queue.
-    strict = {
+    needs = {
         cap: sum(
             pod.charge.least[cap.resource] * wanted.members[request]
             for request, pod in zip(members, waiting, strict=True)
             if pod.amount(cap)
         )
         for cap in _caps_of(members.values())
-        if cap.strict
     }
-    claims = strict if strict and placement.fits_when_idle(room, wanted) else {}
+    # A gang that waits in vain, as for cordoned nodes, must not stop its whole queue.
+    blocks = any(cap.strict for cap in needs) and placement.fits_when_idle(room, wanted)
+    claims = needs if blocks else {}
     for_room = ForRoom(room, least, claims, tuple(members)[: shapes.MAX_SHAPES])
     return Hold(turn, waits_for=_steering_caps(waiting), room=for_room)
 
