@@ -1,6 +1,7 @@
 """Which offer a share gets when the smallest has no room. A pod's resources cannot change later."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -29,35 +30,50 @@ def near_offers(state: State, new: Evaluation) -> list[Candidate]:
     most = first.gpus * (config.spill_factor(state.config.spill) if spill is None else spill)
     near = {first.given: first}
     for each in new.conversion.accepted:
-        is_near = each.given not in near and each.fit <= first.fit and each.gpus <= most
-        if is_near and conversion.within_caps(each, new.info.request, account):
+        if each.given not in near and each.fit <= first.fit and each.gpus <= most:
             near[each.given] = each
     return list(near.values())[1:]
 
 
 def choose(state: State, first: Evaluation, near: list[Candidate]) -> Evaluation:
     """The first offer with room now; or else the first that is worth waiting for."""
-    room, member = state.room(state.cluster), first.info.gang
-
-    def has_nodes(request: PodRequest) -> bool:
-        return room.expected.leave_room_for(shapes.shape_now(room.nodes, request))
-
-    # The members of a gang must all get the same offer, so present use does not count for them.
-    singly = not (member and member.is_ganged)
-    if singly and has_nodes(first.info.request) and _caps_have_room(state, first):
+    member = first.info.gang
+    # The members of a gang should all get the same offer, so the nodes' present use does not count.
+    if member and member.is_ganged:
+        return _to_wait_for(state, first, near, member.alike or member.size)
+    if _nodes_have_room(state, first.info.request) and _caps_have_room(state, first):
         return first
-    later = [_request_for(first, each) for each in near]
+    with_nodes = (each for each in near if _nodes_have_room(state, _request_for(first, each)))
+    return _first_within_caps(state, first, with_nodes) or _to_wait_for(state, first, near, 1)
 
-    def with_room_in_caps(usable: list[bool]) -> Iterator[Evaluation]:
-        offers = (each for each, is_usable in zip(near, usable, strict=True) if is_usable)
-        evaluated = (evaluate(state, first.pod, first.info.seen_at, offer=each) for each in offers)
-        return (each for each in evaluated if _caps_have_room(state, each))
 
-    if singly and (found := next(with_room_in_caps(list(map(has_nodes, later))), None)):
-        return found
-    size = 1 if singly or not member else member.alike or member.size
-    is_first_worth_it, *worth_it = _worth_waiting_for(state, [first.info.request, *later], size)
-    return first if is_first_worth_it else next(with_room_in_caps(worth_it), first)
+def _to_wait_for(state: State, first: Evaluation, near: list[Candidate], pods: int) -> Evaluation:
+    request, account = first.info.request, first.info.account
+    accepted = first.conversion.accepted
+    near = [
+        offer
+        for offer in near
+        if any(
+            c.given == offer.given and conversion.within_caps(c, request, account) for c in accepted
+        )
+    ]
+    requests = [request, *(_request_for(first, each) for each in near)]
+    is_first_worth_it, *worth_it = _worth_waiting_for(state, requests, pods)
+    if is_first_worth_it:
+        return first
+    return _first_within_caps(state, first, compress(near, worth_it)) or first
+
+
+def _first_within_caps(
+    state: State, first: Evaluation, offers: Iterable[Candidate]
+) -> Evaluation | None:
+    later = (evaluate(state, first.pod, first.info.seen_at, offer=each) for each in offers)
+    return next((each for each in later if _caps_have_room(state, each)), None)
+
+
+def _nodes_have_room(state: State, request: PodRequest) -> bool:
+    room = state.room(state.cluster)
+    return room.expected.leave_room_for(shapes.shape_now(room.nodes, request))
 
 
 def _request_for(first: Evaluation, offer: Candidate) -> PodRequest:

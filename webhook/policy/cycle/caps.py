@@ -1,8 +1,7 @@
 """The first step of a cycle: whether a batch's caps have room for it, and on which flavors."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from webhook.policy.model.caps import Cap, CapKey
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueFull
 from webhook.policy.nodes.assignments import Assignment
+from webhook.policy.nodes.shapes import shape_now
 from webhook.policy.pending import Rank
 from webhook.policy.quota.charge import Usage
 from webhook.policy.quota.ledger import Snapshot
@@ -75,23 +75,46 @@ class CapCheck:
         """Steer each pod to the assignments that have room. All of the batch fit, or none."""
         trial = usage.snapshot()
         lifts: list[PodInfo] = []
-        for pods in _runs(batch):
+        for pods in _by_request(batch):
+            places = self._places(pods[0], len(pods)) if one_flavor else None
             while pods:
-                lifted = self._steer_one(pods[0], rank, usage, trial, one_flavor=one_flavor)
+                lifted = self._steer_one(pods[0], rank, usage, trial, places)
                 if isinstance(lifted, _Short):
                     return lifted
                 # Those that follow it are steered alike, for as long as the caps have room.
                 most, caps = lifted.charge.most, lifted.account.path.holding
                 room = (trial.available(c) // most[c.resource] for c in caps if most[c.resource])
                 count = min((len(pods), *room))
+                if places and (sent := next(filter(places.get, lifted.charge.on), None)):
+                    count = min(count, places[sent])
+                    places[sent] -= count
                 trial.charge(lifted, count)
                 lifts += (lifted_like(pod, lifted) for pod in pods[:count])
                 del pods[:count]
         return lifts
 
+    def _places(self, pod: PodInfo, enough: int) -> dict[Assignment, int]:
+        """How many such pods the nodes of each assignment have room for now."""
+        room = self.state.room(pod.account.cluster)
+        free, (demand, usable) = (
+            room.after_preemption(pod.request),
+            shape_now(room.nodes, pod.request),
+        )
+        return {
+            each: free.places(demand, usable & room.nodes.flavors[each.flavor].bits, enough)
+            for each in pod.charge.on
+            if each.flavor and each.flavor in room.nodes.flavors
+        }
+
     def _steer_one(
-        self, pod: PodInfo, rank: Rank | None, usage: Snapshot, trial: Snapshot, *, one_flavor: bool
+        self,
+        pod: PodInfo,
+        rank: Rank | None,
+        usage: Snapshot,
+        trial: Snapshot,
+        places: dict[Assignment, int] | None,
     ) -> PodInfo | _Short:
+        """With `places`, to a single assignment: the first that has any left."""
         if not pod.capped:
             return self.state.lifted(pod, pod.request)
         caps, charge = pod.account.path.holding, pod.charge
@@ -102,7 +125,8 @@ class CapCheck:
             viable = [a for a in full if not charge.exceeded(full[a], charge.on[a])] or [*full]
             short = list(dict.fromkeys(cap for each in viable for cap in full[each]))
             return _short(pod, short, [charge.on[each] for each in viable], usage, trial)
-        allowed = allowed[:1] if one_flavor else allowed
+        if places is not None:
+            allowed = [max(allowed, key=lambda each: bool(places.get(each)))]
         lifted = self.state.lifted(pod, steer(pod, allowed, avoid=full[allowed[0]]))
         # The charge is computed anew from the steered pod, and that is what must fit.
         if short := trial.short_of(caps, lifted.charge.most):
@@ -170,9 +194,12 @@ def lifted_like(pod: PodInfo, alike: PodInfo) -> PodInfo:
     )
 
 
-def _runs(batch: list[PodInfo]) -> Iterator[list[PodInfo]]:
-    """Neighbours with the same request. A large gang is steered once for each, not for each pod."""
-    return (list(pods) for _, pods in groupby(batch, lambda p: (p.account, p.request, p.feasible)))
+def _by_request(batch: list[PodInfo]) -> Iterable[list[PodInfo]]:
+    """A large gang is steered once for each request, and not for each pod."""
+    alike: dict[object, list[PodInfo]] = {}
+    for pod in batch:
+        alike.setdefault((pod.account, pod.request, pod.feasible), []).append(pod)
+    return alike.values()
 
 
 def _short(

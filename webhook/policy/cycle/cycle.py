@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from webhook.policy.cluster import ClusterState
 from webhook.policy.cycle.caps import CapCheck
 from webhook.policy.cycle.holds import ForRoom, Hold, Turn
-from webhook.policy.cycle.nodes import NodeCheck
+from webhook.policy.cycle.nodes import NodeCheck, exceeds_nodes
 from webhook.policy.cycle.waitlist import Waitlist
-from webhook.policy.gangs.nodes import exceeds_nodes
 from webhook.policy.model.refusals import Refusal
 from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.quota.podinfo import PodInfo

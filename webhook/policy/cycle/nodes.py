@@ -8,13 +8,15 @@ from webhook.policy.cycle.caps import lifted_like
 from webhook.policy.cycle.holds import ForRoom, Hold, Turn
 from webhook.policy.cycle.waitlist import Waitlist
 from webhook.policy.gangs.gang import Gang
+from webhook.policy.gangs.nodes import all_known, too_large
 from webhook.policy.model.caps import Cap
+from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Requirement, Term
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.refusals import NodesFull, RoomSpokenFor
+from webhook.policy.model.refusals import GangExceedsNodes, NodesFull, RoomSpokenFor
 from webhook.policy.nodes import shapes
 from webhook.policy.nodes.matching import select
-from webhook.policy.nodes.requirements import one_of
+from webhook.policy.nodes.requirements import none_of, one_of
 from webhook.policy.quota.ledger import add
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request.scheduling import NAME_FIELD, PodRequest
@@ -83,13 +85,15 @@ class NodeCheck:
         room = self._state.room(cluster)
         # An autoscaler does not see gated pods, so members that it can add nodes for need no room.
         fixed = {r: n for r, n in wanted.members.items() if not cluster.can_add_nodes(r, config)}
-        if wanted.topology and len(fixed) < len(wanted.members):
-            found = placement.place(room, wanted, unbound)
-            if isinstance(found, Placement):
-                return found
-            return Placement(wanted.domain or placement.roomiest_domain(room, wanted))
-        if not fixed:
+        if not (fixed or wanted.topology):
             return Placement()
+        if others := wanted.members.keys() - fixed.keys():
+            if isinstance(found := placement.place(room, wanted, unbound), Placement):
+                return found
+            if wanted.topology:
+                return Placement(wanted.domain or placement.roomiest_domain(room, wanted))
+            # The scheduler tries the nodes that exist first, so the others must be kept off ours.
+            wanted = wanted._replace(pinned=placement.any_in_the_way(room, fixed, others))
         wanted, until = wanted._replace(members=fixed), None
         found = placement.place(room, wanted, unbound)
         if isinstance(found, Placement) and now is not None and unbound.stalled:
@@ -142,7 +146,7 @@ class NodeCheck:
             request = pod.as_scheduled
             name = next(names[request]) if request in names else ""
             if (alike := done.get(key := (pod.account, request, name))) is None:
-                narrowed = _narrowed(request, topology, found.domain, name)
+                narrowed = _narrowed(request, topology, found, name)
                 alike = done[key] = self._state.lifted(_waiting(pod), narrowed)
                 if self._has_no_node(pod, alike, found.domain):
                     reason = NodesFull(gang.name if gang else "", len(batch), None, topology)
@@ -165,14 +169,29 @@ class NodeCheck:
         return any(after.amount(cap) > before.amount(cap) for cap in after.account.path.holding)
 
 
+def exceeds_nodes(batch: Sequence[PodInfo], config: Config) -> GangExceedsNodes | None:
+    """Why no wait for pods to end could give a gang its nodes."""
+    head, members = batch[0], Counter(pod.request for pod in batch)
+    if (found := too_large(head, members, config)) or len(members) < 2:
+        return found
+    if (member := head.gang) and all(all_known(pod, config) for pod in batch):
+        wanted = Wanted(member.gang, members, member.topology)
+        if placement.never_packs(head.account.cluster.nodes, wanted):
+            return GangExceedsNodes(member.gang, None, member.topology)
+    return None
+
+
 def _waiting(lifted: PodInfo) -> PodInfo:
     return lifted.lift.planned_for if lifted.lift else lifted
 
 
-def _narrowed(request: PodRequest, topology: str, domain: str, node: str) -> PodRequest:
-    shared = one_of(topology, [domain]) if domain else Requirement(topology, "Exists")
-    term = Term((shared,) if topology else (), (one_of(NAME_FIELD, [node]),) if node else ())
-    return request.narrowed(term) if topology or node else request
+def _narrowed(request: PodRequest, topology: str, found: Placement, node: str) -> PodRequest:
+    """A member without a node of its own is kept off those of the others."""
+    shared = one_of(topology, [found.domain]) if found.domain else Requirement(topology, "Exists")
+    taken = [] if node else sorted({name for names in found.nodes.values() for name in names})
+    # A requirement on a node's name takes only one value.
+    by_name = [one_of(NAME_FIELD, [node])] if node else [none_of(NAME_FIELD, [n]) for n in taken]
+    return request.narrowed(Term((shared,) if topology else (), tuple(by_name)))
 
 
 def _caps_of(pods: Iterable[PodInfo]) -> list[Cap]:

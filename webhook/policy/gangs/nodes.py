@@ -1,7 +1,6 @@
 """Whether a gang is too large for the nodes, even when they are empty."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from webhook.policy.model.config import Config
 from webhook.policy.model.refusals import GangExceedsNodes
@@ -11,18 +10,18 @@ from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request.scheduling import PodRequest
 
 
-def exceeds_nodes(batch: Sequence[PodInfo], config: Config) -> GangExceedsNodes | None:
-    return too_large(batch[0], Counter(pod.request for pod in batch), config)
+def all_known(pod: PodInfo, config: Config) -> bool:
+    """Whether its gang must make do with the nodes as we know them, and their present labels."""
+    cluster = pod.account.cluster
+    may_change = cluster.can_grow(config) or cluster.tolerates_unfit(config)
+    return pod.needs_nodes and pod.feasible.fit is Fit.SURE and not may_change
 
 
 def too_large(
     pod: PodInfo, members: Mapping[PodRequest, int], config: Config
 ) -> GangExceedsNodes | None:
-    """For the gang of this pod. None also where nodes may be added, or their labels may change."""
-    cluster, member = pod.account.cluster, pod.gang
-    if not (member and pod.needs_nodes) or pod.feasible.fit > Fit.SURE:
+    """For the gang of this pod."""
+    if not (member := pod.gang) or not all_known(pod, config):
         return None
-    if cluster.can_grow(config) or cluster.tolerates_unfit(config):
-        return None
-    shortfall = shapes.never_holds(cluster.nodes, members, member.topology)
+    shortfall = shapes.never_holds(pod.account.cluster.nodes, members, member.topology)
     return GangExceedsNodes(member.gang, shortfall, member.topology) if shortfall else None

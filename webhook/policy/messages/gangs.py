@@ -9,10 +9,11 @@ from webhook.policy.model.value import quote
 def exceeds_nodes(refusal: GangExceedsNodes) -> str:
     shortfall, topology = refusal.shortfall, refusal.topology
     where = f"the nodes with any one value of {topology}" if topology else "all nodes together"
-    return (
-        f"gang {quote(refusal.gang)} needs {_needs(shortfall)}, and {where} have "
-        f"{shortfall.places} when empty. Make the gang smaller, or have nodes added."
-    )
+    gang = f"gang {quote(refusal.gang)}"
+    facts = f"gpugate finds no way to fit the pods of {gang} on {where}, even when empty."
+    if shortfall:
+        facts = f"{gang} needs {_needs(shortfall)}, and {where} have {shortfall.places} when empty."
+    return f"{facts} Make the gang smaller, or have nodes added."
 
 
 def nodes_full(refusal: NodesFull) -> str:

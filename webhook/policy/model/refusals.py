@@ -99,7 +99,8 @@ class GangExceedsNodes(Refusal, frozen=True):
     code = "no_node_fits"
     infeasible = True
     gang: str
-    shortfall: Shortfall
+    # None if there are places for each size of member, but not for all of them together.
+    shortfall: Shortfall | None
     topology: str = ""
 
 

@@ -55,6 +55,11 @@ def shape_now(nodes: NodeIndex, request: PodRequest) -> Shape:
     return Shape(demand, usable & ~for_gpus or usable)
 
 
+def shape_ever(nodes: NodeIndex, request: PodRequest) -> Shape:
+    """With every node that may come to take the pod."""
+    return Shape(demand_of(request), select(nodes, request.constraints).possible)
+
+
 def pools_for(nodes: NodeIndex, request: PodRequest) -> int:
     """The entries of `nodePools` whose nodes could take the pod."""
     if not (pools := nodes.absent & ~nodes.remembered):
@@ -98,7 +103,7 @@ def never_holds(
     """Why the nodes could not hold the members together, even were they all empty and healthy."""
     shapes: dict[Shape, int] = {}
     for request, count in islice(members.items(), MAX_SHAPES):
-        shape = Shape(demand_of(request), select(nodes, request.constraints).possible)
+        shape = shape_ever(nodes, request)
         shapes[shape] = shapes.get(shape, 0) + count
     return shortfall(shapes, lambda shape, _: places_when_empty(nodes, shape, topology))
 

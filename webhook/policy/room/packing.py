@@ -11,7 +11,14 @@ MAX_DEAD_ENDS = 128
 
 
 def pack(free: NodeAmounts, members: Pods, avoid: int = 0) -> dict[Shape, list[int]] | None:
-    """The slots of the nodes for each shape. Best fit, with the hardest to place first."""
+    """The slots of the nodes for each shape. Best fit; or if that finds no way, spread out."""
+    return _search(free, members, avoid, spread=False) or _search(free, members, avoid, spread=True)
+
+
+def _search(
+    free: NodeAmounts, members: Pods, avoid: int, *, spread: bool
+) -> dict[Shape, list[int]] | None:
+    """Depth first, from the members that are hardest to place."""
     free = free.copy()
     hardest = sorted(members, key=lambda s: free.places(s.demand, s.nodes & ~avoid, UNBOUNDED))
     pods = [shape for shape in hardest for _ in range(members[shape])]
@@ -21,7 +28,8 @@ def pack(free: NodeAmounts, members: Pods, avoid: int = 0) -> dict[Shape, list[i
     while len(chosen) < len(pods):
         demand, nodes = pods[len(chosen)]
         if len(untried) == len(chosen):
-            untried.append(free.fullest_first(demand[0][0], free.holding(demand, nodes & ~avoid)))
+            slots = free.fullest_first(demand[0][0], free.holding(demand, nodes & ~avoid))
+            untried.append(reversed(list(slots)) if spread else slots)
         if (slot := next(untried[-1], None)) is not None:
             free.add(slot, demand, -1)
             chosen.append(slot)
@@ -32,7 +40,7 @@ def pack(free: NodeAmounts, members: Pods, avoid: int = 0) -> dict[Shape, list[i
         untried.pop()
         slot = chosen.pop()
         free.add(slot, pods[len(chosen)].demand, 1)
-    slots: dict[Shape, list[int]] = {shape: [] for shape in members}
+    found: dict[Shape, list[int]] = {shape: [] for shape in members}
     for shape, slot in zip(pods, chosen, strict=True):
-        slots[shape].append(slot)
-    return slots
+        found[shape].append(slot)
+    return found

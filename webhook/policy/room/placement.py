@@ -1,7 +1,8 @@
 """Whether the nodes have room for a gang now, and what keeps its members within that room."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import product
 from typing import NamedTuple
 
 from webhook.policy.model.refusals import NodesFull, Shortfall
@@ -29,6 +30,8 @@ class Wanted(NamedTuple):
     # The label that they must share, and its value if members that are out have fixed it.
     topology: str = ""
     domain: str = ""
+    # Give each member a node of its own, even if the scheduler would find them all one.
+    pinned: bool = False
 
     def no_room(self, shortfall: Shortfall | None = None, *, contested: bool = False) -> NodesFull:
         pods = sum(self.members.values())
@@ -54,6 +57,21 @@ def place(room: Room, wanted: Wanted, unbound: Unbound) -> Placement | NodesFull
 def fits_when_idle(room: Room, wanted: Wanted) -> bool:
     """Whether it is enough to wait for pods to end. It is not if the nodes are cordoned."""
     return isinstance(_place(room.nodes, room.idle, wanted, Unbound()), Placement)
+
+
+def never_packs(nodes: NodeIndex, wanted: Wanted) -> bool:
+    """For members that differ: whether we find no way to fit them on empty and healthy nodes."""
+    for request in wanted.members:
+        demand, possible = shapes.shape_ever(nodes, request)
+        if nodes.capacity.holding(demand, possible & nodes.absent):
+            return False
+    found = _place(nodes, nodes.capacity, wanted, Unbound(), shapes.shape_ever)
+    return isinstance(found, NodesFull)
+
+
+def any_in_the_way(room: Room, members: Iterable[PodRequest], others: Iterable[PodRequest]) -> bool:
+    mine, theirs = ({shapes.shape_now(room.nodes, r) for r in each} for each in (members, others))
+    return any(certainty.in_the_way(room.free, a, b) for a, b in product(mine, theirs))
 
 
 def has_places(room: Room, request: PodRequest, count: int) -> bool:
@@ -85,12 +103,16 @@ def gang_in_the_way(room: Room, request: PodRequest, unbound: Unbound) -> str | 
 
 
 def _place(
-    nodes: NodeIndex, free: NodeAmounts, wanted: Wanted, unbound: Unbound
+    nodes: NodeIndex,
+    free: NodeAmounts,
+    wanted: Wanted,
+    unbound: Unbound,
+    shape: Callable[[NodeIndex, PodRequest], Shape] = shapes.shape_now,
 ) -> Placement | NodesFull:
-    shape_of = {request: shapes.shape_now(nodes, request) for request in wanted.members}
+    shape_of = {request: shape(nodes, request) for request in wanted.members}
     refusals = []
     for domain, bits in _domains(nodes, free, wanted, shape_of):
-        within = {r: Shape(shape.demand, shape.nodes & bits) for r, shape in shape_of.items()}
+        within = {r: Shape(each.demand, each.nodes & bits) for r, each in shape_of.items()}
         found = _within(nodes, free, wanted, within, unbound)
         if isinstance(found, Placement):
             return found._replace(domain=domain)
@@ -134,7 +156,11 @@ def _within(
     if short := shapes.shortfall(members, lambda s, enough: free.places(s.demand, s.nodes, enough)):
         return wanted.no_room(short)
     rivals = _rivals(nodes, free, members, unbound.released)
-    if len(members) <= shapes.MAX_SHAPES and _all_sure(free, members, members):
+    if (
+        not wanted.pinned
+        and len(members) <= shapes.MAX_SHAPES
+        and _all_sure(free, members, members)
+    ):
         sure = len(rivals) <= MAX_RIVALS and _all_sure(free, members, members + rivals)
         if sure and not _endangered(nodes, free, members, unbound):
             return Placement()
