@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.webhook.policy.rig")
+pytest.register_assert_rewrite("tests.webhook.policy.rig", "tests.webhook.policy.live")

@@ -60,10 +60,12 @@ class MovableClock(Clock):
 
 
 class Cluster:
+    clock_type: type[Clock] = MovableClock
+
     def __init__(self, *objects: Json, **config) -> None:
         self.config = config
         self.state = State(parse_config(json.dumps(config), "config.yaml"))
-        self.store = Store(self.state, MovableClock())
+        self.store = Store(self.state, self.clock_type())
         self.nodes: dict[str, Json] = {}
         self._numbers = count()
         self._checker = None
@@ -125,8 +127,8 @@ class Cluster:
         outcome = verdict.outcome if response["allowed"] else reason
         return Answer(reason, message, response.get("warnings", []), patched, outcome)
 
-    def mutate(self, body: Json, old: Json | None = None) -> Answer:
-        return self._send(review.on_mutate, body, old, 0, {})
+    def mutate(self, body: Json, old: Json | None = None, now: float = 0, **fields) -> Answer:
+        return self._send(review.on_mutate, body, old, now, fields)
 
     def validate(self, body: Json, old: Json | None = None, now: float = 0, **fields) -> Answer:
         return self._send(review.on_validate, body, old, now, fields)
@@ -140,7 +142,7 @@ class Cluster:
 
     def create(self, body: Json, now: float = 0, **fields) -> Answer:
         """Both webhooks over the wire format, with the patch applied by `jsonpatch`."""
-        first = self.mutate(self._with_runtime_class(body))
+        first = self.mutate(self._with_runtime_class(body), now=now, **fields)
         if first.reason != "admit":
             return first
         second = self.validate(self._with_runtime_class(first.pod), now=now, **fields)

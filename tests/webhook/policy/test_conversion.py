@@ -68,9 +68,10 @@ DEVICE_PLUGIN = {
     "multiReplica always": Case(
         [SLICED], admit(fraction("0.75"), gets={GPU: 3}), multiReplica="always"
     ),
-    "the choice ignores present use": Case(
+    "with spill 0 the choice ignores present use": Case(
         [sliced("t4", 1, 2), whole("h100"), b.running(gpus(2), "t4-sliced")],
         admit(fraction("0.5"), lands="t4-sliced"),
+        spill=0,
     ),
     "an offer that a cap rules out is passed over": Case(
         [SLICED, b.mig_mixed("a100", {"1g.5gb": 7}), b.namespace(max_accelerators="T4=0.2")],

@@ -45,14 +45,16 @@ def tried(monkeypatch):
 )
 def test_sizes_part_a_class_only_under_a_greedy_cap(scheduling, classes, lifted):
     sizes = {"p0": 3, "p1": 4, "p2": 1, "p3": 2}
-    queue = b.namespace(max_gpus=4, when_full="wait", scheduling=scheduling)
-    state = Cluster(NODE, queue, *(gated(name, n) for name, n in sizes.items())).state
+    queue = b.namespace(max_resources={"cpu": "4"}, when_full="wait", scheduling=scheduling)
+    pods = (gated(name, requests={"cpu": cores}) for name, cores in sizes.items())
+    state = Cluster(NODE, queue, *pods).state
     assert len(state.pending.classes) == classes
     cycles = Cycles(state)
     outcome = cycles.run()
     assert [pod.name for pod in outcome.lifts] == lifted
     for name in sizes.keys() - lifted:
-        assert reason_to_wait(cycles, state.pods.by_uid[name], outcome.usage).needed == sizes[name]
+        reason = reason_to_wait(cycles, state.pods.by_uid[name], outcome.usage)
+        assert reason.needed == 1000 * sizes[name]
 
 
 def test_a_pods_end_wakes_only_its_own_queue(tried):
@@ -87,7 +89,7 @@ def test_a_shared_cap_wakes_only_as_many_as_it_has_room_for(tried, scheduling):
 
 
 def test_a_gang_is_tried_once_its_last_member_has_come(tried):
-    cluster = Cluster(NODE, b.namespace(max_gpus=30, when_full="wait"))
+    cluster = Cluster(b.whole("t4", 30), b.namespace(max_gpus=30, when_full="wait"))
     cycles = following(cluster)
     member = {"labels": {"gpugate.io/gang": "job"}, "notes": {"gpugate.io/gang-size": 30}}
     released = []
