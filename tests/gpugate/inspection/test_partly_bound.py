@@ -7,6 +7,7 @@ import pytest
 
 from gpugate.inspection.doctor import unbound
 from gpugate.inspection.doctor.findings import Installation
+from gpugate.inspection.reading import View
 from gpugate.options import Origin
 from tests.e2e import build
 from tests.gpugate.inspection.snapshots import ask, files, gated, pod, queue, run
@@ -48,7 +49,7 @@ CASES = {
 @pytest.mark.parametrize(("pods", "shown"), CASES.values(), ids=CASES.keys())
 async def test_doctor_and_the_metric(tmp_path, pods, shown):
     cluster, config = (flag.partition("=")[2] for flag in files(tmp_path, [*BASE, *pods()]))
-    view = Origin(snapshots=(cluster,), config_file=config).read_files()
+    view = View(Origin(snapshots=(cluster,), config_file=config).read_files())
     (finding,) = [each async for each in unbound.gangs(Installation(None, "", time.time(), view))]
     assert (finding.status, "gpugate why a/p" in finding.remedy) == (
         "warn" if shown else "ok",

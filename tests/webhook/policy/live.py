@@ -66,12 +66,15 @@ def _asks(pod: Json) -> Counter:
 
 
 class StoppedClock(Clock):
+    """It moves when it is told to. No two readings of a monotonic clock are the same."""
+
     ahead = 0.0
 
     def now(self) -> float:
         return 1_800_000_000 + self.ahead
 
     def monotonic(self) -> float:
+        self.ahead += 1e-7
         return 1000 + self.ahead
 
 

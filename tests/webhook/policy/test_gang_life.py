@@ -173,6 +173,8 @@ def test_members_that_all_fail_come_back_together():
 
 def test_a_larger_replacement_does_not_pass_the_cap():
     live = at_a_full_cap()
+    live.change(capped(3))
+    live.submit("other", ONE)
     live.fail("a-0")
     live.submit("large", of_job("app", body=gpus(2)))
     live.shows(large="queue_full")
@@ -381,9 +383,11 @@ def test_after_a_restart_a_gang_of_two_workloads_still_takes_a_replacement():
     live.submit("leader", of_job("leader", 3))
     live.submit("worker", of_job("workers", 3), 2)
     live.remove("leader")
-    live.change(capped(2))
+    live.occupy("busy", gpus(6), "n0")
+    live.change(capped(8))
     live.submit("leader", of_job("leader", 3))
     live.shows(leader="queue_full")
+    del live.pods["busy-0"]
     for order in permutations(live.pods):
         assert live.restarted(nodes(1), order).status("leader-1") == "runs", order
 

@@ -40,7 +40,7 @@ CASES = {
         unfit(job(gpus(8, notes={SIZE: "auto", TOPOLOGY: "zone"}), 2), "zone"),
     ),
     "more pods than the gang needs": Case(TWO, quiet(job(member("g", 2), 9))),
-    "no gang, however many pods": Case([*TWO, capped(8)], quiet(job(NODE, 9))),
+    "no gang, however many pods": Case([*TWO, capped(99)], quiet(job(NODE, 9))),
     "an autoscaler": Case([*TWO, AUTOSCALER], quiet(job(AUTO, 3))),
     "another scheduler's gang is held against caps only": Case(
         [*TWO, capped(24)],
@@ -98,7 +98,7 @@ CASES = {
     "and for its cap": Case([*TWO, capped(8)], admit(kubeflow(NODE, replicas=2), warns=SINGLY)),
     "with no cap it is no gang": Case(TWO, quiet(kubeflow(NODE, replicas=3))),
     "nor if it opts out": Case(
-        [*TWO, capped(8)], quiet(kubeflow(gpus(8, notes={SIZE: "1"}), replicas=3))
+        [*TWO, capped(99)], quiet(kubeflow(gpus(8, notes={SIZE: "1"}), replicas=3))
     ),
     "no pods at all": Case(TWO, quiet(job(AUTO, 0)), quiet(workload("Deployment", AUTO, replicas=0))),
     "as many pods as the API takes": Case(TWO, unfit(job(AUTO, 2**31 - 1))),
