@@ -51,7 +51,7 @@ async def test_doctor_and_the_metric(tmp_path, pods, shown):
     cluster, config = (flag.partition("=")[2] for flag in files(tmp_path, [*BASE, *pods()]))
     view = View(Origin(snapshots=(cluster,), config_file=config).read_files())
     (finding,) = [each async for each in unbound.gangs(Installation(None, "", time.time(), view))]
-    assert (finding.status, "gpugate why a/p" in finding.remedy) == (
+    assert (finding.status, "gpugate why a/p" in str(finding.remedy)) == (
         "warn" if shown else "ok",
         shown,
     )
