@@ -316,10 +316,10 @@ def test_a_gang_by_default_that_can_never_fit_is_warned_of_and_goes_singly(objec
 
 
 def test_a_gang_by_default_whose_members_cannot_be_packed_goes_singly():
-    """The nodes have GPUs enough, but no node holds the 3 beside a 6."""
+    """The nodes have GPUs enough, but each worker needs a node for its CPU."""
     live = pytorch(2, *nodes(2), capped(16))
-    live.submit("master", trainer("master", gpus(3)))
-    live.submit("worker", trainer("worker", gpus(6)), 2)
+    live.submit("master", trainer("master", gpus(8)))
+    live.submit("worker", trainer("worker", gpus(4, requests={"cpu": 60})), 2)
     live.pass_time(600)
     live.shows(master="runs", worker="runs pending")
 

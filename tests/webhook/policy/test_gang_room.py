@@ -29,7 +29,9 @@ def cliques(**sizes):
 
 def pair_that(last, objects, body=PAIR, **config):
     first = wait(body, "gang_incomplete")
-    return Case(objects, first, wait(body, "nodes_full") if last == "waits" else admit(body), **config)
+    return Case(
+        objects, first, wait(body, "nodes_full") if last == "waits" else admit(body), **config
+    )
 
 
 BUSY = [*nodes(2), using("n0")]
@@ -411,3 +413,61 @@ def test_members_are_not_pinned_to_nodes_without_need():
     live.submit("g", member("g", 3, gpus(8, requests={"cpu": 32})), 2)
     live.shows(g="runs")
     assert [rules.node_affinity(pod) for pod in live.pods.values()] == [{}] * 3
+
+
+def test_a_gang_goes_on_idle_nodes_where_best_fit_finds_no_way():
+    """One of each on every node fits, but two of the first on a node waste its CPU."""
+    live = Live(*nodes(4, capacity={"cpu": 16}))
+    for count, cpu, times in (4, 1, 4), (2, 8, 4), (1, 1, 5):
+        live.submit("g", member("g", 13, gpus(count, requests={"cpu": cpu})), times)
+    live.shows(g="runs")
+
+
+def test_a_gang_that_no_packing_fits_is_not_told_to_wait_for_room():
+    """Each of the first two needs a node for its CPU, and the third needs a node's GPUs."""
+    live = Live(*nodes(2))
+    live.submit("g", member("g", 3, gpus(4, requests={"cpu": 60})), 2)
+    assert live.submit("g", member("g", 3, gpus(8))).reason == "no_node_fits"
+
+
+def test_a_member_that_a_pool_could_take_does_not_spoil_the_nodes_of_the_others():
+    cpu_pool = {"name": "cpu", "capacity": {"cpu": "16", "memory": "64Gi"}}
+    live = Live(*nodes(2), nodePools=[cpu_pool])
+    live.submit("launcher", member("g", 3, b.pod({"cpu": 8})))
+    live.submit("worker", member("g", 3, gpus(8, requests={"cpu": 60})), 2)
+    live.shows(worker="runs")
+
+
+@pytest.mark.parametrize("caps", ["H100=24,L4=16", "H100=16,L4=24"])
+def test_a_gang_is_split_over_types_as_both_the_caps_and_the_nodes_allow(caps):
+    l4s = [b.whole("l4", 8, name) for name in ("l0", "l1")]
+    live = Live(*nodes(2), *l4s, b.namespace(max_accelerators=caps, when_full="wait"))
+    live.submit("g", member("g", 4), 4)
+    live.shows(g="runs")
+
+
+def test_each_of_many_priorities_preempts_only_what_is_below_it():
+    live = Live(*nodes(6))
+    for number in range(6):
+        live.occupy("busy", gpus(8, priority=number), f"n{number}")
+    for priority in 1, 2, 3, 4, 5, 1, 2:
+        for size, status in (priority + 1, "nodes_full"), (priority, "pending"):
+            live.submit("g", member("g", size, gpus(8, priority=priority)), size)
+            live.shows(g=status)
+            live.remove("g")
+
+
+ODD = {
+    "a size that no cluster reaches": member("g", 2**31 - 1, gpus()),
+    "more memory than 64 bits count in thousandths": member("g", 2, b.pod({"memory": "7Ei"})),
+    "a node selector that matches nothing": member("g", 2, b.pod(nodeSelector={"a": "b"})),
+    "the least CPU there is": member("g", 2, b.pod({"cpu": "1m"}), topology="zone"),
+}
+
+
+@table("body", ODD)
+def test_an_odd_gang_does_not_hold_up_others(body):
+    live = Live(*nodes(2), capped(16))
+    live.submit("odd", body, 2)
+    live.submit("g", PAIR, 2)
+    live.shows(g="runs")

@@ -60,7 +60,11 @@ REPLICA = owned(AUTO, "ReplicaSet", "app-5d4f", {"pod-template-hash": "5d4f"})
 MASTER, WORKER = role("master"), role("worker")
 MPI_WORKER, HEAD = role("worker", kind="MPIJob"), of_ray("headgroup", CPU)
 PREPARE, TRAIN = of_job_set("prepare", CPU), of_job_set("train")
-IN_KAI = gpus(notes={"pod-group-name": "app"}, schedulerName="kai-scheduler", labels={"kai.scheduler/queue": "q"})
+IN_KAI = gpus(
+    notes={"pod-group-name": "app"},
+    schedulerName="kai-scheduler",
+    labels={"kai.scheduler/queue": "q"},
+)
 
 # A workload, and the batches in which its pods must go. Within a batch, none goes before the last.
 UNDER_A_CAP = {
@@ -96,7 +100,12 @@ UNDER_A_CAP = {
     "a JobSet": (job_set(ONE, 2, parallelism=2), [[PREPARE], [TRAIN] * 4]),
     "each restart of a JobSet": (
         job_set(ONE, 2),
-        [[PREPARE], [TRAIN] * 2, [of_job_set("prepare", CPU, 1)], [of_job_set("train", ONE, 1)] * 2],
+        [
+            [PREPARE],
+            [TRAIN] * 2,
+            [of_job_set("prepare", CPU, 1)],
+            [of_job_set("train", ONE, 1)] * 2,
+        ],
     ),
     "a JobSet that starts in order": (
         with_spec(job_set(ONE, 2), startupPolicy={"startupPolicyOrder": "InOrder"}),
@@ -136,7 +145,10 @@ UNDER_A_CAP = {
 WITH_NO_CAP = {
     "auto needs no cap": (built_in("Job", parallelism=2), [[JOB] * 2]),
     "the default does": (kubeflow(ONE, ONE), [[MASTER], [WORKER]]),
-    "auto on every template": (kubeflow(AUTO, AUTO), [[role("master", AUTO), role("worker", AUTO)]]),
+    "auto on every template": (
+        kubeflow(AUTO, AUTO),
+        [[role("master", AUTO), role("worker", AUTO)]],
+    ),
     "auto on the workers' alone": (
         kubeflow(AUTO, replicas=2),
         [[role("master", CPU)], [role("worker", AUTO)] * 2],

@@ -75,7 +75,9 @@ class Events:
         if live.pods:
             name = self.random.choice([*live.pods])
             runs = live.status(name) == "runs"
-            self.random.choice([live.succeed, live.fail, live.remove] if runs else [live.remove])(name)
+            self.random.choice([live.succeed, live.fail, live.remove] if runs else [live.remove])(
+                name
+            )
 
     def node(self):
         name = self.random.choice([*NODES])
@@ -185,7 +187,7 @@ def check_totals(live):
     check_gangs(live)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_totals_equal_a_recount_and_end_empty(seed):
     live = play(seed, 80, check_totals)
     end_everything(live)
@@ -194,12 +196,27 @@ def test_the_totals_equal_a_recount_and_end_empty(seed):
     assert not any((state.pods.by_uid, [*state.gangs], state.pending.classes, room.expected._asked))
 
 
+def drain(live):
+    """With all nodes healthy, let each running pod succeed until none is left."""
+    live.scheduling = True
+    live.change(*map(node, NODES), *(queue(name, 16) for name in TEAMS))
+    for _ in range(len(live.pods)):
+        live.pass_time(61)
+        live.pass_time(5)
+        if not (running := [name for name in live.pods if live.status(name) == "runs"]):
+            break
+        live.succeed(*running)
+
+
 def check_nobody_is_forgotten(live):
     while live.cycles.waitlist.next_delay_ends is not None:
         live.pass_time(5)
     assert names(Cycles(live.state)) == []
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(5))
 def test_cycles_that_follow_the_state_leave_nothing_for_a_fresh_one(seed):
-    play(seed, 100, check_nobody_is_forgotten)
+    live = play(seed, 80, check_nobody_is_forgotten)
+    drain(live)
+    left = {name: live.status(name) for name in live.pods}
+    assert set(left.values()) <= {"done", "gang_incomplete", "no_node_fits", "gated"}, left

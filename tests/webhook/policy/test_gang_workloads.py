@@ -60,7 +60,9 @@ CASES = {
         admit(workload("StatefulSet", member("g", 2), replicas=2), warns="podManagementPolicy"),
         admit(workload("StatefulSet", AUTO, replicas=9), warns="podManagementPolicy"),
     ),
-    "a kind that does not tell its size": Case(TWO, admit(workload("DaemonSet", AUTO), warns=SINGLY)),
+    "a kind that does not tell its size": Case(
+        TWO, admit(workload("DaemonSet", AUTO), warns=SINGLY)
+    ),
     "all templates count": Case(
         TWO,
         quiet(kubeflow(AUTO, AUTO)),
@@ -100,7 +102,9 @@ CASES = {
     "nor if it opts out": Case(
         [*TWO, capped(99)], quiet(kubeflow(gpus(8, notes={SIZE: "1"}), replicas=3))
     ),
-    "no pods at all": Case(TWO, quiet(job(AUTO, 0)), quiet(workload("Deployment", AUTO, replicas=0))),
+    "no pods at all": Case(
+        TWO, quiet(job(AUTO, 0)), quiet(workload("Deployment", AUTO, replicas=0))
+    ),
     "as many pods as the API takes": Case(TWO, unfit(job(AUTO, 2**31 - 1))),
 }
 

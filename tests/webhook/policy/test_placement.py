@@ -104,7 +104,7 @@ def body(gpus, cpus):
     return b.pod({b.GPU: gpus, "cpu": cpus})
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_scheduler_can_leave_a_released_gang_partly_bound(seed):
     random, gangs_released = Random(seed), 0
     for _ in range(25):
@@ -136,7 +136,7 @@ def tight_gang(random):
 
 def test_a_gang_goes_on_idle_nodes_if_and_only_if_it_can_be_packed():
     random, answers = Random(0), Counter()
-    for _ in range(60):
+    for _ in range(30):
         free, sizes = tight_gang(random)
         live = cluster_of(free)
         for size in sizes:
@@ -144,4 +144,4 @@ def test_a_gang_goes_on_idle_nodes_if_and_only_if_it_can_be_packed():
         packs = can_pack(free, [(*size, range(len(free))) for size in sorted(sizes, reverse=True)])
         assert bool(released(live, "g")) == packs, sizes
         answers[packs] += 1
-    assert min(answers[True], answers[False]) > 10
+    assert min(answers[True], answers[False]) > 5

@@ -106,7 +106,12 @@ ROOM = {
     ),
     "a later offer that is cordoned": Case([*TAKEN, b.whole("l4", unschedulable=True)], STAYS),
     "room that its selector rules out": Case(
-        [halves(labels={"zone": "a"}), TAKEN[1], halves(name="b"), b.whole("l4", labels={"zone": "a"})],
+        [
+            halves(labels={"zone": "a"}),
+            TAKEN[1],
+            halves(name="b"),
+            b.whole("l4", labels={"zone": "a"}),
+        ],
         admit(fraction("0.5", nodeSelector={"zone": "a"}), gets={GPU: 1}),
         STAYS,
     ),
@@ -148,7 +153,12 @@ WORTH_WAITING_FOR = {
     "a node pool can add the scarce one": Case(all_busy(21), STAYS, nodePools=[POOL]),
     "room now comes before a node pool": Case([*TAKEN, WHOLE], SPILLS, nodePools=[POOL]),
     "places are pods of this size, CPU included": Case(
-        [halves(8), using("halves", {SHARED: 16}), b.whole("l4", 11, capacity={"cpu": 704}), using("l4", {GPU: 11})],
+        [
+            halves(8),
+            using("halves", {SHARED: 16}),
+            b.whole("l4", 11, capacity={"cpu": 704}),
+            using("l4", {GPU: 11}),
+        ],
         admit(fraction("0.5", requests={"cpu": 64}), gets={GPU: 1}),
         STAYS,
     ),
@@ -191,7 +201,9 @@ def resource(answer):
 
 
 def next_offer(live, **more):
-    return resource(live.mutate(fraction("0.5", **more), now=live.store.clock.monotonic(), dryRun=True))
+    return resource(
+        live.mutate(fraction("0.5", **more), now=live.store.clock.monotonic(), dryRun=True)
+    )
 
 
 @table("step", {"between the webhooks": Cluster.mutate, "after both": Cluster.create})
