@@ -1,6 +1,6 @@
 """A cluster in which things happen: pods are created, released, bound, and end.
 
-It has the real webhooks, store and release cycles. The API server and the scheduler are played here.
+The webhooks, the store and the release cycles are real. The API server and scheduler are played.
 """
 
 import copy
