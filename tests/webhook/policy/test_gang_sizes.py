@@ -247,3 +247,13 @@ def test_two_kinds_of_one_name_are_two_gangs():
     live.submit("job", JOB)
     live.submit("replica", REPLICA)
     live.shows(job="gang_incomplete", replica="gang_incomplete")
+
+
+def test_a_member_that_no_cap_holds_counts_once_if_it_fails_and_is_replaced():
+    live = in_a_cluster(kubeflow(ONE, replicas=2), capped(2))
+    live.occupy("busy", ONE, "n0")
+    live.submit("master", role("master", CPU))
+    live.submit("worker", WORKER, 2)
+    live.fail("master")
+    live.submit("master", role("master", CPU))
+    live.shows(worker="queue_full")
