@@ -44,7 +44,7 @@ def measure(cluster: Filled, options: Options) -> Outcome:
         machine.pin(process.pid, machine.CLIENT_CORE)
     for number, (name, notes) in enumerate(GANGS.items()):
         cluster.create_namespace(queue := f"gang-{number}", annotations=_CAPS)
-        replica.process.wait_until(lambda: queue in replica.get("/metrics")[1])  # noqa: B023
+        replica.process.wait_until(lambda: queue in replica.get("/metrics")[1])
         with machine.on_core(machine.CLIENT_CORE), ThreadPoolExecutor(1) as pool:
             life = pool.submit(_live, cluster, replica, queue, size, notes)
             with machine.real_time():

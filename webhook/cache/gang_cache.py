@@ -70,7 +70,7 @@ class GangCache:
             self._kept[uid] = now + KEEP_SECONDS
         elif pod and gang and pod.member and not pod.member.joins:
             with state.changing(gang):
-                gang.ended += 1
+                add(gang.ended, pod.member.role, 1)
                 state.forget(uid)
         elif pod and pod.phase is not Phase.KEPT:
             state.forget(uid)

@@ -43,6 +43,7 @@ def validate(
 
 def decide(state: State, new: Evaluation, *, by_controller: bool) -> Verdict:
     """Admit, wait or reject, as if caps were enforced. It changes nothing."""
+    member = new.info.gang
     if refusal := (
         checks.never_runs(state, new)
         or gangs.too_large(state, new.info)
@@ -50,18 +51,19 @@ def decide(state: State, new: Evaluation, *, by_controller: bool) -> Verdict:
         or full.too_deep(state, new.info)
     ):
         return Reject(refusal)
-    if incomplete := gangs.incomplete(state, new.info):
+    if member and (incomplete := gangs.incomplete(state, new.info)):
         return Wait(incomplete)
     if not _joins_the_line(new):
         return Admit()
     pod = _at_the_gate(state, new.info)
     if pod is not new.info and not pod.charge.fits_empty(pod.account.path.caps):
         return Wait(NodesAbsent(pod.request.gpus))
-    if gangs.has_kept_place(state, pod):
+    if member and gangs.has_kept_place(state, pod):
         return Admit()
     if cap_full := full.queue_full(state.ledger, pod, new.pod):
         return Wait(cap_full) if cap_full.waits else Reject(cap_full)
-    return Wait(nodes_full) if (nodes_full := gangs.nodes_full(state, pod)) else Admit()
+    nodes_full = gangs.nodes_full(state, pod) if member else None
+    return Wait(nodes_full) if nodes_full else Admit()
 
 
 def _at_the_gate(state: State, pod: PodInfo) -> PodInfo:

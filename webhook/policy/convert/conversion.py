@@ -20,7 +20,7 @@ from webhook.policy.model import gputype, keys
 from webhook.policy.model.config import Config, Mode
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.objects import Pod, Preference, RuntimeClass, Taint, Term
-from webhook.policy.model.requests import CardTypes, GpuRequest
+from webhook.policy.model.requests import CardTypes, GpuRequest, Requests
 from webhook.policy.model.value import Value
 from webhook.policy.nodes.assignments import Fit
 from webhook.policy.nodes.cloud import TYPE_KEYS
@@ -209,7 +209,9 @@ def _accepted(
 
 def within_caps(candidate: Candidate, request: PodRequest, account: QueueAccount) -> bool:
     """Whether the pod's caps would have room for this offer if they were empty."""
-    charge = account.charge(request.requests, Feasible((candidate.assignment,)))
+    # Its CPU and memory are the same for every offer, so only a node group's cap tells by them.
+    requests = request.requests if candidate.assignment.group else Requests()
+    charge = account.charge(requests, Feasible((candidate.assignment,)))
     return charge.fits_empty(account.path.caps)
 
 

@@ -43,8 +43,9 @@ class Gang:
     # For each workload: its pods that exist as Succeeded, and those that it says have finished.
     succeeded: dict[WorkloadRef, int] = field(default_factory=dict)
     finished: dict[WorkloadRef, int] = field(default_factory=dict)
-    # Pods without our label that have ended. No watch shows whether they Succeeded.
-    ended: int = 0
+    # By role, the pods without our label that have ended and have not been replaced. No watch
+    # shows whether those have Succeeded.
+    ended: dict[str, int] = field(default_factory=dict)
     # What all members add to each cap, wherever they land; and the requests of the unbound ones.
     least: dict[CapKey, Number] = field(default_factory=dict)
     requests: dict[PodRequest, int] = field(default_factory=dict)
@@ -72,10 +73,10 @@ class Gang:
     @property
     def done(self) -> int:
         """Members that have Succeeded. A Job's own count outlasts the deletion of its pods."""
-        if not (self.succeeded or self.finished):
-            return self.ended
+        if not (self.succeeded or self.finished or self.ended):
+            return 0
         counts = (max(self.succeeded.get(o, 0), self.finished.get(o, 0)) for o in self.owners)
-        return self.ended + sum(counts)
+        return sum(self.ended.values()) + sum(counts)
 
     @property
     def needed(self) -> int:

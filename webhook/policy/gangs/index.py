@@ -75,6 +75,8 @@ class Gangs:
             joined = self.join(new.account.cluster, new.namespace, member, is_out=is_out)
             self._by_uid[new.uid] = joined
             self._promise(joined, 0)
+            if old is None and not member.joins and member.role in joined.ended:
+                add(joined.ended, member.role, -1)
             joined.count(new, member, 1)
             self.settle(joined)
         if left and left is not joined:

@@ -42,13 +42,16 @@ class _Column:
     def at_least(self, amount: int, among: int) -> int:
         if amount.bit_length() > len(self.digits):
             return 0
-        # From the lowest digit up, so that a higher digit overrules those below it.
-        lowest = (amount & -amount).bit_length() - 1
-        enough, rest = among, amount >> lowest
-        for having in self.digits[lowest:]:
-            enough = enough & having if rest & 1 else enough | having
-            rest >>= 1
-        return enough & among
+        # From the highest digit down, for as long as some nodes have had the same digits.
+        more, same, place = 0, among, len(self.digits)
+        while same and amount:
+            place -= 1
+            having = same & self.digits[place]
+            if amount >> place:
+                same, amount = having, amount - (1 << place)
+            else:
+                more, same = more | having, same ^ having
+        return more | same
 
     def least(self, among: int) -> int:
         for having in reversed(self.digits):
