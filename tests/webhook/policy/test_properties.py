@@ -201,13 +201,13 @@ def test_every_style_gets_what_it_asks_for_at_the_same_charge(mode, data, ask):
     # A cap of 0 names the charge in its refusal.
     cluster = Cluster(*nodes, b.namespace("none", max_gpus=0), mode=mode)
     for limits, notes in spellings(unit, size):
-        answer = cluster.create(b.pod(limits, notes))
+        answer = cluster.create(b.pod(limits, notes), dryRun=True)
         landed = cluster.lands(answer.pod) if answer.reason == "admit" else set()
         assert bool(landed) == (answer.reason == "admit")
         for name in landed:
             mib, share = received(answer.pod, cluster.nodes[name], mode)
             assert (mib if unit == "MiB" else share * 100) >= size
-        charged = cluster.create(b.pod(limits, notes, ns="none"))
+        charged = cluster.create(b.pod(limits, notes, ns="none"), dryRun=True)
         charge = (
             charged.message.partition("needs ")[2].split(",")[0].split(" ")[0] if landed else ""
         )
