@@ -59,7 +59,11 @@ def scheduled_at(pod: Pod) -> str:
         decided = condition.status == "True" or condition.reason == "Unschedulable"
         if condition.type == "PodScheduled" and decided:
             return condition.last_transition_time or pod.metadata.creation_timestamp or ""
-    return ""
+    # The scheduler that it names may not exist, and would then never say so.
+    silent = pod.spec.scheduler_name not in ("", keys.DEFAULT_SCHEDULER)
+    return (
+        (pod.metadata.creation_timestamp or "") if silent and not pod.spec.scheduling_gates else ""
+    )
 
 
 def ranked(request: PodRequest, spec: PodSpec, scheduler: str) -> PodRequest:
