@@ -99,6 +99,8 @@ class CrowdedSimulation(Simulation):
         if size > 1:
             gang, topology = (f"gang-{pods[0].number}", size), random.choice(("", "", GROUP))
             pods = [replace(pod, gang=gang, topology=topology) for pod in pods]
+            # A single pod that follows at once is the likeliest to take the gang's room.
+            pods += [Pod(next(self.numbers), team, 1) for _ in range(random.choice((0, 1, 2)))]
         for pod in pods:
             if random.random() < 0.3 and (replica := random.choice(self.replicas)).serving:
                 replica.validate(pod)
