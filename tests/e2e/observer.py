@@ -107,9 +107,12 @@ class Observer:
                 self._now[pod.key] = pod
                 self._history.append(pod)
 
-    def pods(self, namespaces: Collection[str], *states: str) -> list[Pod]:
+    def all_pods(self) -> list[Pod]:
         with self._lock:
-            pods = list(self._now.values())
+            return list(self._now.values())
+
+    def pods(self, namespaces: Collection[str], *states: str) -> list[Pod]:
+        pods = self.all_pods()
         return [p for p in pods if p.namespace in namespaces and (p.state in states or not states)]
 
     def names(self, namespace: str, state: str) -> set[str]:

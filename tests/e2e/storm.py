@@ -24,7 +24,7 @@ PODS, CLIENTS = 1000, 50
 BACKLOG = 120
 TEAMS = ("red", "green", "blue")
 # The gangs have a namespace of their own, under the cap that the teams share.
-GANGS, GANG_SIZE, MEMBER_GPUS = "gangs", 3, 4
+GANGS, GANG_SIZE, MEMBER_GPUS = "gangs", 3, 7
 EVERYONE = (*TEAMS, GANGS)
 ORG, RED = Cap(80, EVERYONE), Cap(16, ["red"])
 NODES = {f"h100-{number}": 8 for number in range(12)}
@@ -184,7 +184,7 @@ class Storm:
                 g for g, n in Counter(p.gang for p in gated if p.gang).items() if n == GANG_SIZE
             ]
             behind_a_gang = any(p.gang in whole and p.age < waiting[0].age for p in gated)
-            return behind_a_gang and not _gang_has_room(pods)
+            return behind_a_gang and not _gang_has_room(self._observer.all_pods())
 
         with self._calm():
             self._wait(full)
@@ -222,4 +222,5 @@ class Storm:
         assert observer.overtakings(["green", "blue"], [ORG]) == []
         starts = list(observer.gang_starts())
         assert bool(starts) == self._with_gangs
-        assert [first.gang for first, pods in starts if not _gang_has_room(pods, out=1)] == []
+        early = [first.gang for first, pods in starts if not _gang_has_room(pods, out=1)]
+        assert not early, f"released with no room for all members: {early}"
