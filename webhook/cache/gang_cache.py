@@ -6,11 +6,10 @@ from msgspec.structs import replace
 
 from webhook.policy.cluster import ClusterState
 from webhook.policy.gangs.gang import Gang
-from webhook.policy.model.objects import Metadata, Toleration
+from webhook.policy.model.objects import Metadata
 from webhook.policy.model.requests import Invalid
 from webhook.policy.quota.ledger import add
 from webhook.policy.quota.podinfo import Phase, PodInfo
-from webhook.policy.request.scheduling import NodeConstraints
 from webhook.policy.state import State
 from webhook.policy.workloads import members, sizes
 from webhook.policy.workloads.members import WorkloadRef
@@ -62,11 +61,7 @@ class GangCache:
         state = self._state
         pod, gang = state.pods.by_uid.get(uid), state.gangs.counting(uid)
         if pod and gang and not gang.gave_way and self._will_be_replaced(pod):
-            # The place is on its node, whatever taints that has.
-            there = NodeConstraints(pod.node, tolerations=(Toleration(operator="Exists"),))
-            request = replace(pod.request, constraints=there)
-            place = replace(pod, phase=Phase.KEPT, reserved=True, node="", request=request)
-            state.put(replace(place, scheduled_at=""))
+            state.put(replace(pod, phase=Phase.KEPT, reserved=True, node="", scheduled_at=""))
             self._kept[uid] = now + KEEP_SECONDS
         elif pod and gang and pod.member and not pod.member.joins:
             with state.changing(gang):

@@ -161,6 +161,14 @@ def test_a_kept_place_is_kept_on_its_node_too():
     live.shows(a="runs")
 
 
+def test_a_kept_place_holds_nobody_while_the_nodes_have_room_for_both():
+    live = Live(*nodes(3), capped(8, "other"))
+    live.submit("a", member("g", 2, job="app"), 2)
+    live.fail("a-0")
+    live.submit("other", gpus(ns="other"))
+    live.shows(other="runs")
+
+
 def test_members_that_all_fail_come_back_together():
     live = at_a_full_cap()
     live.submit("other", ONE)

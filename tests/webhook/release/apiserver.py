@@ -143,6 +143,7 @@ class ApiServer:
     def __init__(self, cluster: model.Cluster) -> None:
         self.cluster = cluster
         self.lease: dict | None = None
+        self.events: list[dict] = []
 
     @property
     def lease_holder(self) -> str:
@@ -160,6 +161,7 @@ class ApiServer:
             self.cluster.write("configmaps", name, body)
         else:
             assert (method, path.rpartition("/")[2]) == ("POST", "events"), f"{method} {path}"
+            self.events.append(body)
         return 200, body
 
     def patch_pod(self, number: int, patch: dict, judged_from: int) -> Answer:

@@ -1,4 +1,4 @@
-"""What a waiting gang holds up under strict_fifo, as the leader's cycles follow one another."""
+"""What a waiting gang holds up, and what it is told, as the leader's cycles follow one another."""
 
 from tests.webhook.release.model import L4, PARENT, PRODUCT, T4, Node, Pod, Queue
 from tests.webhook.release.simulation import World
@@ -55,3 +55,18 @@ def test_a_gang_keeps_its_place_while_an_older_pod_waits_for_others_to_bind():
             world.cluster.update(pod)
         world.timeline.run(2 * BIND_SECONDS)
     assert list(world.cluster.released) == [0, 1]
+
+
+def test_a_gang_that_stays_partly_bound_gets_one_warning_after_five_minutes():
+    gang = [Pod(n, "red", 1, gang=GANG, gated=False, node=T4_NODE if n else None) for n in range(3)]
+    world = world_of([Queue(PARENT), Queue("red", 3)], gang)
+    events = world.network.server.events
+    with world.running():
+        world.start_replica()
+        world.timeline.run(295)
+        assert events == []
+        world.timeline.run(20)
+    (event,) = events
+    assert (event["type"], event["reason"]) == ("Warning", "GangPartlyBound")
+    assert event["involvedObject"]["name"] == "pod-0000"
+    assert "only 2 of its 3 pods" in event["message"]

@@ -148,7 +148,7 @@ class NodeCheck:
             if (alike := done.get(key := (pod.account, request, name))) is None:
                 narrowed = _narrowed(request, topology, found, name)
                 alike = done[key] = self._state.lifted(_waiting(pod), narrowed)
-                if self._has_no_node(pod, alike, found.domain):
+                if _has_no_node(pod, alike, found.domain):
                     reason = NodesFull(gang.name if gang else "", len(batch), None, topology)
                     room = ForRoom(self._state.room(pod.account.cluster))
                     return Hold(turn, reason, _steering_caps([_waiting(pod)]), room=room)
@@ -156,17 +156,6 @@ class NodeCheck:
         if gang:
             self._domains[gang] = found.domain
         return steered
-
-    @staticmethod
-    def _has_no_node(before: PodInfo, after: PodInfo, domain: str) -> bool:
-        """Whether the gang's domain has none of the nodes that the pod's caps have left it."""
-        cluster, request = after.account.cluster, after.as_scheduled
-        if (
-            domain
-            and not select(cluster.nodes, request.constraints).sure & ~cluster.nodes.remembered
-        ):
-            return True
-        return any(after.amount(cap) > before.amount(cap) for cap in after.account.path.holding)
 
 
 def exceeds_nodes(batch: Sequence[PodInfo], config: Config) -> GangExceedsNodes | None:
@@ -192,6 +181,15 @@ def _narrowed(request: PodRequest, topology: str, found: Placement, node: str) -
     # A requirement on a node's name takes only one value.
     by_name = [one_of(NAME_FIELD, [node])] if node else [none_of(NAME_FIELD, [n]) for n in taken]
     return request.narrowed(Term((shared,) if topology else (), tuple(by_name)))
+
+
+def _has_no_node(before: PodInfo, after: PodInfo, domain: str) -> bool:
+    """Whether the gang's domain has none of the nodes that the pod's caps have left it."""
+    nodes = after.account.cluster.nodes
+    if domain and not select(nodes, after.as_scheduled.constraints).sure & ~nodes.remembered:
+        return True
+    # With no known node it is charged for any that may come, and its caps were not asked for that.
+    return any(after.amount(cap) > before.amount(cap) for cap in after.account.path.holding)
 
 
 def _caps_of(pods: Iterable[PodInfo]) -> list[Cap]:

@@ -82,7 +82,9 @@ def request(pod: Pod, config: Config) -> PodRequest:
     containers, requests = resources.split(pod)
     written = reading.gpu_annotations(pod.metadata.annotations)
     gpus = reading.scheduled(containers, written, config.mode, pod.spec.scheduler_name)
-    # A bound pod's selectors no longer matter, and most pods are bound.
-    constraints = NodeConstraints() if pod.spec.node_name else shared(scheduling.of(pod.spec))
+    # Most pods are bound, and then their selectors matter only for a gang member's replacement.
+    constraints = NodeConstraints()
+    if not pod.spec.node_name or keys.GANG in pod.metadata.labels:
+        constraints = shared(replace(scheduling.of(pod.spec), node_name=""))
     found = PodRequest(gpus, requests, constraints)
     return shared(ranked(found, pod.spec, pod.spec.scheduler_name))
