@@ -74,7 +74,7 @@ def _warns_of_gang(team: Team, member: dict) -> bool:
     return any('gang "job"' in warning for warning in reply.warnings)
 
 
-def test_a_pytorch_job_is_a_gang_by_default_under_a_cap(team):
+def test_a_pytorch_job_is_a_gang_by_default_under_a_cap(sandbox, team):
     """Its CRD comes while the webhook runs. The test makes the pods, as the operator would."""
     with crds.installed(team.api, crds.PYTORCH_JOB):
         template = {"spec": team.pod("-")["spec"]}
@@ -87,6 +87,8 @@ def test_a_pytorch_job_is_a_gang_by_default_under_a_cap(team):
             for role, count in roles.items()
             for index in range(count)
         )
+        # The webhook looks for a kind that was missing only every few seconds.
+        eventually(lambda: "1 of its 3 pods" in sandbox.told(master)[1])
         team.submit("before", gpus=2)
         team.api.create(master)
         team.event("train", "GangIncomplete", 'gang "train" has 1 of its 3 pods')

@@ -1,4 +1,4 @@
-"""Caps, order and room for gangs while clients, replicas and leaders race, judged by the observer."""
+"""Caps, order and gangs while clients, replicas and leaders race, judged by the observer."""
 
 import asyncio
 
