@@ -60,7 +60,7 @@ def test_a_gang_keeps_its_place_while_an_older_pod_waits_for_others_to_bind():
 def test_a_gang_that_stays_partly_bound_gets_one_warning_after_five_minutes():
     gang = [Pod(n, "red", 1, gang=GANG, gated=False, node=T4_NODE if n else None) for n in range(3)]
     world = world_of([Queue(PARENT), Queue("red", 3)], gang)
-    events = world.network.server.events
+    events, world.timeline.now = world.network.server.events, 0.0  # When the pods were created.
     with world.running():
         world.start_replica()
         world.timeline.run(295)

@@ -98,8 +98,12 @@ def gang_in_the_way(room: Room, request: PodRequest, unbound: Unbound) -> str | 
     """A released gang that might not get its nodes if this single pod went now."""
     if not unbound.spoken_for:
         return None
-    nodes = room.nodes
-    return _endangered(nodes, room.free, {shapes.shape_now(nodes, request): 1}, unbound)
+    nodes, pod = room.nodes, {shapes.shape_now(room.nodes, request): 1}
+    gang = _endangered(nodes, room.free, pod, unbound)
+    # It may also preempt the very pods that a gang is still waiting to be rid of.
+    if gang is None and (larger := room.after_preemption(request)) is not room.free:
+        return _endangered(nodes, larger, pod, unbound)
+    return gang
 
 
 def _place(
