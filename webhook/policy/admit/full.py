@@ -12,10 +12,10 @@ from webhook.policy.state import State
 
 def too_deep(state: State, pod: PodInfo) -> QueueDepth | None:
     """A gang's first member needs a place for all, or two gangs could each stay incomplete."""
-    limited = [queue for queue in pod.account.path.queues if queue.depth]
-    if not (limited and pod.under_cap):
+    if not pod.under_cap:
         return None
-    member, gang, size = pod.gang, state.gangs.of(pod), 0
+    limited, size = [queue for queue in pod.account.path.queues if queue.depth], 0
+    gang = state.gangs.of(pod) if (member := pod.gang) else None
     if member and member.is_ganged and not (gang and gang.gave_way):
         to_come = member.size - state.gangs.present(pod)
         if (
@@ -36,6 +36,13 @@ def too_deep(state: State, pod: PodInfo) -> QueueDepth | None:
 def queue_full(ledger: Ledger, pod: PodInfo, sent: Pod) -> QueueFull | None:
     """The cap to name if no assignment has room, and whether the pod may wait for it."""
     charge, path = pod.charge, pod.account.path
+    most = charge.most
+    adds_to = (cap for cap in path.holding if most[cap.resource])
+    if (
+        all(most[c.resource] + ledger.waiting(c) <= ledger.available(c) for c in adds_to)
+        and charge.on
+    ):
+        return None  # It has room on any assignment, which is the common case.
     # Waiting pods go first, unless the cap lets whatever fits pass them.
     usage = ledger.snapshot_with_waiting(c for c in path.holding if c.strict or not c.waits)
     caps = [cap for cap in path.holding if cap.resource not in charge.avoidable]

@@ -3,7 +3,9 @@
 Each step adds to one JSON patch, and returns its warnings.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from webhook.policy.admit import advice, checks, spill
 from webhook.policy.admit.evaluate import Evaluation, evaluate, untouchable
@@ -39,10 +41,10 @@ def mutate(state: State, pod: Pod, now: float | None = None) -> Verdict:
     try:
         new = evaluate(state, pod, now or 0)
     except Invalid as error:
-        return _leave_unchanged(state, pod, InvalidRequest(str(error)))
+        return _leave_unchanged(state, pod, partial(InvalidRequest, str(error)))
     queue = str(new.info.account.path.queue.id)
-    if refusal := _not_worth_converting(state, new):
-        return _leave_unchanged(state, pod, refusal, queue)
+    if _not_worth_converting(state, new):
+        return _leave_unchanged(state, pod, partial(_refusal, state, new), queue)
     smallest = new.conversion.offer
     if near := spill.near_offers(state, new):
         new = _choose_by_room(state, new, near, now)
@@ -68,17 +70,21 @@ def _choose_by_room(
     return chosen
 
 
-def _not_worth_converting(state: State, new: Evaluation) -> Refusal | None:
+def _not_worth_converting(state: State, new: Evaluation) -> bool:
     """In warn mode a pod that would be refused is still created, so it is still converted."""
     refusal = checks.unacceptable(state, new)
     if not new.info.account.enforced:
-        return refusal if isinstance(refusal, SharingDisabled) else None
-    if not refusal and new.conversion.unserved and checks.unschedulable(state, new):
-        return new.no_node_fits()
-    return refusal
+        return isinstance(refusal, SharingDisabled)
+    return bool(refusal) or (new.conversion.unserved and checks.unschedulable(state, new))
 
 
-def _leave_unchanged(state: State, pod: Pod, refusal: Refusal, queue: str = "") -> Verdict:
+def _refusal(state: State, new: Evaluation) -> Refusal:
+    return checks.unacceptable(state, new) or new.no_node_fits()
+
+
+def _leave_unchanged(
+    state: State, pod: Pod, why: Callable[[], Refusal], queue: str = ""
+) -> Verdict:
     """Leave refusing to /validate, since a later webhook may yet mend the pod.
 
     The exception is a decimal `nvidia.com/gpu`: the API server rejects that before /validate runs.
@@ -86,7 +92,7 @@ def _leave_unchanged(state: State, pod: Pod, refusal: Refusal, queue: str = "") 
     with suppress(Invalid):
         written = (item for container in resources.split(pod)[0] for item in container.gpu)
         if any(resources.milli(name, text) % 1000 for name, text in written):
-            return as_enforced(Reject(refusal, queue=queue), state.enforced(pod.metadata.namespace))
+            return as_enforced(Reject(why(), queue=queue), state.enforced(pod.metadata.namespace))
     return Admit(queue=queue)
 
 

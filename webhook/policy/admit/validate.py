@@ -97,7 +97,8 @@ def _bypass(state: State, new: Evaluation, *, by_controller: bool) -> Bypass | N
 
 
 def _warnings(state: State, new: Evaluation) -> Iterator[str]:
-    yield from gangs.warnings(state, new.info)
+    if new.info.gang:
+        yield from gangs.warnings(state, new.info)
     choice = new.conversion.choice
     if choice and choice.candidate and new.info.account.enforced:
         yield (

@@ -61,7 +61,13 @@ class GpuType(NamedTuple):
 
     def covers(self, product: str) -> bool:
         """Whether the name is made of whole words of the product, with or without gaps between."""
-        names = _names_in(product)
+        words = _split(product)[:_MAX_WORDS]
+        # Most names are one word, which the product plainly has or lacks.
+        if len(self.words) == 1 and self.words[0] in words:
+            return True
+        if self.vendor == NVIDIA and self.words and self.words[0] not in "".join(words):
+            return False
+        names = _names_in(words)
         # Each number here is a count of the name's first words that the product has.
         found = [0]
         for end in range(1, len(self.words) + 1):
@@ -85,9 +91,8 @@ def _split(text: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[0-9])[ _-]gb\b", "gb", text.lower()))
 
 
-def _names_in(product: str) -> set[str]:
+def _names_in(words: list[str]) -> set[str]:
     """Each word of a product, each run of words written as one, and the chip's other names."""
-    words = _split(product)[:_MAX_WORDS]
     names = {"".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2)}
     return names.union(*(same for same in _SAME_CHIP if same & names))
 

@@ -76,6 +76,9 @@ class Expected:
             for assignment in feasible.assignments:
                 if assignment.flavor and assignment.flavor in flavors:
                     theirs |= flavors[assignment.flavor].bits & self._nodes.schedulable
-            if here := self._free.total(resource, theirs & among):
+            if not theirs & ~among:
+                taken += asked if theirs else 0
+            elif theirs & among:
+                here = self._free.total(resource, theirs & among)
                 taken += asked * here // self._free.total(resource, theirs)
         return taken
