@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook.policy.convert.candidates import Candidate
 from webhook.policy.convert.conversion import Conversion, convert
 from webhook.policy.convert.diagnose import diagnose
 from webhook.policy.convert.modes import TARGETS
@@ -13,6 +12,7 @@ from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.refusals import NoNodeFits
 from webhook.policy.model.requests import ContainerRequest
 from webhook.policy.nodes import feasibility
+from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.quota import naming
 from webhook.policy.quota.podinfo import Phase, PodInfo
 from webhook.policy.request import kueue, podfacts, reading, resources, scheduling
@@ -43,17 +43,8 @@ class Evaluation(NamedTuple):
         return replace(found, default_type=by_default)
 
 
-def evaluate(
-    state: State,
-    pod: Pod,
-    now: float = 0,
-    owner: Metadata | None = None,
-    offer: Candidate | None = None,
-) -> Evaluation:
-    """Raises Invalid if the request is malformed.
-
-    `owner` is the workload, for a template. `offer` is taken in place of the smallest.
-    """
+def evaluate(state: State, pod: Pod, now: float = 0, owner: Metadata | None = None) -> Evaluation:
+    """Raises Invalid if the request is malformed. `owner` is the workload, for a template."""
     meta, spec, config = pod.metadata, pod.spec, state.config
 
     # 1. Read the request, in whichever style it is written.
@@ -73,15 +64,10 @@ def evaluate(
     account = state.account(state.cluster, ref)
 
     # 3. Choose an offer for each share, and the node affinity that goes with it.
-    conversion = convert(
-        pod, podfacts.ranked(asked, spec, scheduler), scheduler, account, config, offer
-    )
+    conversion = convert(pod, podfacts.ranked(asked, spec, scheduler), scheduler, account, config)
 
     # 4. Find where it can land.
-    feasible = feasibility.on_known_nodes(state.cluster.nodes, conversion.after)
-    fits = bool(feasible.assignments) and not conversion.unserved
-    if not fits:
-        feasible = feasibility.on_future_nodes(conversion.after)
+    feasible, fits = _landing(state, conversion)
 
     # 5. Compute its charge against each cap.
     charge = account.charge(conversion.after.requests, feasible)
@@ -101,10 +87,26 @@ def evaluate(
         seen_at=now,
         other_gates=bool(podfacts.held_by_others(pod)),
     )
-    # 6. Put it in its workload's gang, if that was asked for or a cap holds the pod.
+    # It joins its workload's gang if that was asked for, or if a cap holds it.
     if member and member.gang and not member.joins and (info.under_cap or not member.by_default):
         info = replace(info, member=replace(member, joins=True))
     return Evaluation(pod, containers, asked, scheduler, conversion, fits, info)
+
+
+def converted_as(state: State, new: Evaluation, conversion: Conversion) -> Evaluation:
+    """Steps 4 and 5 again, for another offer."""
+    feasible, fits = _landing(state, conversion)
+    charge = new.info.account.charge(conversion.after.requests, feasible)
+    info = replace(new.info, request=conversion.after, feasible=feasible, charge=charge)
+    return new._replace(conversion=conversion, fits=fits, info=info)
+
+
+def _landing(state: State, conversion: Conversion) -> tuple[Feasible, bool]:
+    """On the known nodes if any fits, and whether one does."""
+    feasible = feasibility.on_known_nodes(state.cluster.nodes, conversion.after)
+    if feasible.assignments and not conversion.unserved:
+        return feasible, True
+    return feasibility.on_future_nodes(conversion.after), False
 
 
 def untouchable(state: State, pod: Pod) -> bool:

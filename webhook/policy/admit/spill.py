@@ -3,12 +3,10 @@
 from collections.abc import Iterable
 from itertools import compress
 
-from msgspec.structs import replace
-
 from webhook.policy.admit import full
-from webhook.policy.admit.evaluate import Evaluation, evaluate
-from webhook.policy.convert import conversion
+from webhook.policy.admit.evaluate import Evaluation, converted_as
 from webhook.policy.convert.candidates import Candidate
+from webhook.policy.convert.conversion import Conversion, with_offer, within_caps
 from webhook.policy.convert.modes import TARGETS
 from webhook.policy.model import config
 from webhook.policy.nodes import shapes
@@ -43,48 +41,33 @@ def choose(state: State, first: Evaluation, near: list[Candidate]) -> Evaluation
         return _to_wait_for(state, first, near, member.alike or member.size)
     if _nodes_have_room(state, first.info.request) and _caps_have_room(state, first):
         return first
-    with_nodes = (each for each in near if _nodes_have_room(state, _request_for(first, each)))
+    later = (with_offer(first.conversion, each, state.cluster.nodes) for each in near)
+    with_nodes = (each for each in later if _nodes_have_room(state, each.after))
     return _first_within_caps(state, first, with_nodes) or _to_wait_for(state, first, near, 1)
 
 
 def _to_wait_for(state: State, first: Evaluation, near: list[Candidate], pods: int) -> Evaluation:
-    request, account = first.info.request, first.info.account
-    accepted = first.conversion.accepted
-    near = [
-        offer
-        for offer in near
-        if any(
-            c.given == offer.given and conversion.within_caps(c, request, account) for c in accepted
-        )
-    ]
-    requests = [request, *(_request_for(first, each) for each in near)]
+    request, account, smallest = first.info.request, first.info.account, first.conversion
+    allowed = {each.given for each in smallest.accepted if within_caps(each, request, account)}
+    nodes = state.cluster.nodes
+    later = [with_offer(smallest, each, nodes) for each in near if each.given in allowed]
+    requests = [request, *(each.after for each in later)]
     is_first_worth_it, *worth_it = _worth_waiting_for(state, requests, pods)
     if is_first_worth_it:
         return first
-    return _first_within_caps(state, first, compress(near, worth_it)) or first
+    return _first_within_caps(state, first, compress(later, worth_it)) or first
 
 
 def _first_within_caps(
-    state: State, first: Evaluation, offers: Iterable[Candidate]
+    state: State, first: Evaluation, later: Iterable[Conversion]
 ) -> Evaluation | None:
-    later = (evaluate(state, first.pod, first.info.seen_at, offer=each) for each in offers)
-    return next((each for each in later if _caps_have_room(state, each)), None)
+    evaluated = (converted_as(state, first, each) for each in later)
+    return next((each for each in evaluated if _caps_have_room(state, each)), None)
 
 
 def _nodes_have_room(state: State, request: PodRequest) -> bool:
     room = state.room(state.cluster)
     return room.expected.leave_room_for(shapes.shape_now(room.nodes, request))
-
-
-def _request_for(first: Evaluation, offer: Candidate) -> PodRequest:
-    """The pod as the scheduler would see it with this offer."""
-    converted, nodes = first.conversion, first.info.account.cluster.nodes
-    constraints = converted.before.constraints.narrowed(
-        [converted.groups] if converted.groups else []
-    )
-    required = conversion.choice_of(nodes, converted.wanted, offer).required
-    gpus = converted.wanted.served_by(offer.given)
-    return replace(converted.before, gpus=gpus, constraints=constraints.narrowed(required))
 
 
 def _worth_waiting_for(state: State, requests: list[PodRequest], pods: int) -> list[bool]:
@@ -93,9 +76,8 @@ def _worth_waiting_for(state: State, requests: list[PodRequest], pods: int) -> l
     places, grows = [], []
     for request in requests:
         demand, accepted = shapes.demand_of(request), select(nodes, request.constraints).sure
-        places.append(
-            shapes.places_when_empty(nodes, shapes.Shape(demand, accepted & ~nodes.absent), "")
-        )
+        existing = shapes.Shape(demand, accepted & ~nodes.absent)
+        places.append(shapes.places_when_empty(nodes, existing, ""))
         comes_back = can_grow and nodes.capacity.holding(demand, accepted & nodes.remembered)
         grows.append(bool(comes_back or shapes.pools_for(nodes, request)))
     return [

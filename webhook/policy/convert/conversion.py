@@ -86,7 +86,6 @@ def convert(
     scheduler: str,
     account: QueueAccount,
     config: Config,
-    offer: Candidate | None = None,
 ) -> Conversion:
     """Raises Invalid if the mode's scheduler can take no such request."""
     gpus, nodes = asked.gpus, account.cluster.nodes
@@ -119,7 +118,7 @@ def convert(
         if nodes.remembered and not can_grow:
             # Nothing brings such nodes back, so the pod waits for them only if no other will do.
             accepted += _accepted(nodes, wanted, within_groups, remembered=True)
-        choice = choice_of(nodes, wanted, offer or _first(accepted, before, account))
+        choice = _choice(nodes, wanted, _first(accepted, before, account))
         constraints = constraints.narrowed(choice.required)
         if earlier and choice.candidate and not (wanted.converted or choice.required or types):
             choice = None  # The earlier call had no affinity to write: no label tells the type.
@@ -128,6 +127,15 @@ def convert(
     return Conversion(
         wanted, types, runtime_class, groups, earlier, choice, before, after, accepted
     )
+
+
+def with_offer(conversion: Conversion, offer: Candidate, nodes: NodeIndex) -> Conversion:
+    """The same pod with another of the offers that it accepts."""
+    wanted, before, groups = conversion.wanted, conversion.before, conversion.groups
+    choice = _choice(nodes, wanted, offer)
+    constraints = before.constraints.narrowed([groups] if groups else []).narrowed(choice.required)
+    after = replace(before, gpus=wanted.served_by(choice.given), constraints=constraints)
+    return conversion._replace(choice=choice, after=after)
 
 
 def _card_types(pod: Pod, gpus: GpuRequest, scheduler: str, config: Config) -> CardTypes | None:
@@ -224,7 +232,7 @@ def _first(
 
 
 @until_a_flavor_changes
-def choice_of(nodes: NodeIndex, wanted: ConversionRequest, best: Candidate | None) -> Choice:
+def _choice(nodes: NodeIndex, wanted: ConversionRequest, best: Candidate | None) -> Choice:
     """The best candidate fixes the resources. Affinity admits every flavor where they suffice."""
     given, fit = (best.given, best.fit) if best else (wanted.whole_gpus(), Fit.MAYBE)
     good = [

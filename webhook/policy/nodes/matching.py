@@ -36,7 +36,9 @@ class SelectorMatch(NamedTuple):
     """The flavors that one set of constraints accepts, each with the sizes of its largest nodes."""
 
     sizes: dict[FlavorMatch, tuple[Size, ...]]
-    future: NodeConstraints | None
+    # All of those flavors, and a size of pod that each of them holds. Most pods are no larger.
+    every: FlavorMatches
+    held_by_all: Size
     # The nodes without a lasting taint in its way that match now, and those that may come to.
     sure: int
     possible: int
@@ -44,9 +46,11 @@ class SelectorMatch(NamedTuple):
 
 def matching_flavors(nodes: NodeIndex, constraints: NodeConstraints, size: Size) -> FlavorMatches:
     """The flavors with a node that the pod accepts, and that is large enough when empty."""
-    sizes, future, _, _ = select(nodes, constraints)
+    sizes, every, held_by_all, _, _ = select(nodes, constraints)
+    if _covers((held_by_all,), size):
+        return every
     large_enough = [match for match, largest in sizes.items() if _covers(largest, size)]
-    return FlavorMatches(tuple(large_enough), future)
+    return FlavorMatches(tuple(large_enough), every.future)
 
 
 @until_a_node_changes
@@ -75,7 +79,9 @@ def select(nodes: NodeIndex, constraints: NodeConstraints) -> SelectorMatch:
                         match = FlavorMatch(flavor, tolerated, is_sure, present, gone)
                         sizes[match] = _largest(nodes, flavor, bits)
     future = None if constraints.pins(NODE_KEYS) else constraints
-    return SelectorMatch(sizes, future, sure & ~barred, possible & ~barred)
+    cpu, memory, storage = (min((s[0][i] for s in sizes.values()), default=0) for i in range(3))
+    every = FlavorMatches(tuple(sizes), future)
+    return SelectorMatch(sizes, every, (cpu, memory, storage), sure & ~barred, possible & ~barred)
 
 
 def _largest(nodes: NodeIndex, flavor: Flavor, bits: int) -> tuple[Size, ...]:
