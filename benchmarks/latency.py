@@ -57,14 +57,14 @@ def paced(replica: Replica, work: Requests, done: Callable[[], bool]) -> list[Ti
     return uvloop.run(run())
 
 
-def _after(seconds: float) -> Callable[[], bool]:
+def after(seconds: float) -> Callable[[], bool]:
     end = time.monotonic() + seconds
     return lambda: time.monotonic() > end
 
 
 def _relist(cluster: Filled, mode: str) -> Callable[[], list[Read]]:
     """Force one. The function returned gives its first and last request, once it is over."""
-    since, late = time.time(), _after(RELIST_SECONDS)
+    since, late = time.time(), after(RELIST_SECONDS)
     cluster.set_config(clusters.CONFIG | {"mode": mode})
 
     def span() -> list[Read]:
@@ -97,11 +97,11 @@ def measure(cluster: Filled, options: Options) -> Outcome:
         replica.process.wait_until(_relist(cluster, "Disabled"), RELIST_SECONDS)
         for process in cluster.apiserver, cluster.etcd:
             machine.pin(process.pid, machine.CLIENT_CORE, yielding=True)
-        paced(replica, work, _after(1))
+        paced(replica, work, after(1))
         span = _relist(cluster, "DevicePlugin")
         around = paced(replica, work, _seldom(span))
         first, last = span()
-        quiet = paced(replica, work, _after(options.seconds))
+        quiet = paced(replica, work, after(options.seconds))
         with churning(cluster, options.seconds) as rate:
             busy = paced(replica, work, rate.done)
         with closing(Line(cluster, replica, options.waiting_queues, WAITING_ASKS[:1])) as line:
