@@ -121,9 +121,11 @@ class Releaser:
         all_known = self._clusters.complete and len(fenced) == len(watched)
         cycles.set_outages(Outages(unreachable, usage_unknown=not all_known))
         chosen = cycles.run(self._clock.monotonic(), most=sender.room).lifts
+        charged = []
         for position, pod in enumerate(chosen):
             if position and position % MAX_IN_FLIGHT == 0:
                 await asyncio.sleep(0)  # A large gang must not keep reviews waiting.
             if self._state.start_lift(pod):
-                sender.send(apis[pod.account.cluster], pod)
+                charged.append((apis[pod.account.cluster], pod))
+        sender.send(charged)
         return cycles.waitlist.next_delay_ends

@@ -6,7 +6,7 @@ A pod stays charged until the watch shows it changed, or until its lift has sure
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 
 from common.logs import LogOnce
@@ -19,6 +19,8 @@ from webhook.release import events, lifts
 log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 32
+# Hundreds of handshakes at once would keep reviews waiting for seconds.
+LARGE_GANG_IN_FLIGHT = 8
 # A lift that takes longer gives up its place, so that a silent cluster does not stall the others.
 SLOW_SECONDS = 1.0
 RETRY_SECONDS = (0.2, 5.0)
@@ -44,10 +46,25 @@ class Sender:
         """How many more lifts may be sent now."""
         return MAX_IN_FLIGHT - len(self._in_flight)
 
-    def send(self, api: Api, pod: PodInfo) -> None:
+    def send(self, chosen: Sequence[tuple[Api, PodInfo]]) -> None:
+        """The pods must be charged already. Each lift in flight takes a TLS connection."""
+        if len(chosen) <= MAX_IN_FLIGHT:
+            for api, pod in chosen:
+                self._start(api, pod)
+            return
+        rest = iter(chosen)
+
+        async def one_by_one() -> None:
+            for api, pod in rest:
+                await asyncio.wait([self._start(api, pod)], timeout=SLOW_SECONDS)
+
+        for _ in range(LARGE_GANG_IN_FLIGHT):
+            self._tasks.create_task(one_by_one())
+
+    def _start(self, api: Api, pod: PodInfo) -> asyncio.Task[None]:
         self._in_flight.add(pod)
         self._announcer.lifted(pod)
-        self._tasks.create_task(self._lift(api, pod))
+        return self._tasks.create_task(self._lift(api, pod))
 
     def take_over(self, informers: Informers, term: str, unfenced: Mapping[str, str]) -> None:
         """A pod that the fence missed may yet be lifted by an earlier leader, so it is charged."""

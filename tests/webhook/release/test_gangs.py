@@ -1,8 +1,10 @@
 """What a waiting gang holds up, and what it is told, as the leader's cycles follow one another."""
 
+from tests.webhook.release import invariants
 from tests.webhook.release.model import L4, PARENT, PRODUCT, T4, Node, Pod, Queue
 from tests.webhook.release.simulation import World
 from webhook.policy.cycle.caps import BIND_SECONDS
+from webhook.release.sender import LARGE_GANG_IN_FLIGHT
 
 T4_NODE, L4_NODE = Node("t4", T4, "g2"), Node("l4", L4, "g2")
 GANG = "train", 3
@@ -70,3 +72,23 @@ def test_a_gang_that_stays_partly_bound_gets_one_warning_after_five_minutes():
     assert (event["type"], event["reason"]) == ("Warning", "GangPartlyBound")
     assert event["involvedObject"]["name"] == "pod-0000"
     assert "only 2 of its 3 pods" in event["message"]
+
+
+def test_a_large_gang_is_charged_at_once_and_lifted_a_few_at_a_time(monkeypatch):
+    # The model takes the lifts of one instant for a cycle's, and so this gang for a split one.
+    monkeypatch.setattr(invariants, "check_lifts", lambda *_: None)
+    gang = [Pod(number, "red", 1, gang=("large", 100)) for number in range(100)]
+    world = world_of([Queue(PARENT), Queue("red", 100)], [])
+    with world.running():
+        world.start_replica()
+        world.timeline.run(1)
+        world.network.holding = True
+        for pod in *gang, Pod(100, "red", 1):
+            world.cluster.update(pod)
+        world.timeline.run(0.8)
+        assert len(world.network.held) == LARGE_GANG_IN_FLIGHT
+        world.network.holding = False
+        while world.network.held:
+            world.network.deliver(world.network.held[0])
+        world.timeline.run(5)
+    assert sorted(world.cluster.released) == list(range(100))

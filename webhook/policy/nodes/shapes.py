@@ -7,7 +7,7 @@ from typing import NamedTuple
 from webhook.policy.model import keys
 from webhook.policy.model.refusals import Shortfall
 from webhook.policy.model.requests import Amounts
-from webhook.policy.nodes.index import NodeIndex, until_a_node_changes
+from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.nodes.matching import select
 from webhook.policy.request.scheduling import PodRequest
 
@@ -105,18 +105,21 @@ def never_holds(
     for request, count in islice(members.items(), MAX_SHAPES):
         shape = shape_ever(nodes, request)
         shapes[shape] = shapes.get(shape, 0) + count
-    return shortfall(shapes, lambda shape, _: places_when_empty(nodes, shape, topology))
+    return shortfall(shapes, lambda shape, enough: _places_ever(nodes, shape, topology, enough))
 
 
-@until_a_node_changes
-def places_when_empty(nodes: NodeIndex, shape: Shape, topology: str) -> int:
+def _places_ever(nodes: NodeIndex, shape: Shape, topology: str, enough: int) -> int:
     """With a topology label, on the best of its values. Nodes that can appear have no bound."""
     if nodes.capacity.holding(shape.demand, shape.nodes & nodes.absent):
         return UNBOUNDED
     if not topology:
-        return nodes.capacity.places(shape.demand, shape.nodes, UNBOUNDED)
+        return nodes.capacity.places(shape.demand, shape.nodes, enough)
     levels = list(nodes.capacity.levels(shape.demand, shape.nodes))
-    return max((places_in(levels, bits) for bits in nodes.by_value(topology).values()), default=0)
+    most = 0
+    for domain in nodes.by_value(topology).values():
+        if (most := max(most, places_in(levels, domain))) >= enough:
+            break
+    return most
 
 
 def places_in(levels: list[tuple[int, int]], domain: int) -> int:
