@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 # Events are a courtesy, and must not crowd out the lifts.
 PER_SECOND = 20
 LOOKS_PER_SECOND = 500
+# Each takes a TLS connection, and reviews wait while those are opened.
+IN_FLIGHT = 2
 _UNFIT = NoNodeFits.code, True
 
 
@@ -66,6 +68,11 @@ async def _write(api: Api, namespace: str, about: Owner, notice: Notice, clock: 
         log.debug("cannot write an Event on %s %s/%s: %s", about.kind, namespace, about.name, error)
 
 
+async def _one_by_one(writes: Iterator[Awaitable[None]]) -> None:
+    for write in writes:
+        await write
+
+
 class Announcer:
     """Says each thing once: to each pod, and to each owner whatever the number of its pods."""
 
@@ -98,7 +105,8 @@ class Announcer:
             self._note_partly_bound()
             watched = self._clusters.all_informers
             apis = {each.store.cluster: each.api for each in watched if not each.problem()}
-            await asyncio.gather(*islice(self._events(apis), PER_SECOND))
+            events = islice(self._events(apis), PER_SECOND)
+            await asyncio.gather(*(_one_by_one(events) for _ in range(IN_FLIGHT)))
 
     def _events(self, apis: dict[ClusterState, Api]) -> Iterator[Awaitable[None]]:
         clock = self._clusters.clock

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 32
 # Hundreds of handshakes at once would keep reviews waiting for seconds.
-LARGE_GANG_IN_FLIGHT = 8
+LARGE_GANG_IN_FLIGHT = 4
 # A lift that takes longer gives up its place, so that a silent cluster does not stall the others.
 SLOW_SECONDS = 1.0
 RETRY_SECONDS = (0.2, 5.0)
