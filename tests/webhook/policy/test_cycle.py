@@ -3,6 +3,7 @@
 import pytest
 
 from tests.webhook.policy import build as b
+from tests.webhook.policy.live import Live, capped, nodes
 from tests.webhook.policy.rig import Cluster, table
 from webhook.policy.cycle.cycle import Cycles
 from webhook.policy.cycle.reasons import reason_to_wait
@@ -97,3 +98,17 @@ def test_a_gang_is_tried_once_its_last_member_has_come(tried):
         cluster.put(gated(f"m{number:02}", **member))
         released.append(len(cycles.run().lifts))
     assert (released, tried) == ([0] * 29 + [30], ["m00"])
+
+
+def test_a_pod_behind_the_head_of_its_own_queue_holds_up_no_other_queue():
+    teams = capped(2, "red", parent="org"), b.namespace("blue", parent="org")
+    live = Live(*nodes(1), capped(4, "org", namespaces="*"), *teams)
+    live.submit("red", b.gpus(1, ns="red"), 3)
+    live.submit("blue", b.gpus(1, ns="blue"))
+    live.submit("large", b.gpus(2, ns="red"))
+    live.submit("blue", b.gpus(1, ns="blue"))
+    live.shows(red="runs queue_full", large="queue_full", blue="runs")
+    live.submit("late", b.gpus(1, ns="blue"))
+    live.remove("red-0")
+    live.remove("blue-0")
+    live.shows(red="runs", large="queue_full", late="queue_full")

@@ -54,10 +54,24 @@ class CapCheck:
         hold = _hold(turn, batch, fitted, usage)
         if kept:  # It needs less of the room that others see than its members are charged.
             hold = dataclasses.replace(hold, waits_for=dict.fromkeys(hold.waits_for, 0))
+        if ahead := self._ahead_in_its_queue(turn, fitted.caps, usage):
+            queue = turn.head.account.path.queue.id
+            own = {cap: need for cap, need in hold.blocks.items() if cap.queue == queue}
+            return dataclasses.replace(hold, blocks=own, behind=ahead)
         # A gang is in line if its cheapest members could go, but it is its oldest that must.
         # If those could not go even with their caps empty, it blocks nobody.
         never = len(batch) > 1 and isinstance(self._fit(batch, None, Snapshot()), _Short)
         return dataclasses.replace(hold, blocks={}) if never else hold
+
+    def _ahead_in_its_queue(self, turn: Turn, caps: list[Cap], usage: Snapshot) -> Hold | None:
+        """Only a queue's first pod holds up other queues. Those behind it are woken with it."""
+        head = turn.head
+        for cap in caps:
+            ahead = self.waitlist.blocker(cap, usage, turn.rank)
+            same_queue = ahead and ahead.turn.head.account.path.queue is head.account.path.queue
+            if same_queue and head.charge.least.get(cap.resource):
+                return ahead
+        return None
 
     def _fit(
         self, batch: list[PodInfo], rank: Rank | None, usage: Snapshot

@@ -51,7 +51,7 @@ class Hold:
     blocks: Mapping[Cap, Number] = field(default_factory=dict)
     until: float | None = None
     room: ForRoom | None = None
-    # The hold of a gang whose nodes they could take. They are woken with it.
+    # The head of their queue, or a gang whose nodes they could take. They are woken with it.
     behind: "Hold | None" = None
 
     @property
