@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from webhook.cache.informers import Informers
 from webhook.clock import Clock, age
 from webhook.kube.budget import SLICE_SECONDS, TimeBudget
+from webhook.policy import query
 from webhook.policy.gangs import partly_bound
 from webhook.policy.model.caps import Cap, Fault, QueueId
 from webhook.policy.model.quantity import Number
@@ -36,6 +37,7 @@ class Replica(NamedTuple):
     certificate_expiry: float | None
     informers: list[Informers]
     lifts: Counter[str]
+    evictions: Counter[str]
 
 
 def registry(state: State, clock: Clock, status: Callable[[], Replica]) -> CollectorRegistry:
@@ -84,13 +86,14 @@ class _Collector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._queues()
+        yield from self._shares()
         yield from self._gangs()
         yield from self._replica()
 
     def _queues(self) -> Iterator[Metric]:
         ledger, queues = self._state.ledger, list(self._state.queues.by_id.values())
         caps, labels = [cap for queue in queues for cap in queue.caps], ("queue", "cap")
-        limits = (_sample(cap, cap.limit) for cap in caps)
+        limits = (_sample(cap, ledger.limit(cap)) for cap in caps)
         yield from _gauge("cap_limit", "A cap, in GPUs, cores or bytes.", labels, limits)
         used = (_sample(cap, ledger.used(cap)) for cap in caps)
         yield from _gauge("cap_used", "What is charged to a cap.", labels, used)
@@ -111,6 +114,23 @@ class _Collector(Collector):
         text = "Age of the oldest waiting pod."
         yield from _gauge("oldest_wait_seconds", text, ("queue",), ages)
 
+    def _shares(self) -> Iterator[Metric]:
+        state = self._state
+        children = [q for q in state.queues.by_id.values() if q.parent or q.own_parent]
+        for field, text in (
+            ("guaranteed", "What is kept for a queue, of its parent's caps."),
+            ("deserved", "What a queue deserves of its parent's caps."),
+            ("used", "What a queue uses of its parent's caps."),
+            ("borrowed", "What a queue uses beyond what it deserves."),
+        ):
+            samples = (
+                ((str(queue.id), share.resource), value)
+                for queue in children
+                for share in query.share_uses(state, queue)
+                if (value := getattr(share, field)) is not None
+            )
+            yield from _gauge(f"share_{field}", text, ("queue", "resource"), samples)
+
     def _gangs(self) -> Iterator[Metric]:
         state, before = self._state, self._clock.ago(partly_bound.SECONDS)
         found = partly_bound.find(state.gangs, state.pods, before)
@@ -123,7 +143,11 @@ class _Collector(Collector):
         links = self._state.queues.lineage(queue)[1] if linked else []
         looping = (fault for fault in links if fault.problem.startswith(CYCLE))
         own = (fault for fault in links if fault.queue == queue.id)
-        return [*queue.faults, *dict.fromkeys((*own, *looping))]
+        return [
+            *queue.faults,
+            *self._state.queues.field_faults(queue),
+            *dict.fromkeys((*own, *looping)),
+        ]
 
     def _replica(self) -> Iterator[Metric]:
         replica, cluster = self._status(), self._state.cluster
@@ -149,6 +173,11 @@ class _Collector(Collector):
         for outcome in "lifted", "conflict", "failed":
             lifts.add_metric([outcome], replica.lifts[outcome])
         yield lifts
+        text = "Attempts to evict a pod that borrows."
+        evictions = CounterMetricFamily("gpugate_evictions", text, labels=["outcome"])
+        for outcome in "evicted", "refused":
+            evictions.add_metric([outcome], replica.evictions[outcome])
+        yield evictions
         features = [(("cdi",), cluster.cdi), (("nri",), cluster.nri)]
         text = "1 if the ClusterPolicy has it on."
         yield from _gauge("gpu_operator_feature", text, ("feature",), features)

@@ -151,4 +151,5 @@ class Service:
             certificate_expiry=self._certificate.expires_at,
             informers=self._clusters.all_informers if self._clusters else [],
             lifts=self._releaser.outcomes if self._releaser else Counter(),
+            evictions=self._releaser.evictions if self._releaser else Counter(),
         )

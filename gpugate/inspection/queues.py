@@ -70,6 +70,8 @@ def render(found: QueuesReport, now: float | None) -> list[Line]:
         lines = [each for branch in tree for each in _stacked(*branch, now)]
     if not tree:
         lines = [line(f"No queue has a cap or a GPU pod. Annotate a Namespace: {keys.MAX_GPUS}=8")]
+    if shares := _shares(tree):
+        lines += [line(), *shares]
     footer = []
     for queue, _, _ in tree:
         footer += [_head_of_line(queue, c, c.head_of_line) for c in queue.caps if c.head_of_line]
@@ -105,13 +107,27 @@ def _stacked(queue: QueueUse, first: str, rest: str, now: float | None) -> list[
     ]
 
 
+def _shares(tree: list[tuple[QueueUse, str, str]]) -> list[Line]:
+    titles = "QUEUE", "WEIGHT", "SHARE", "GUARANTEED", "DESERVES", "USES", "BORROWS"
+    rows: list[list[str | Text]] = []
+    for queue, _, _ in tree:
+        for position, share in enumerate(queue.shares):
+            first = ["", ""] if position else [_name(queue, ""), f"{queue.weight:g}"]
+            amounts = share.guaranteed, share.deserved, share.used, share.borrowed
+            *cells, borrows = ("all" if n is None else shown_as(share.resource, n) for n in amounts)
+            colour = "yellow" if share.borrowed else ""
+            rows.append([*first, share.resource, *cells, line((borrows, colour))])
+    return screen.table([[*screen.header(*titles)], *rows]) if rows else []
+
+
 def _name(queue: QueueUse, prefix: str) -> Line:
     kind = "" if queue.kind == "Namespace" else f" ({queue.kind})"
     return line((prefix, "dim"), (queue.name, "bold"), kind)
 
 
 def _ratio(cap: CapUse) -> str:
-    return f"{shown_as(cap.name, cap.used)}/{shown_as(cap.name, cap.limit)}"
+    use = f"{shown_as(cap.name, cap.used)}/{shown_as(cap.name, cap.limit)}"
+    return f"{use} (all)" if cap.follows_nodes else use
 
 
 def _gpus(queue: QueueUse) -> str:
@@ -127,6 +143,8 @@ def _settings(queue: QueueUse) -> str:
     words = [] if queue.state == "Open" else [queue.state]
     if queue.caps:
         words.append(queue.scheduling if queue.when_full == "wait" else "reject")
+    if queue.reclaim == "evict":
+        words.append("evict")
     if queue.priority != "medium":
         words.append(f"priority {queue.priority}")
     words += [f"also under {parent}" for parent in queue.parents[1:]]
@@ -135,7 +153,7 @@ def _settings(queue: QueueUse) -> str:
 
 def _head_of_line(queue: QueueUse, cap: CapUse, head: Head) -> Line:
     who = f"gang {head.gang} ({head.pod})" if head.gang else str(head.pod)
-    free = shown_as(cap.name, max(0, cap.limit - cap.used))
+    free = shown_as(cap.name, max(0, cap.limit - cap.used - cap.guaranteed_idle))
     behind = f"; {plural(head.behind, 'pod')} behind it" if head.behind else ""
     return line(
         (f"head of line in {queue.name}: ", "bold yellow"),

@@ -11,7 +11,7 @@ from gpugate.inspection.screen import Line, line
 from gpugate.terminal import duration
 from webhook import clock
 from webhook.policy import query
-from webhook.policy.messages import words
+from webhook.policy.messages import shares, words
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.refusals import Refusal
@@ -75,6 +75,8 @@ def report(facts: Facts) -> WhyReport:
         found.reasons.append(_scheduler_reason(pod, facts.status))
     elif found.state in ("starting", "failed"):
         found.reasons += _kubelet_reasons(facts.status)
+    if standing and standing.eviction:
+        found.reasons.append(Reason(*standing.eviction))
     for gang in view.partly_bound(meta.uid) if view else ():
         found.reasons.append(Reason("gang_partly_bound", gang.message))
     return found
@@ -178,6 +180,8 @@ def render(found: WhyReport, now: float, alike: str = "") -> list[Line]:
     rows += [["asks for", found.asks]] if found.asks else []
     if place := found.line:
         rows.append(["in line", f"{place.position} of {place.length} ({place.scheduling})"])
+        if place.behind and place.rule and (place.rule, place.scheduling) != ("age", "strict_fifo"):
+            rows.append(["after", f"{place.behind}, which is ahead {shares.RULES[place.rule]}"])
     rows += [["likewise", alike]] if alike else []
     lines += screen.table(rows, "  ")
     for reason in found.reasons:

@@ -19,7 +19,7 @@ def registry(namespaces, config=None):
     for name, settings in namespaces.items():
         annotations = {f"gpugate.io/{key}": value for key, value in settings.items()}
         store.put(sources.NAMESPACES, QueueObject(Metadata(name, annotations=annotations)))
-    status = metrics.Replica(False, False, False, None, [], Counter())
+    status = metrics.Replica(False, False, False, None, [], Counter(), Counter())
     return metrics.registry(store.state, store.clock, lambda: status)
 
 

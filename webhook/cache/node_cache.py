@@ -65,6 +65,8 @@ class NodeCache:
         info = cluster.nodes.put(node, stale_before=self._stale_before(now))
         if info.supply != before:
             self._state.room(cluster).recount(name)
+        if info.supply != before or revision != cluster.nodes.revision:
+            self._state.room(cluster).gpus.node_changed(name)
         conditions = node.status.conditions
         if any(c.type in _FRACTIONS_READY and c.status == "True" for c in conditions):
             cluster.fraction_nodes.add(name)
@@ -89,6 +91,7 @@ class NodeCache:
     def remove(self, name: str, now: float) -> None:
         cluster = self._cluster
         cluster.nodes.remove(name)
+        self._state.room(cluster).gpus.node_changed(name)
         cluster.fraction_nodes.discard(name)
         if last := self._untrack(name):
             key, template = last

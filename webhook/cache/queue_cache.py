@@ -83,13 +83,22 @@ class QueueCache:
     def _set(self, name: QueueId, queue: Queue | None) -> None:
         state, self._dumped = self._state, None
         self._deleted.pop(name, None)
+        before = self._division(name)
         if queue is None:
             state.queues.remove(name)
+            state.ledger.forget_queue(name)
         else:
             state.queues.put(queue)
             if queue.deleted:
                 self._deleted[name] = None
-        state.resolve_again(a for a in state.accounts.values() if _concerns(a, name))
+        after = self._division(name)
+        # A queue's share also concerns the pods of its siblings.
+        names = {name, *(each for each in before | after if before.get(each) != after.get(each))}
+        state.resolve_again(a for a in state.accounts.values() if _concerns(a, names))
+
+    def _division(self, name: QueueId) -> dict[QueueId, object]:
+        """Thousands of queues are read at the start, when no pod can be concerned yet."""
+        return self._state.queues.division(name) if self._state.accounts else {}
 
     def tick(self, now: float) -> None:
         """Forget the deleted queues that have had no pod for a while."""
@@ -158,14 +167,17 @@ class QueueCache:
         self._state.resolve_again(self._state.accounts.values())
 
 
-def _concerns(account: QueueAccount, name: QueueId) -> bool:
-    """Whether a change to this queue could change the account's path."""
+def _concerns(account: QueueAccount, names: set[QueueId]) -> bool:
+    """Whether a change to these queues could change the account's path."""
     path, ref = account.path, account.ref
-    if path.refusal or ((ref.pod_group or ref.scheduler) and name.system == ref.system):
+    if path.refusal or (
+        (ref.pod_group or ref.scheduler) and ref.system in {n.system for n in names}
+    ):
         return True
     return any(
         name.name in (each.id.name, each.parent, each.own_parent, each.default_queue)
         for each in path.queues
+        for name in names
     )
 
 

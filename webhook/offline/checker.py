@@ -231,7 +231,8 @@ def _validated_by_api_server(pod: Pod, verdict: Verdict) -> Verdict:
 
 def _changed_fields(patch: Patch, queue: str) -> tuple[str, ...]:
     """The fields of the spec or metadata that a patch changes, beyond putting the pod in line."""
-    ours = ("/spec/schedulingGates", "/metadata/annotations/gpugate.io~1charged-to")
+    notes = (f"/metadata/annotations/gpugate.io~1{key}" for key in ("charged-to", "preemptible"))
+    ours = ("/spec/schedulingGates", *notes)
     steps = (step for step in patch if step.get("value") != {keys.CHARGED_TO: queue})
     return tuple(sorted({s["path"].split("/")[2] for s in steps if not s["path"].startswith(ours)}))
 

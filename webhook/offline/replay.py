@@ -27,7 +27,8 @@ def replay(store: Store, pods: Iterable[Json]) -> list[Result]:
     """The verdict on each unfinished pod. `store` must hold no pods."""
     # The question is what enforcement would do, also where it is not on yet.
     queues = store.state.queues
-    queues.by_id = {name: replace(q, enforcement=None) for name, q in queues.by_id.items()}
+    for queue in list(queues.by_id.values()):
+        queues.put(replace(queue, enforcement=None))
     store.configure(replace(store.state.config, enforcement="enforce"))
     checker = Checker(store.state, "default")
     latest = {_name(pod): pod for pod in pods}

@@ -4,7 +4,7 @@ Pods are grouped into equivalence classes. No pod of a class can go while an old
 release cycle looks only at the front of each, however many wait behind it.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -20,9 +20,12 @@ from webhook.policy.quota.podinfo import Phase, PodInfo
 class Rank(NamedTuple):
     """A place in the line. The lowest goes first, and no two are equal."""
 
-    # The rest of a partly released gang goes before everyone else.
+    # The rest of a partly released gang goes before everyone else, as does a pod that others are
+    # being evicted for.
     not_begun: bool
     priority: int
+    # 0, except under fair_share.
+    pod_priority: int
     age: tuple[str, str, str]
 
 
@@ -45,12 +48,9 @@ class EquivalenceClass:
         """The place of the batch at this position. A gang has that of its youngest member."""
         begun = bool(self.gang and start == 0 and self.gang.begun)
         last = self.pods[min(start + self.batch_size(start), len(self.pods)) - 1]
-        return Rank(not begun, -PRIORITIES.index(last.account.path.queue.priority), last.age)
-
-    def ranked(self) -> Iterator[tuple[PodInfo, Rank]]:
-        first, together = self.rank(), self.batch_size()
-        for position, pod in enumerate(self.pods):
-            yield pod, first if position < together else self.rank(position)
+        path = last.account.path
+        own = last.request.priority if path.by_pod_priority else 0
+        return Rank(not begun, -PRIORITIES.index(path.queue.priority), -own, last.age)
 
 
 class PendingQueue:
@@ -103,10 +103,12 @@ def _needs(pod: PodInfo) -> Hashable:
         return pod.account
     caps, charge = pod.account.path.holding, pod.charge
     needs = [tuple(_need(cap, each[cap.resource]) for cap in caps) for each in charge.on.values()]
+    path = pod.account.path
+    rank = pod.request.priority if path.by_pod_priority else 0, pod.victims is None
     # A gang holds back only the pods that can use its nodes.
-    return pod.account, tuple(needs), charge.avoidable, pod.request.constraints, pod.feasible
+    return pod.account, tuple(needs), charge.avoidable, pod.request.constraints, pod.feasible, rank
 
 
 def _need(cap: Cap, amount: Number) -> Number:
-    """Under strict_fifo no pod passes an older one, so all amounts within the cap are alike."""
-    return (amount > 0) + (amount > cap.limit) if cap.strict else amount
+    """Under a strict cap no pod passes an older one, so all amounts within the cap are alike."""
+    return (amount > 0) + (amount > cap.ceiling) if cap.strict and not cap.guarantees else amount

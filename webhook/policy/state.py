@@ -15,8 +15,10 @@ from webhook.policy.cluster import ClusterState
 from webhook.policy.gangs.gang import Gang
 from webhook.policy.gangs.index import Gangs
 from webhook.policy.model.cache import shared
+from webhook.policy.model.caps import Cap, QuotaResource
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Pod
+from webhook.policy.model.quantity import Number
 from webhook.policy.model.requests import Invalid
 from webhook.policy.nodes import feasibility
 from webhook.policy.nodes.feasibility import Feasible
@@ -29,7 +31,7 @@ from webhook.policy.quota.podinfo import QUEUED, Lift, Phase, PodInfo, QueueAcco
 from webhook.policy.quota.tree import Queues
 from webhook.policy.request import podfacts
 from webhook.policy.request.scheduling import PodRequest
-from webhook.policy.room.free import Room
+from webhook.policy.room.free import Revisions, Room
 from webhook.policy.workloads import members
 
 OWN_NAMESPACE = "gpugate-system"
@@ -50,7 +52,7 @@ class State:
         self.queues = Queues()
         self.accounts: dict[tuple[ClusterState, QueueRef], QueueAccount] = {}
         self.pods = PodIndex()
-        self.ledger = Ledger()
+        self.ledger = Ledger(self._left_on_nodes)
         self.gangs = Gangs()
         self.pending = PendingQueue(self.gangs)
         self._rooms: dict[ClusterState, Room] = {}
@@ -63,6 +65,19 @@ class State:
         if (room := self._rooms.get(cluster)) is None:
             room = self._rooms[cluster] = Room(cluster, self.pods)
         return room
+
+    def revisions(self) -> dict[Room, Revisions]:
+        return {room: room.revisions for room in self._rooms.values()}
+
+    def _left_on_nodes(self, resource: QuotaResource) -> Number:
+        return sum(room.gpus.left(resource) for room in self._rooms.values())
+
+    def holding(self, pod: PodInfo) -> tuple[Cap, ...]:
+        """The caps that it may have to wait for. `all` holds none that nodes can be added for."""
+        caps, cluster = pod.account.path.holding, pod.account.cluster
+        if pod.account.path.follows_nodes and cluster.can_add_nodes(pod.request, self.config):
+            return tuple(cap for cap in caps if not cap.follows_nodes)
+        return caps
 
     # Namespaces and queues.
 
@@ -86,6 +101,7 @@ class State:
 
     def resolve_again(self, accounts: Iterable[QueueAccount]) -> None:
         """Call this when a queue, a PodGroup or the configuration that they go by has changed."""
+        changed: list[Cap] = []
         for old in list(accounts):
             new = self._resolve(old.cluster, old.ref)
             if (new.path, new.enforced) == (old.path, old.enforced):
@@ -98,6 +114,9 @@ class State:
             self.accounts[new.cluster, new.ref] = new
             for pod in pods:
                 self._swap(pod.uid, self.recharged(replace(pod, account=new)))
+            changed += new.path.caps
+        # Only now do all accounts agree on the guarantees again.
+        self.ledger.cover(changed)
 
     # What the watch of pods shows.
 
@@ -129,9 +148,11 @@ class State:
             member=member,
             never_held=podfacts.never_held(meta, request.gpus),
             seen_at=now,
-            owner=None if node else shared(podfacts.owner(meta)),
+            owner=None if node and not account.path.evicts else shared(podfacts.owner(meta)),
             scheduled_at=podfacts.scheduled_at(pod) if member or not node else "",
             other_gates=bool(podfacts.held_by_others(pod)),
+            started="" if version else sys.intern(podfacts.started(pod)),
+            victims=podfacts.victims(meta) if not node else None,
         )
 
     def observe(self, cluster: ClusterState, pod: Pod, now: float) -> None:
@@ -322,7 +343,8 @@ class State:
 def _counted_by(pod: PodInfo) -> tuple[object, ...]:
     """All that the totals depend on, for a pod without our gate. Most updates change none of it."""
     where = pod.account, pod.node, pod.assumed_node, pod.deleted, pod.scheduled_at, pod.other_gates
-    return *where, pod.request, pod.phase, pod.never_held, pod.member
+    started = pod.started if pod.account.path.evicts else ""
+    return *where, started, pod.request, pod.phase, pod.never_held, pod.member
 
 
 def _inadmissible(pod: PodInfo) -> bool:

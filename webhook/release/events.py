@@ -86,6 +86,10 @@ class Announcer:
         self._gone_singly: WeakSet[Gang] = WeakSet()
         self._due: deque[tuple[PodInfo, Notice]] = deque(maxlen=60 * PER_SECOND)
 
+    def announce(self, pod: PodInfo, notice: Notice) -> None:
+        """Tell a pod and its top owner, ahead of the pods that merely wait."""
+        self._due.append((pod, notice))
+
     def lifted(self, pod: PodInfo) -> None:
         """Call this for each pod that is released. It may be the first of a gang to go singly."""
         gang, member = self._state.gangs.counting(pod.uid), pod.gang
@@ -97,7 +101,7 @@ class Announcer:
             why = words.detail(gang.gave_way) if gang.gave_way else member.singly
         if why:
             self._gone_singly.add(gang)
-            self._due.append((pod, Notice("GangSkipped", words.singly(why), warning=True)))
+            self.announce(pod, Notice("GangSkipped", words.singly(why), warning=True))
 
     async def run(self) -> None:
         while True:
@@ -148,5 +152,5 @@ class Announcer:
         for gang, pod, _ in found:
             if gang not in self._partly_bound:
                 text = gangs.partly_bound(gang.name, gang.bound, gang.size, str(pod))
-                self._due.append((pod, Notice("GangPartlyBound", text, warning=True)))
+                self.announce(pod, Notice("GangPartlyBound", text, warning=True))
         self._partly_bound = {each.gang for each in found}

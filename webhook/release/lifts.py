@@ -1,4 +1,4 @@
-"""The writes that release pods: the fence that a new leader sets, and the lift of one gate."""
+"""The writes that release pods: a new leader's fence, the lift of a gate, and an eviction."""
 
 import asyncio
 from typing import Any
@@ -8,6 +8,7 @@ from webhook.kube.api import Api, ApiError
 from webhook.kube.listing import list_objects
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Affinity, NodeAffinity, NodeSelector, Pod, Term
+from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request import podfacts
 
 PARALLEL = 16
@@ -28,6 +29,24 @@ async def lift(
         spec["affinity"] = Affinity(NodeAffinity(NodeSelector(terms)))
     metadata = {"metadata": {"resourceVersion": version}} if version else {}
     await _patch(api, namespace, name, {**metadata, "spec": spec})
+
+
+async def record_victims(api: Api, claimant: PodInfo, uids: list[str]) -> None:
+    """Like a lift, it applies only to the version that it was planned for."""
+    metadata = {"resourceVersion": claimant.version, "annotations": {keys.VICTIMS: " ".join(uids)}}
+    await _patch(api, claimant.namespace, claimant.name, {"metadata": metadata})
+
+
+async def evict(api: Api, pod: PodInfo, *, dry_run: bool) -> None:
+    """The uid keeps it from a later pod of the same name, such as a StatefulSet's."""
+    body = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] * dry_run},
+    }
+    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
+    await api.request("POST", path, body=body)
 
 
 async def gated_pods(api: Api, namespace: str | None = None) -> list[Pod]:

@@ -19,6 +19,7 @@ from webhook.release import lifts
 from webhook.release.events import Announcer
 from webhook.release.lease import Election
 from webhook.release.publisher import Publisher
+from webhook.release.reclaimer import Reclaimer
 from webhook.release.sender import MAX_IN_FLIGHT, Sender
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 class Releaser:
     def __init__(self, clusters: Clusters, election: Election) -> None:
         self.outcomes: Counter[str] = Counter()
+        self.evictions: Counter[str] = Counter()
         self._clusters, self._state, self._clock = clusters, clusters.state, clusters.clock
         self._queue_cache = clusters.home.store.queue_cache
         self._election = election
@@ -61,6 +63,7 @@ class Releaser:
             async with asyncio.TaskGroup() as tasks:
                 announcer = Announcer(clusters, cycles)
                 sender = Sender(clusters, self._may_lift, tasks, self.outcomes, announcer)
+                reclaimer = Reclaimer(clusters, self._may_lift, tasks, self.evictions, announcer)
                 tasks.create_task(announcer.run())
                 while True:
                     clusters.changed.clear()
@@ -70,7 +73,7 @@ class Releaser:
                     for new in [each for each in watched if each not in fences]:
                         fences[new] = tasks.create_task(self._fence(new, term, publisher, sender))
                     fenced = [each for each, f in fences.items() if f.done() and not f.exception()]
-                    again_at = await self._cycle(cycles, fenced, sender)
+                    again_at = await self._cycle(cycles, fenced, sender, reclaimer)
                     await self._rest(self._clock.monotonic() - started, again_at)
         finally:
             cycles.waitlist.unfollow()
@@ -107,8 +110,10 @@ class Releaser:
         log.info("releasing", extra={"term": term, "cluster": informers.store.cluster.name})
         self._clusters.changed.set()
 
-    async def _cycle(self, cycles: Cycles, fenced: list[Informers], sender: Sender) -> float | None:
-        """Run one cycle, and send its lifts. Gives the time at which a delayed pod is due."""
+    async def _cycle(
+        self, cycles: Cycles, fenced: list[Informers], sender: Sender, reclaimer: Reclaimer
+    ) -> float | None:
+        """Run one cycle, and send its lifts. Gives the time at which the next one is due."""
         if not self._state.pods.queued or sender.room <= 0 or not self._may_lift():
             return None
         watched = self._clusters.all_informers
@@ -120,6 +125,9 @@ class Releaser:
         }
         all_known = self._clusters.complete and len(fenced) == len(watched)
         cycles.set_outages(Outages(unreachable, usage_unknown=not all_known))
+        may_reclaim = all_known and not unreachable
+        if may_reclaim:  # First, so that a new leader finishes a gang's eviction before its lifts.
+            reclaimer.plan(apis)
         chosen = cycles.run(self._clock.monotonic(), most=sender.room).lifts
         charged = []
         for position, pod in enumerate(chosen):
@@ -128,4 +136,5 @@ class Releaser:
             if self._state.start_lift(pod):
                 charged.append((apis[pod.account.cluster], pod))
         sender.send(charged)
-        return cycles.waitlist.next_delay_ends
+        due = cycles.waitlist.next_delay_ends, reclaimer.next_step if may_reclaim else None
+        return min(filter(None, due), default=None)

@@ -8,7 +8,7 @@ from webhook.cache import sources
 from webhook.cache.sources import ResourceQuota
 from webhook.kube.listing import list_objects
 from webhook.policy import query
-from webhook.policy.messages import words
+from webhook.policy.messages import wording
 from webhook.policy.messages.wording import plural, some
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.caps import Cap, Resource
@@ -27,22 +27,23 @@ async def queues(installation: Installation) -> AsyncIterator[Finding]:
 def queue_faults(state: State) -> Iterator[Finding]:
     for fault in query.faults(state):
         remedy = "Correct it. Until then the pods that it concerns are refused."
-        yield fail(f"on {words.queue(fault.queue)}, {fault}", remedy)
+        yield fail(f"on {wording.queue(fault.queue)}, {fault}", remedy)
     for queue, pods in query.waiting_in_deleted_queues(state).items():
         yield warn(
-            f"{words.queue(queue)} was deleted, and still holds {some(map(str, pods))} at the gate",
+            f"{wording.queue(queue)} was deleted, and still holds {some(map(str, pods))} "
+            "at the gate",
             "Create it again, or delete the pods and create them in another queue.",
         )
     # A home cluster's caps also count the nodes of its members, which we have not read.
     types = {} if state.config.clusters else query.caps_on_unknown_types(state)
     for queue, unknown in types.items():
         yield warn(
-            f"{words.queue(queue)} caps {some(map(str, unknown))}, which no known node has",
+            f"{wording.queue(queue)} caps {some(map(str, unknown))}, which no known node has",
             "If that is a slip, it caps nothing. `gpugate nodes` lists the types.",
         )
     for queue, names in query.unjoined_namespaces(state).items():
         yield warn(
-            f"{words.queue(queue)} lists {some(names)} in {keys.NAMESPACES}, but its caps hold "
+            f"{wording.queue(queue)} lists {some(names)} in {keys.NAMESPACES}, but its caps hold "
             "only the namespaces that have joined it",
             f"Annotate each Namespace with {keys.PARENT}={queue.name}, unless its pods are "
             f"meant to choose the queue with the label {keys.QUEUE}.",

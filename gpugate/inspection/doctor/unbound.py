@@ -10,7 +10,7 @@ from webhook import clock
 from webhook.kube.api import Api
 from webhook.kube.listing import list_objects
 from webhook.policy import query
-from webhook.policy.messages import words
+from webhook.policy.messages import wording
 from webhook.policy.messages.wording import some
 from webhook.policy.model.caps import Cap
 from webhook.policy.model.value import quote
@@ -54,7 +54,7 @@ def findings(state: State, first_refused: Mapping[str, str], now: float) -> list
         oldest = max(ages, key=ages.__getitem__)
         found.append(
             warn(
-                f"{cap.name} of {words.queue(cap.queue)} has been held for "
+                f"{cap.name} of {wording.queue(cap.queue)} has been held for "
                 f"{duration(ages[oldest])} without a node, by {some(ages)}",
                 f"Run `gpugate why {oldest}`. A pod is charged until it ends or is deleted.",
             )

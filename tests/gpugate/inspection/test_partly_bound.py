@@ -55,7 +55,7 @@ async def test_doctor_and_the_metric(tmp_path, pods, shown):
         "warn" if shown else "ok",
         shown,
     )
-    replica = metrics.Replica(False, False, False, None, [], Counter())
+    replica = metrics.Replica(False, False, False, None, [], Counter(), Counter())
     registry = metrics.registry(view.state, view.store.clock, lambda: replica)
     value = registry.get_sample_value("gpugate_partly_bound_gangs", {"queue": "Namespace/a"})
     assert (value or 0) == shown

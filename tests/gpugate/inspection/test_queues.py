@@ -72,6 +72,8 @@ def test_the_json_of_a_queue(tmp_path):
                 "used": 3,
                 "waiting": 3,
                 "headOfLine": {"pod": head, "gang": None, "needs": 2, "behind": 1},
+                "followsNodes": False,
+                "guaranteedIdle": 0,
             },
             {
                 "name": "max-resources memory",
@@ -79,8 +81,13 @@ def test_the_json_of_a_queue(tmp_path):
                 "used": 2**39,
                 "waiting": 0,
                 "headOfLine": None,
+                "followsNodes": False,
+                "guaranteedIdle": 0,
             },
         ],
+        "reclaim": "never",
+        "weight": 1,
+        "shares": [],
         "faults": [],
     }
 

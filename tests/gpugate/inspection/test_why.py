@@ -147,7 +147,8 @@ def test_the_json_of_a_waiting_pod(tmp_path):
         "node": None,
         "queue": "Namespace/a",
         "asks": "1 nvidia.com/gpu",
-        "line": {"position": 2, "length": 3, "scheduling": "strict_fifo"},
+        "line": {"position": 2, "length": 3, "scheduling": "strict_fifo"}
+        | {"behind": {"namespace": "a", "name": "head", "cluster": None}, "rule": "age"},
         "cap": cap,
         "scores": None,
         "notes": [],

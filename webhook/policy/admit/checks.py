@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from webhook.policy.admit.evaluate import Evaluation
-from webhook.policy.messages import words
+from webhook.policy.messages import wording, words
 from webhook.policy.model import keys
 from webhook.policy.model.caps import OfType, Resource
 from webhook.policy.model.config import Mode
@@ -11,6 +11,7 @@ from webhook.policy.model.refusals import (
     Bypass,
     ExceedsCap,
     GpuTypeUnspecified,
+    InvalidRequest,
     QueueMisconfigured,
     Refusal,
     SharingDisabled,
@@ -47,6 +48,9 @@ def unacceptable(state: State, new: Evaluation) -> Refusal | None:
         return path.refusal
     if fault := path.fault(accelerators=bool(gpus), capped=False):
         return QueueMisconfigured(fault)
+    written = new.pod.metadata.annotations.get(keys.PREEMPTIBLE, "true") if path.evicts else "true"
+    if written.strip().lower() not in ("true", "false"):
+        return InvalidRequest(f'{keys.PREEMPTIBLE}: {quote(written)} must be "true" or "false".')
     other_vendor = next((name for name, _ in gpus.units() if name in keys.OTHER_VENDORS), None)
     if other_vendor and not new.conversion.wanted.kept.constraints.types:
         by_type = next((cap for cap in path.caps if isinstance(cap.resource, OfType)), None)
@@ -127,7 +131,7 @@ def warnings(state: State, new: Evaluation, *, could_run: bool) -> Iterator[str]
             yield words.might_fit(info.feasible.assignments[0].flavor, info.request.gpus)
     if path.not_a_leaf:
         yield (
-            f"{words.queue(path.not_a_leaf)} has child queues, and KAI runs pods only in a queue "
+            f"{wording.queue(path.not_a_leaf)} has child queues, and KAI runs pods only in a queue "
             "that has none. Name one of its children."
         )
     if new.pod.spec.resource_claims and path.holding:

@@ -1,7 +1,9 @@
 """Whether a new pod's queues have room for it now: in their depth, and under their caps."""
 
+from webhook.policy.cycle.reasons import measured
 from webhook.policy.model.caps import Cap
 from webhook.policy.model.objects import Pod
+from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueDepth, QueueFull
 from webhook.policy.quota.charge import Usage
 from webhook.policy.quota.ledger import Ledger
@@ -33,22 +35,20 @@ def too_deep(state: State, pod: PodInfo) -> QueueDepth | None:
     return None
 
 
-def queue_full(ledger: Ledger, pod: PodInfo, sent: Pod) -> QueueFull | None:
+def queue_full(state: State, pod: PodInfo, sent: Pod) -> QueueFull | None:
     """The cap to name if no assignment has room, and whether the pod may wait for it."""
-    charge, path = pod.charge, pod.account.path
-    most = charge.most
-    adds_to = (cap for cap in path.holding if most[cap.resource])
+    ledger, charge, path = state.ledger, pod.charge, pod.account.path
+    most, holding = charge.most, state.holding(pod)
+    adds_to = (cap for cap in holding if most[cap.resource])
     if (
         all(most[c.resource] + ledger.waiting(c) <= ledger.available(c) for c in adds_to)
         and charge.on
     ):
         return None  # It has room on any assignment, which is the common case.
-    # Waiting pods go first, unless the cap lets whatever fits pass them.
-    usage = ledger.snapshot_with_waiting(c for c in path.holding if c.strict or not c.waits)
-    caps = [cap for cap in path.holding if cap.resource not in charge.avoidable]
+    caps = [cap for cap in holding if cap.resource not in charge.avoidable]
     full: list[tuple[Usage, list[Cap]]] = []
     for needs in charge.on.values():
-        if not (short := usage.short_of(caps, needs)):
+        if not (short := _short_of(ledger, caps, needs)):
             return None
         full.append((needs, short))
     # An assignment that the pod could never fit is no reason to wait or to refuse, beside others.
@@ -56,12 +56,16 @@ def queue_full(ledger: Ledger, pod: PodInfo, sent: Pod) -> QueueFull | None:
     full = viable or full
     # A gang's member is never refused as full; nor is a pod whose nodes have yet to say their type.
     patient = bool(pod.gang and pod.gang.is_ganged) or not viable
-    waitable = [each for each in full if patient or all(cap.waits for cap in each[1])]
+    waitable = [
+        (needs, short)
+        for needs, short in full
+        if patient or all(cap.waits or _reclaims(ledger, cap, needs) for cap in short)
+    ]
     # A pod without our gate cannot wait, unless nothing is enforced and so no pod has one.
     waits = bool(waitable) and (bool(pod.version) or not pod.account.enforced)
     needs, short = (waitable if waits else full)[0]
     cap = short[0] if waits else next((each for each in short if not each.waits), short[0])
-    return QueueFull(
+    found = QueueFull(
         cap,
         ledger.used(cap),
         ledger.waiting(cap),
@@ -69,4 +73,25 @@ def queue_full(ledger: Ledger, pod: PodInfo, sent: Pod) -> QueueFull | None:
         waits=waits,
         controlled=podfacts.controller(sent.metadata) is not None,
         untyped=not viable,
+        reclaims=waits and _reclaims(ledger, cap, needs),
     )
+    return measured(found, ledger)
+
+
+def _short_of(ledger: Ledger, caps: list[Cap], needs: Usage) -> list[Cap]:
+    """Waiting pods go first, unless a guarantee or the cap's order lets this one pass them."""
+    guaranteed = ledger.guaranteed(caps, needs)
+
+    def ahead(cap: Cap) -> Number:
+        top = cap.shares[0] if cap.shares else None
+        first = top and (top.fair or top.evicts) and ledger.is_deserved(top, needs)
+        passes = first or cap in guaranteed or (cap.waits and not cap.strict)
+        return 0 if passes else ledger.waiting_ahead(cap)
+
+    return [
+        c for c in caps if (need := needs[c.resource]) and need + ahead(c) > ledger.available(c)
+    ]
+
+
+def _reclaims(ledger: Ledger, cap: Cap, needs: Usage) -> bool:
+    return any(ledger.may_reclaim(share, needs) for share in cap.shares)

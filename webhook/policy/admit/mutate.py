@@ -55,6 +55,8 @@ def mutate(state: State, pod: Pod, now: float | None = None) -> Verdict:
     _write_affinity(new, patch)
     _write_queue(new, patch)
     _write_gang(new, patch)
+    if new.info.account.path.evicts:
+        _write_preemptible(new, patch)
     warnings += _write_priority_class(state, new, patch)
     return Admit(warnings=tuple(warnings), patch=patch.operations, queue=queue)
 
@@ -197,6 +199,15 @@ def _write_queue(new: Evaluation, patch: PodPatch) -> None:
     could_move = path.queue.id != QueueId("Namespace", info.namespace) or info.account.ref.scheduler
     fixed = (gate or could_move) and not path.pod_group_unseen and not path.refusal
     patch.annotate(keys.CHARGED_TO, str(path.queue.id) if fixed else None)
+
+
+def _write_preemptible(new: Evaluation, patch: PodPatch) -> None:
+    """Record it, since a pod can lose its controller. A copy of a claimant has no claim."""
+    account = new.info.account
+    if account.enforced and new.info.under_cap:
+        if keys.PREEMPTIBLE not in new.pod.metadata.annotations:
+            patch.annotate(keys.PREEMPTIBLE, str(account.ref.preemptible).lower())
+        patch.annotate(keys.VICTIMS, None)
 
 
 def _write_gang(new: Evaluation, patch: PodPatch) -> None:

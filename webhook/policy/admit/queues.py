@@ -1,18 +1,20 @@
 """A queue's settings are checked as they are written, so that a slip never becomes "no cap"."""
 
+from webhook.policy.admit import shares
 from webhook.policy.admit.verdict import Admit, Reject, Verdict
 from webhook.policy.model.caps import Fault, OfType, System
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.refusals import QueueMisconfigured
 from webhook.policy.quota import settings
 from webhook.policy.quota.settings import Queue, QueueObject
-from webhook.policy.quota.tree import CYCLE, Queues
+from webhook.policy.quota.shares import deserved_by
+from webhook.policy.quota.tree import CYCLE
 from webhook.policy.request import lint
 from webhook.policy.state import State
 
 
 def unknown_types(state: State, queue: Queue) -> list[GpuType]:
-    """The types that the queue caps and no known node has. A misspelt one would cap nothing."""
+    """The types in its caps and share that no known node has. A misspelt one would cap nothing."""
     offers = (offer for flavor in state.cluster.nodes.flavors for offer in flavor.offers)
     devices = {(offer.model(card), offer.profile) for offer in offers for card in offer.cards}
 
@@ -22,7 +24,8 @@ def unknown_types(state: State, queue: Queue) -> list[GpuType]:
             for model, profile in devices
         )
 
-    capped = (cap.resource.type for cap in queue.caps if isinstance(cap.resource, OfType))
+    resources = [cap.resource for cap in queue.caps] + [*deserved_by(queue.share)]
+    capped = dict.fromkeys(each.type for each in resources if isinstance(each, OfType))
     return [each for each in capped if devices and not exists(each)]
 
 
@@ -44,9 +47,10 @@ def validate_queue(
     faults = [fault for fault in after.faults if before is None or fault not in before.faults]
     links = _bad_links(state, after, before)
     faults += [fault for fault in links if fault.problem.startswith(CYCLE)]
-    if faults:
+    overdrawn, oversold = shares.review(state.queues, after, before)
+    if faults := faults + overdrawn:
         return Reject(QueueMisconfigured(faults[0]), tuple(warnings))
-    warnings += _type_warnings(state, after, before)
+    warnings += _type_warnings(state, after, before) + oversold
     # A missing parent may be the next object that is applied.
     warnings += [f"{fault}; until that changes, the queue's pods are refused." for fault in links]
     return Admit(warnings=tuple(warnings))
@@ -56,6 +60,4 @@ def _bad_links(state: State, after: Queue, before: Queue | None) -> list[Fault]:
     """What would be wrong with the queue's ancestors, if its parent is new."""
     if before and (before.parent, before.own_parent) == (after.parent, after.own_parent):
         return []
-    queues = Queues()
-    queues.by_id = state.queues.by_id | {after.id: after}
-    return queues.lineage(after)[1]
+    return state.queues.with_queue(after).lineage(after)[1]

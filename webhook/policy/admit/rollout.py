@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from webhook.policy.messages import words
+from webhook.policy.messages import wording
 from webhook.policy.model.caps import Cap
 from webhook.policy.model.objects import ApiObject
 from webhook.policy.model.quantity import Number
@@ -85,8 +85,8 @@ def stall_warning(ledger: Ledger, rollout: Rollout, planned: Snapshot | None) ->
                     others, planned.used(cap) - (0 if costliest else planned.uncertain(cap))
                 )
             peak = rollout.peak(cap, costliest=costliest)
-            if others + peak > cap.limit:
-                return _words(cap, others if peak <= cap.limit else 0, sure=not costliest)
+            if others + peak > cap.ceiling:
+                return _words(cap, others if peak <= cap.ceiling else 0, sure=not costliest)
     return None
 
 
@@ -94,7 +94,7 @@ def _words(cap: Cap, others: Number, *, sure: bool) -> str:
     stalls = "will stall" if sure else "will stall if its pods run on the nodes that cost most"
     held = f", of which other pods take {cap.show(others)}," if others else ""
     return (
-        f"a rolling update {stalls}: {cap.name} {cap.show(cap.limit)} of {words.queue(cap.queue)}"
+        f"a rolling update {stalls}: {cap.name} {cap.show(cap.limit)} of {wording.queue(cap.queue)}"
         f"{held} leaves no room for one more pod, and the strategy lets no more old pods go first. "
         "Raise maxUnavailable, or use Recreate."
     )

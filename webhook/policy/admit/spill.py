@@ -91,4 +91,4 @@ def _caps_have_room(state: State, new: Evaluation) -> bool:
         amounts = (amount_of(quota.resource, info.request.requests, a) for a in info.charge.on)
         if (needed := min(amounts, default=0)) and used + needed > quota.limit:
             return False
-    return not info.under_cap or full.queue_full(state.ledger, info, new.pod) is None
+    return not info.under_cap or full.queue_full(state, info, new.pod) is None

@@ -9,13 +9,14 @@ from webhook.policy.admit import checks
 from webhook.policy.admit.evaluate import Evaluation, evaluate
 from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced
-from webhook.policy.messages import words
+from webhook.policy.messages import wording, words
 from webhook.policy.model import keys, refusals
 from webhook.policy.model.objects import Owner, Pod
 from webhook.policy.model.refusals import InvalidRequest, Refusal
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
 from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.reclaim.victims import can_be_evicted
 from webhook.policy.request import kueue
 from webhook.policy.request.styles import decimal
 from webhook.policy.state import State
@@ -56,6 +57,12 @@ def judge(state: State, kind: Kind, workload: Workload, template: PodTemplate) -
         warnings.append(
             "Kueue charges this template as it is written, so it does not see the share of a GPU "
             "that its pods are given. Cap it with gpugate.io/max-gpus."
+        )
+    if template.evictions_count and new.info.under_cap and can_be_evicted(new.info.account):
+        warnings.append(
+            "its pods can be evicted while their queue borrows, and each eviction uses up a retry. "
+            "Add a podFailurePolicy rule with action: Ignore and onPodConditions: "
+            "[{type: DisruptionTarget}]."
         )
     told = *_about(template, warnings), *_deadline_warnings(template.deadline, new.info)
     return Judged(template, new, Admit(queue=queue).warned(*told))
@@ -130,11 +137,13 @@ def _decimal_share(new: Evaluation) -> Refusal | None:
 def _scale_warnings(pods: int, pod: PodInfo) -> Iterator[str]:
     """Where the tightest cap cannot hold all of the template's pods."""
     least = pod.charge.least
-    rooms = {c: c.limit // least[c.resource] for c in pod.account.path.holding if least[c.resource]}
+    rooms = {
+        c: c.ceiling // least[c.resource] for c in pod.account.path.holding if least[c.resource]
+    }
     if not rooms or not pod.under_cap:
         return
     cap, room = min(rooms.items(), key=lambda each: each[1])
-    limit = f"{cap.name} {cap.show(cap.limit)} of {words.queue(cap.queue)}"
+    limit = f"{cap.name} {cap.show(cap.limit)} of {wording.queue(cap.queue)}"
     if pods > room:
         yield (
             f"{pods} pods of this size need {cap.show(pods * least[cap.resource])}, more than "
@@ -147,7 +156,7 @@ def _deadline_warnings(deadline: str, pod: PodInfo) -> Iterator[str]:
     waits = (cap for cap in pod.account.path.holding if cap.waits and pod.amount(cap))
     if deadline and pod.capped and (cap := next(waits, None)):
         yield (
-            f"{deadline} runs while the pods wait for room in {words.queue(cap.queue)}, so the job "
-            "can fail before it starts. Allow for the wait, or set activeDeadlineSeconds in the "
-            "pod's spec, where it counts from the pod's start."
+            f"{deadline} runs while the pods wait for room in {wording.queue(cap.queue)}, so the "
+            "job can fail before it starts. Allow for the wait, or set activeDeadlineSeconds in "
+            "the pod's spec, where it counts from the pod's start."
         )

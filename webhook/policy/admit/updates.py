@@ -8,6 +8,7 @@ from webhook.policy.model import keys
 from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.refusals import Bypass, Refusal
 from webhook.policy.model.requests import GpuRequest, Invalid, Requests
+from webhook.policy.quota import naming
 from webhook.policy.request import podfacts, reading, resources
 from webhook.policy.request.scheduling import PodRequest
 from webhook.policy.request.styles import nvfractions
@@ -26,6 +27,8 @@ def validate_update(
     try:
         if key := _moved(old.metadata, new.metadata):
             refusal = Bypass("queue", key)
+        elif _changes_preemptible(state, old, new):
+            refusal = Bypass("preemptible")
         elif not by_kai and (key := _changed(state, old, new)):
             refusal = Bypass("demand", key)
         else:
@@ -49,6 +52,15 @@ def _moved(old: Metadata, new: Metadata) -> str | None:
         keys.CHARGED_TO in old.annotations or (after or "").startswith("podgroup-")
     )
     return keys.POD_GROUP if before != after and not adopted else None
+
+
+def _changes_preemptible(state: State, old: Pod, new: Pod) -> bool:
+    """Without the annotation, a pod could escape by dropping its owner reference next."""
+    before, after = (pod.metadata.annotations.get(keys.PREEMPTIBLE) for pod in (old, new))
+    same = naming.preemptible(old.metadata) == naming.preemptible(new.metadata)
+    if before == after or (same and after is not None):
+        return False
+    return state.read(state.cluster, old).account.path.evicts
 
 
 def _changed(state: State, old: Pod, new: Pod) -> str | None:
@@ -101,7 +113,7 @@ def _resize(state: State, old: Pod, new: Pod, now: float, *, reserve: bool) -> B
         more = total - was[cap.resource]
         # A pod that still has our gate is not charged yet; the releaser weighs its new size.
         if more > 0 and (
-            total > cap.limit if after.version else more > state.ledger.available(cap)
+            total > cap.ceiling if after.version else more > state.ledger.available(cap)
         ):
             return Bypass("resize", cap=cap, used=state.ledger.used(cap), needed=more)
     if reserve and not after.version:

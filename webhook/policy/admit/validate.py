@@ -60,7 +60,7 @@ def decide(state: State, new: Evaluation, *, by_controller: bool) -> Verdict:
         return Wait(NodesAbsent(pod.request.gpus))
     if member and gangs.has_kept_place(state, pod):
         return Admit()
-    if cap_full := full.queue_full(state.ledger, pod, new.pod):
+    if cap_full := full.queue_full(state, pod, new.pod):
         return Wait(cap_full) if cap_full.waits else Reject(cap_full)
     nodes_full = gangs.nodes_full(state, pod) if member else None
     return Wait(nodes_full) if nodes_full else Admit()

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook.policy.cycle.holds import Hold, Turn
+from webhook.policy.cycle import divided
+from webhook.policy.cycle.holds import Hold
 from webhook.policy.cycle.steering import steer
+from webhook.policy.cycle.turns import Turn
 from webhook.policy.cycle.waitlist import Waitlist
 from webhook.policy.gangs.caps import least_of
 from webhook.policy.model.caps import Cap, CapKey
@@ -15,7 +17,6 @@ from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueFull
 from webhook.policy.nodes.assignments import Assignment
 from webhook.policy.nodes.shapes import shape_now
-from webhook.policy.pending import Rank
 from webhook.policy.quota.charge import Usage
 from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.quota.podinfo import Lift, Phase, PodInfo
@@ -48,10 +49,10 @@ class CapCheck:
         usage = usage.snapshot()
         for place in kept:
             usage.charge(place, -1)
-        fitted = self._fit(batch, None if len(kept) == len(batch) else turn.rank, usage)
+        fitted = self._fit(batch, None if len(kept) == len(batch) else turn, usage)
         if not isinstance(fitted, _Short):
             return fitted
-        hold = _hold(turn, batch, fitted, usage)
+        hold = self._with_shares(_hold(turn, batch, fitted, usage), fitted, usage)
         if kept:  # It needs less of the room that others see than its members are charged.
             hold = dataclasses.replace(hold, waits_for=dict.fromkeys(hold.waits_for, 0))
         if ahead := self._ahead_in_its_queue(turn, fitted.caps, usage):
@@ -63,28 +64,36 @@ class CapCheck:
         never = len(batch) > 1 and isinstance(self._fit(batch, None, Snapshot()), _Short)
         return dataclasses.replace(hold, blocks={}) if never else hold
 
+    def _with_shares(self, hold: Hold, short: _Short, usage: Snapshot) -> Hold:
+        path = short.pod.account.path
+        if not (path.share_totals or path.follows_nodes):
+            return hold
+        options = short.pod.charge.on.values()
+        exempt = (guaranteed_at(self.waitlist, hold.turn, path.holding, n, usage) for n in options)
+        return divided.adjust(hold, short.needs, set().union(*exempt), usage)
+
     def _ahead_in_its_queue(self, turn: Turn, caps: list[Cap], usage: Snapshot) -> Hold | None:
         """Only a queue's first pod holds up other queues. Those behind it are woken with it."""
         head = turn.head
         for cap in caps:
-            ahead = self.waitlist.blocker(cap, usage, turn.rank)
+            ahead = self.waitlist.blocker(cap, usage, turn)
             same_queue = ahead and ahead.turn.head.account.path.queue is head.account.path.queue
             if same_queue and head.charge.least.get(cap.resource):
-                return ahead
+                return ahead and ahead.item
         return None
 
     def _fit(
-        self, batch: list[PodInfo], rank: Rank | None, usage: Snapshot
+        self, batch: list[PodInfo], turn: Turn | None, usage: Snapshot
     ) -> list[PodInfo] | _Short:
-        """Without a rank, as if no other pod waited."""
-        fitted = self._steer(batch, rank, usage, one_flavor=False)
+        """Without a turn, as if no other pod waited."""
+        fitted = self._steer(batch, turn, usage, one_flavor=False)
         if isinstance(fitted, _Short) and len(batch) > 1:
             # Members that are each charged for every type can crowd out their own gang.
-            return self._steer(batch, rank, usage, one_flavor=True)
+            return self._steer(batch, turn, usage, one_flavor=True)
         return fitted
 
     def _steer(
-        self, batch: list[PodInfo], rank: Rank | None, usage: Snapshot, *, one_flavor: bool
+        self, batch: list[PodInfo], turn: Turn | None, usage: Snapshot, *, one_flavor: bool
     ) -> list[PodInfo] | _Short:
         """Steer each pod to the assignments that have room. All of the batch fit, or none."""
         trial = usage.snapshot()
@@ -92,11 +101,11 @@ class CapCheck:
         for pods in _by_request(batch):
             places = self._places(pods[0], len(pods)) if one_flavor else None
             while pods:
-                lifted = self._steer_one(pods[0], rank, usage, trial, places)
+                lifted = self._steer_one(pods[0], turn, usage, trial, places)
                 if isinstance(lifted, _Short):
                     return lifted
                 # Those that follow it are steered alike, for as long as the caps have room.
-                most, caps = lifted.charge.most, lifted.account.path.holding
+                most, caps = lifted.charge.most, self.state.holding(pods[0])
                 room = (trial.available(c) // most[c.resource] for c in caps if most[c.resource])
                 count = min((len(pods), *room))
                 if places and (sent := next(filter(places.get, lifted.charge.on), None)):
@@ -123,7 +132,7 @@ class CapCheck:
     def _steer_one(
         self,
         pod: PodInfo,
-        rank: Rank | None,
+        turn: Turn | None,
         usage: Snapshot,
         trial: Snapshot,
         places: dict[Assignment, int] | None,
@@ -131,8 +140,8 @@ class CapCheck:
         """With `places`, to a single assignment: the first that has any left."""
         if not pod.capped:
             return self.state.lifted(pod, pod.request)
-        caps, charge = pod.account.path.holding, pod.charge
-        full = self._full_caps(pod, rank, usage, trial)
+        caps, charge = self.state.holding(pod), pod.charge
+        full = self._full_caps(pod, turn, usage, trial)
         allowed = [a for a in full if all(cap.resource in charge.avoidable for cap in full[a])]
         if not allowed:
             # It does not wait for a cap on an assignment that it could never fit.
@@ -148,23 +157,26 @@ class CapCheck:
         return lifted
 
     def _full_caps(
-        self, pod: PodInfo, rank: Rank | None, usage: Snapshot, trial: Snapshot
+        self, pod: PodInfo, turn: Turn | None, usage: Snapshot, trial: Snapshot
     ) -> dict[Assignment, list[Cap]]:
         """For each assignment, the caps that have no room for it or that an earlier pod blocks."""
-        caps = pod.account.path.holding
-        blocked = [cap for cap in caps if rank and self.waitlist.blocker(cap, usage, rank)]
+        caps = self.state.holding(pod)
+        blocked = [cap for cap in caps if turn and self.waitlist.blocker(cap, usage, turn)]
         full = {}
         for assignment, needs in pod.charge.on.items():
-            closed = {*trial.short_of(caps, needs), *(c for c in blocked if needs[c.resource])}
+            behind = {cap for cap in blocked if needs[cap.resource]}
+            if turn and behind:
+                behind -= guaranteed_at(self.waitlist, turn, caps, needs, usage)
+            closed = behind.union(trial.short_of(caps, needs))
             full[assignment] = [cap for cap in caps if cap in closed]
         return full
 
     def wait_for_binding(self, turn: Turn, usage: Snapshot, now: float | None) -> Hold | None:
         """Delay up to 5 s while unbound pods may free a full cap: steering is never undone."""
-        pod, rank = turn.head, turn.rank
+        pod = turn.head
         if now is None or len(pod.charge.on) < 2 or not self._uncertain_since:
             return None
-        full = self._full_caps(pod, rank, usage, usage)
+        full = self._full_caps(pod, turn, usage, usage)
         if all(full.values()):
             return None  # It has no room anywhere, so it would not be steered now.
 
@@ -172,7 +184,7 @@ class CapCheck:
             need = pod.charge.on[assignment][cap.resource]
             enough = need <= usage.available(cap) + usage.uncertain(cap)
             if cap.key in self._uncertain_since and enough:
-                blocked = self.waitlist.blocker(cap, usage, rank)
+                blocked = self.waitlist.blocker(cap, usage, turn)
                 return now if blocked else self._uncertain_since[cap.key] + BIND_SECONDS
             return now
 
@@ -198,6 +210,18 @@ class CapCheck:
         recent, queued = now - BIND_SECONDS, self.state.pods.queued
         self._uncertain_since = {k: at for k, at in self._uncertain_since.items() if at > recent}
         self._delayed_since = {u: at for u, at in self._delayed_since.items() if u in queued}
+
+
+def guaranteed_at(
+    waitlist: Waitlist, turn: Turn, caps: Sequence[Cap], needs: Usage, usage: Snapshot
+) -> set[Cap]:
+    """The caps at which a guarantee puts a pod behind no other. A gang must be within it whole."""
+    if not any(cap.guarantees for cap in caps):
+        return set()
+    if turn.waiting.batch_size(turn.start) > 1:
+        needs = {r: max((each.usage.get(r, 0) for each in turn.landings), default=0) for r in needs}
+    covered = usage.guaranteed(caps, needs)
+    return {cap for cap in covered if not waitlist.blocker(covered[cap], usage, turn)}
 
 
 def lifted_like(pod: PodInfo, alike: PodInfo) -> PodInfo:
@@ -243,5 +267,5 @@ def _hold(turn: Turn, batch: list[PodInfo], short: _Short, usage: Snapshot) -> H
         # It keeps room for all of its members, also for those after the one that had none.
         needs = {c: max(need, least.get(c.key, 0)) for c, need in needs.items()}
     # No pod keeps others off a cap that is empty.
-    blocks = {each: min(need, each.limit) for each, need in needs.items() if each.strict}
+    blocks = {each: min(need, each.limit) for each, need in needs.items() if turn.blocks(each)}
     return Hold(turn, reason, waits_for, blocks)

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from webhook.policy.cluster import ClusterState
 from webhook.policy.cycle.caps import CapCheck
-from webhook.policy.cycle.holds import ForRoom, Hold, Turn
+from webhook.policy.cycle.holds import ForRoom, Hold
 from webhook.policy.cycle.nodes import NodeCheck, exceeds_nodes
+from webhook.policy.cycle.turns import Turn
 from webhook.policy.cycle.waitlist import Waitlist
 from webhook.policy.model.refusals import Refusal
 from webhook.policy.quota.ledger import Snapshot
@@ -74,6 +75,7 @@ class Cycles:
             gang = turn.waiting.gang
             if not (gang and not gang.started and len(gang.owners) > 1):
                 self.waitlist.wake(turn.waiting, turn.start + len(batch))
+        self.waitlist.end_cycle()
         return Outcome(lifts, usage)
 
     def _begin(self, now: float | None) -> None:
@@ -86,6 +88,9 @@ class Cycles:
 
     def _count(self, pod: PodInfo, usage: Snapshot, now: float | None) -> None:
         usage.charge(pod)
+        if pod.account.path.shares:
+            usage.serve(pod, self.state.ledger.next_served())
+            self.waitlist.chosen(pod)
         self._nodes.count(pod, 1)
         self._caps.note_uncertain(pod, now)
         if pod.lift and (place := self.state.pods.by_uid.get(pod.lift.replaces)):
@@ -95,7 +100,7 @@ class Cycles:
 
     def _try(self, turn: Turn, usage: Snapshot, now: float | None) -> list[PodInfo] | Hold:
         """The next pods of a class as they would be lifted, or else what holds them."""
-        waiting, start, _, head = turn
+        waiting, start, head = turn.waiting, turn.start, turn.head
         if head.account.cluster in self._outages.unreachable:
             return Hold(turn)
         if waiting.gang and waiting.batch_size(start) > len(waiting.pods):
@@ -127,7 +132,7 @@ class Cycles:
             return delay
         fitted = self._caps.check(turn, batch, kept, usage)
         if not isinstance(fitted, Hold):
-            fitted = self._nodes.check(turn, fitted, kept, now)
+            fitted = self._nodes.check(turn, fitted, kept, usage, now)
         if isinstance(fitted, Hold):
             return fitted
         for position, place in enumerate(kept):

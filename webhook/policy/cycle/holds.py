@@ -1,29 +1,17 @@
 """A class of waiting pods has its turn in a cycle, and goes or is put on hold."""
 
-from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import NamedTuple
 
+from webhook.policy.cycle.order import Line, Order, Place, is_ahead
+from webhook.policy.cycle.turns import Turn
 from webhook.policy.model.caps import Cap, CapKey
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import Refusal
-from webhook.policy.pending import EquivalenceClass, Rank
-from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.request.scheduling import PodRequest
 from webhook.policy.room.free import Room
-
-RANK = attrgetter("rank")
-
-
-class Turn(NamedTuple):
-    """A batch for the cycle to try: the pods of a class from position `start` on."""
-
-    waiting: EquivalenceClass
-    start: int
-    rank: Rank
-    head: PodInfo
 
 
 class ForRoom(NamedTuple):
@@ -53,10 +41,8 @@ class Hold:
     room: ForRoom | None = None
     # The head of their queue, or a gang whose nodes they could take. They are woken with it.
     behind: "Hold | None" = None
-
-    @property
-    def rank(self) -> Rank:
-        return self.turn.rank
+    # Like `waits_for`, for the caps at which a guarantee puts them behind no waiting pod.
+    guaranteed: Mapping[Cap, Number] = field(default_factory=dict)
 
     @property
     def claims(self) -> Mapping[Cap, Number]:
@@ -66,34 +52,39 @@ class Hold:
 class HoldsByCap:
     """Holds by cap and amount, so that the first with a suitable amount is found with no search."""
 
-    def __init__(self) -> None:
-        self._holds: dict[CapKey, dict[Number, list[Hold]]] = {}
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._holds: dict[CapKey, dict[Number, Line[Hold]]] = {}
 
     def __contains__(self, cap: Cap) -> bool:
         return cap.key in self._holds
 
     def add(self, hold: Hold, amounts: Mapping[Cap, Number]) -> None:
         for cap, amount in amounts.items():
-            insort(self._holds.setdefault(cap.key, {}).setdefault(amount, []), hold, key=RANK)
+            by_amount = self._holds.setdefault(cap.key, {})
+            if amount not in by_amount:
+                by_amount[amount] = Line(self._order)
+            by_amount[amount].discard(hold)  # Members of a gang can meet one cap in two ways.
+            by_amount[amount].add(Place(hold, hold.turn, cap.shares))
 
     def remove(self, hold: Hold, amounts: Mapping[Cap, Number]) -> None:
         for cap, amount in amounts.items():
-            by_amount = self._holds[cap.key]
-            holds = by_amount[amount]
-            del holds[holds.index(hold, bisect_left(holds, hold.rank, key=RANK))]
-            if not holds:
-                del by_amount[amount]
-            if not by_amount:
-                del self._holds[cap.key]
+            if line := self._holds.get(cap.key, {}).get(amount):
+                line.discard(hold)
+                if not line:
+                    del self._holds[cap.key][amount]
+                if not self._holds[cap.key]:
+                    del self._holds[cap.key]
 
-    def each(self, cap: Cap) -> Iterator[Hold]:
-        return (hold for holds in self._holds.get(cap.key, {}).values() for hold in holds)
+    def each(self, cap: Cap) -> Iterator[tuple[Place[Hold], Number]]:
+        lines = self._holds.get(cap.key, {})
+        return ((place, amount) for amount, line in lines.items() for place in line)
 
-    def first(self, cap: Cap, suits: Callable[[Number], bool], after: Rank | None) -> Hold | None:
-        firsts = [
-            holds[at]
-            for amount, holds in self._holds.get(cap.key, {}).items()
-            if suits(amount)
-            if (at := bisect_right(holds, after, key=RANK) if after else 0) < len(holds)
-        ]
-        return min(firsts, key=RANK, default=None)
+    def first(
+        self, cap: Cap, suits: Callable[[Number], bool], usage: Snapshot
+    ) -> Place[Hold] | None:
+        found = None
+        for amount, line in self._holds.get(cap.key, {}).items():
+            if suits(amount) and (place := line.first()):
+                found = found if found and is_ahead(found, place, usage) else place
+        return found

@@ -4,8 +4,9 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from webhook.policy.cycle.caps import lifted_like
-from webhook.policy.cycle.holds import ForRoom, Hold, Turn
+from webhook.policy.cycle.caps import guaranteed_at, lifted_like
+from webhook.policy.cycle.holds import ForRoom, Hold
+from webhook.policy.cycle.turns import Turn
 from webhook.policy.cycle.waitlist import Waitlist
 from webhook.policy.gangs.gang import Gang
 from webhook.policy.gangs.nodes import all_known, too_large
@@ -13,11 +14,11 @@ from webhook.policy.model.caps import Cap
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Requirement, Term
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.refusals import GangExceedsNodes, NodesFull, RoomSpokenFor
+from webhook.policy.model.refusals import GangExceedsNodes, NodesFull, RoomSpokenFor, VictimsLeaving
 from webhook.policy.nodes import shapes
 from webhook.policy.nodes.matching import select
 from webhook.policy.nodes.requirements import none_of, one_of
-from webhook.policy.quota.ledger import add
+from webhook.policy.quota.ledger import Snapshot, add
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request.scheduling import NAME_FIELD, PodRequest
 from webhook.policy.room import placement
@@ -54,13 +55,18 @@ class NodeCheck:
         return self._unbound[room]
 
     def check(
-        self, turn: Turn, batch: list[PodInfo], kept: Sequence[PodInfo], now: float | None
+        self,
+        turn: Turn,
+        batch: list[PodInfo],
+        kept: Sequence[PodInfo],
+        usage: Snapshot,
+        now: float | None,
     ) -> list[PodInfo] | Hold:
         """The batch, steered to the room that it has; or else what holds it."""
         head, gang = turn.head, turn.waiting.gang
         if not head.request.default_scheduler:
             return batch
-        if not kept and (behind := self._behind_a_gang(turn, batch)):
+        if not kept and (behind := self._behind_a_gang(turn, batch, usage)):
             return behind
         room = self._state.room(head.account.cluster)
         unbound = self._unbound_in(room).copy() if kept else self._unbound_in(room)
@@ -72,7 +78,9 @@ class NodeCheck:
             wanted = Wanted(gang.name, requests, topology, gang.domain)
             found = self._place(turn, batch, wanted, unbound, now)
             return found if isinstance(found, Hold) else self._steered(turn, batch, topology, found)
-        if ahead := placement.gang_in_the_way(room, batch[0].as_scheduled, unbound):
+        if leaving := self._behind_its_victims(turn, batch[0]):
+            return leaving
+        if (ahead := placement.gang_in_the_way(room, batch[0].as_scheduled, unbound)) is not None:
             return Hold(turn, RoomSpokenFor(ahead), room=ForRoom(room))
         if gang and topology and (domain := self._domains.get(gang) or gang.domain):
             return self._steered(turn, batch, topology, Placement(domain))
@@ -123,15 +131,29 @@ class NodeCheck:
             add(unbound.released, request, unbound.stalled[request])
         return unbound, min(recent.values()) + RETRY_SECONDS if recent else None
 
-    def _behind_a_gang(self, turn: Turn, batch: list[PodInfo]) -> Hold | None:
+    def _behind_a_gang(self, turn: Turn, batch: list[PodInfo], usage: Snapshot) -> Hold | None:
         """Under a strict cap, no pod takes the nodes that an earlier gang waits for."""
         room = self._state.room(turn.head.account.cluster)
         for request, pod in {pod.as_scheduled: pod for pod in batch}.items():
-            for cap in _caps_of([pod]):
-                for ahead in self._waitlist.claims(cap, turn.rank) if cap.strict else ():
-                    if (gang := ahead.turn.waiting.gang) and _competes(room, request, ahead):
+            caps = _caps_of([pod])
+            exempt = guaranteed_at(self._waitlist, turn, caps, pod.charge.most, usage)
+            for cap in (each for each in caps if each not in exempt):
+                for ahead in self._waitlist.claims(cap, usage, turn):
+                    gang = ahead.turn.waiting.gang
+                    if gang and ahead.turn.blocks(cap) and _competes(room, request, ahead):
                         return Hold(turn, RoomSpokenFor(gang.name, cap), behind=ahead)
         return None
+
+    def _behind_its_victims(self, turn: Turn, pod: PodInfo) -> Hold | None:
+        """Its caps may have room before its node has. No later pod may take that room meanwhile."""
+        if turn.rank.not_begun or not pod.victims:
+            return None
+        leaving = self._state.pods.terminating.keys() & set(pod.victims)
+        room = self._state.room(pod.account.cluster)
+        if not leaving or placement.has_places(room, pod.as_scheduled, 1):
+            return None
+        blocks = {cap: cap.limit + 1 for cap in _caps_of([pod])}
+        return Hold(turn, VictimsLeaving(len(leaving)), blocks=blocks, room=ForRoom(room))
 
     def _steered(
         self, turn: Turn, batch: list[PodInfo], topology: str, found: Placement
@@ -216,8 +238,8 @@ def _hold(turn: Turn, room: Room, wanted: Wanted, members: Mapping[PodRequest, P
         for cap in _caps_of(members.values())
     }
     # A gang that waits in vain, as for cordoned nodes, must not stop its whole queue.
-    blocks = any(cap.strict for cap in needs) and placement.fits_when_idle(room, wanted)
-    claims = needs if blocks else {}
+    strict = any(map(turn.blocks, needs))
+    claims = needs if strict and placement.fits_when_idle(room, wanted) else {}
     for_room = ForRoom(room, least, claims, tuple(members)[: shapes.MAX_SHAPES])
     return Hold(turn, waits_for=_steering_caps(waiting), room=for_room)
 

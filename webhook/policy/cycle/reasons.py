@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from webhook.policy.convert.diagnose import diagnose_scheduled
 from webhook.policy.cycle.cycle import Cycles
+from webhook.policy.cycle.order import Place, deciding_rule
 from webhook.policy.model.refusals import (
     ExceedsCap,
     NodesAbsent,
@@ -29,12 +30,28 @@ def reason_to_wait(cycles: Cycles, pod: PodInfo, usage: Snapshot) -> Refusal | N
     if hold is None or not isinstance(full := hold.reason, QueueFull):
         return hold.reason if hold else None
     # A hold outlasts many cycles, so the cap's use and the head of its line are read afresh.
-    ahead = cycles.waitlist.blocker(full.cap, usage, hold.rank)
-    full = replace(full, used=usage.used(full.cap), behind=str(ahead.turn.head) if ahead else None)
-    if full.cap.strict and not full.gang and hold.turn.head.uid != pod.uid:
-        needed = pod.charge.most.get(full.cap.resource, full.needed)
-        return replace(full, needed=needed, behind=full.behind or str(hold.turn.head))
+    cap, turn = full.cap, hold.turn
+    full = replace(measured(full, usage), reclaims=turn.may_reclaim(usage))
+    if pod.victims and full.reclaims:
+        return replace(full, victims=len(state.pods.terminating.keys() & set(pod.victims)))
+    if cap not in hold.guaranteed and (ahead := cycles.waitlist.blocker(cap, usage, turn)):
+        rule = deciding_rule(ahead, Place(hold, turn, cap.shares), usage)
+        full = replace(full, behind=str(ahead.turn.head), rule=rule)
+    if cap.strict and not full.gang and turn.head.uid != pod.uid:
+        needed = pod.charge.most.get(cap.resource, full.needed)
+        return replace(full, needed=needed, behind=full.behind or str(turn.head))
     return full
+
+
+def measured(full: QueueFull, usage: Snapshot) -> QueueFull:
+    """With the present figures of its cap."""
+    cap = full.cap
+    return replace(
+        full,
+        used=usage.used(cap),
+        limit=usage.limit(cap) if cap.follows_nodes else None,
+        guaranteed=max(0, usage.unused(cap)) - max(0, usage.available(cap)),
+    )
 
 
 def _inadmissible(state: State, pod: PodInfo) -> Refusal:

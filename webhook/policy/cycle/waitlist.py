@@ -10,12 +10,13 @@ that waits for nodes becomes active when those have places for it.
 from collections.abc import Iterator
 from functools import cache
 
-from sortedcontainers import SortedKeyList
-
-from webhook.policy.cycle.holds import RANK, Hold, HoldsByCap, Turn
-from webhook.policy.model.caps import Cap
-from webhook.policy.pending import EquivalenceClass, Rank
+from webhook.policy.cycle.holds import Hold, HoldsByCap
+from webhook.policy.cycle.order import Line, Order, Place, is_ahead, shares_in_line
+from webhook.policy.cycle.turns import Turn, turn_of
+from webhook.policy.model.caps import Cap, CapKey
+from webhook.policy.pending import EquivalenceClass
 from webhook.policy.quota.ledger import Charged, Ended, Snapshot
+from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.room import placement
 from webhook.policy.room.free import Revisions, Room
 from webhook.policy.state import State
@@ -25,21 +26,29 @@ class Waitlist:
     """At first every class is active. To use it for more than one cycle, call `follow`."""
 
     def __init__(self, state: State) -> None:
-        self._state = state
-        self._active: SortedKeyList[Turn, Rank] = SortedKeyList(key=RANK)
-        self._turns: dict[EquivalenceClass, Turn] = {}
+        self._state, self._order = state, Order(state.ledger)
+        self._active: Line[EquivalenceClass] = Line(self._order)
+        # Active classes that have yet to be put in order, each with its next position.
+        self._unsorted: dict[EquivalenceClass, int] = {}
         self._holds: dict[EquivalenceClass, Hold] = {}
-        self._waiting, self._blocking = HoldsByCap(), HoldsByCap()
-        self._claiming = HoldsByCap()
+        self._waiting, self._guaranteed = HoldsByCap(self._order), HoldsByCap(self._order)
+        self._blocking, self._claiming = HoldsByCap(self._order), HoldsByCap(self._order)
+        # The holds and the lifts of the present cycle. No cap wakes a class twice in one.
+        self._new_holds: dict[Hold, None] = {}
+        self._chosen: list[PodInfo] = []
+        # The caps that gangs claim, and whose use has grown, or whose order has changed.
         self._charged: set[Cap] = set()
+        self._reordered: dict[CapKey, Cap] = {}
         self._for_room: dict[Room, dict[EquivalenceClass, Hold]] = {}
         self._revisions: dict[Room, Revisions] = {}
+        # The caps of `all` that classes wait for.
+        self._following_nodes: dict[CapKey, Cap] = {}
         self._behind: dict[Hold, dict[EquivalenceClass, None]] = {}
         self._delayed: dict[EquivalenceClass, float] = {}
         # The last hold of each class that a cap has woken, until the class has had its turn.
         self._woken: dict[EquivalenceClass, Hold] = {}
-        # Caps that may have room, each with the place in line after which to offer it.
-        self._offers: dict[Cap, Rank | None] = {}
+        # Caps that may have room.
+        self._offers: dict[CapKey, Cap] = {}
         self.wake_all()
 
     def follow(self) -> None:
@@ -54,17 +63,20 @@ class Waitlist:
     def hold_of(self, waiting: EquivalenceClass) -> Hold | None:
         return self._holds.get(waiting)
 
-    def blocker(self, cap: Cap, usage: Snapshot, before: Rank | None = None) -> Hold | None:
-        """The head of a strict cap's line, if it has no room and is ahead of this place."""
+    def blocker(self, cap: Cap, usage: Snapshot, before: Turn | None = None) -> Place[Hold] | None:
+        """The head of a strict cap's line, if it has no room and is ahead of this turn."""
         if cap not in self._blocking:
             return None
-        room = usage.available(cap)
-        first = self._blocking.first(cap, lambda need: need > room, None)
-        return first if first and (before is None or first.rank < before) else None
+        room = max(0, usage.unreserved(cap))
+        first = self._blocking.first(cap, lambda need: need > room, usage)
+        if first and before and not is_ahead(first, Place(None, before, cap.shares), usage):
+            return None
+        return first
 
-    def claims(self, cap: Cap, before: Rank) -> Iterator[Hold]:
-        """The gangs that wait for nodes under a strict cap, and are ahead of this place."""
-        return (hold for hold in self._claiming.each(cap) if hold.rank < before)
+    def claims(self, cap: Cap, usage: Snapshot, before: Turn) -> Iterator[Hold]:
+        """The gangs that wait for nodes under a strict cap, and are ahead of this turn."""
+        own = Place(None, before, cap.shares)
+        return (each.item for each, _ in self._claiming.each(cap) if is_ahead(each, own, usage))
 
     @property
     def next_delay_ends(self) -> float | None:
@@ -80,20 +92,34 @@ class Waitlist:
 
     def wake_for_room(self) -> None:
         """Wake the classes that wait for nodes, where those have changed and may suffice."""
-        before, self._revisions = self._revisions, {room: room.revisions for room in self._for_room}
+        before, self._revisions = self._revisions, self._state.revisions()
         while self._charged:  # A gang whose cap has filled meanwhile now waits for that instead.
             available = self._state.ledger.available(cap := self._charged.pop())
-            for hold in [each for each in self._claiming.each(cap) if each.claims[cap] > available]:
-                self.wake(hold.turn.waiting)
+            for place in [each for each, need in self._claiming.each(cap) if need > available]:
+                self.wake(place.turn.waiting)
+        while self._reordered:  # A pod that waits behind a gang may be ahead of it now.
+            gangs = self._claiming.each(self._reordered.popitem()[1])
+            for later in [later for each, _ in gangs for later in self._behind.get(each.item, ())]:
+                self.wake(later)
         has_places = cache(placement.has_places)
-        for room, holds in list(self._for_room.items()):
-            if before[room] == room.revisions:
+        for room, revisions in self._revisions.items():
+            if (old := before.get(room, Revisions())) == revisions:
                 continue
-            other_nodes = before[room].nodes != room.revisions.nodes
-            for hold in list(holds.values()):
+            other_nodes = old.nodes != revisions.nodes
+            for hold in list(self._for_room.get(room, {}).values()):
                 least = hold.room and hold.room.least
                 if other_nodes or not least or has_places(room, *least):
                     self.wake(hold.turn.waiting)
+            self._offer_nodes(other_nodes=other_nodes)
+
+    def _offer_nodes(self, *, other_nodes: bool) -> None:
+        """Any pod's end gives room to `all`. With an autoscaler it no longer holds anyone."""
+        for key, cap in list(self._following_nodes.items()):
+            self._offers[key] = cap
+            for place, _ in list(self._waiting.each(cap)) if other_nodes else ():
+                self.wake(place.turn.waiting)
+            if cap not in self._waiting and cap not in self._guaranteed:
+                del self._following_nodes[key]
 
     def wake(self, waiting: EquivalenceClass, start: int = 0) -> None:
         """Make a class active, from this position on. If it has no pod there, forget it."""
@@ -102,48 +128,69 @@ class Waitlist:
 
     def hold(self, hold: Hold) -> None:
         self._holds[hold.turn.waiting] = hold
-        self._waiting.add(hold, hold.waits_for)
+        self._new_holds[hold] = None
         self._blocking.add(hold, hold.blocks)
         self._claiming.add(hold, hold.claims)
         if hold.room:
-            room = hold.room.room
-            self._for_room.setdefault(room, {})[hold.turn.waiting] = hold
-            self._revisions.setdefault(room, room.revisions)
+            self._for_room.setdefault(hold.room.room, {})[hold.turn.waiting] = hold
         if hold.behind:
             self._behind.setdefault(hold.behind, {})[hold.turn.waiting] = None
         if hold.until is not None:
             self._delayed[hold.turn.waiting] = hold.until
 
+    def chosen(self, pod: PodInfo) -> None:
+        """The cycle has charged a pod to its snapshot, which moves the pod's queue in the order."""
+        self._order.use_changed(pod)
+        self._chosen.append(pod)
+
+    def end_cycle(self) -> None:
+        for hold in self._new_holds:
+            self._waiting.add(hold, hold.waits_for)
+            self._guaranteed.add(hold, hold.guaranteed)
+            caps = (*hold.waits_for, *hold.guaranteed)
+            self._following_nodes.update((cap.key, cap) for cap in caps if cap.follows_nodes)
+        self._new_holds.clear()
+        while self._chosen:  # Their lifts may yet be called off.
+            self._order.use_changed(self._chosen.pop())
+
     def next_turn(self, usage: Snapshot) -> Turn | None:
         """The first active class in the line. The caller must `hold` it or `wake` it again."""
+        self._order.refresh(usage)
         while self._offers:
-            self._offer(*self._offers.popitem(), usage)
-        if not self._active:
+            self._offer(self._offers.popitem()[1], usage)
+        for waiting, start in self._unsorted.items():
+            turn = turn_of(waiting, start, usage)
+            self._active.add(Place(waiting, turn, shares_in_line(turn.head)))
+        self._unsorted.clear()
+        if (first := self._active.first()) is None:
             return None
-        turn = self._active.pop(0)
-        del self._turns[turn.waiting]
-        self._pass_on(turn.waiting)
-        return turn
+        self._active.discard(first.item)
+        self._pass_on(first.item)
+        return first.turn
 
-    def _offer(self, cap: Cap, after: Rank | None, usage: Snapshot) -> None:
+    def _offer(self, cap: Cap, usage: Snapshot) -> None:
         """Wake the first class for which a cap now has room, unless an earlier one blocks it."""
-        room = usage.available(cap)
-        first = self._waiting.first(cap, lambda least: least <= room, after)
-        if first and not self.blocker(cap, usage, first.rank):
+        room, unused = max(0, usage.unreserved(cap)), usage.unused(cap)
+        if first := self._waiting.first(cap, lambda least: least <= room, usage):
+            head = self.blocker(cap, usage)
+            if not (head and is_ahead(head, first, usage)):
+                self._activate(first.turn.waiting, 0)
+        if first := self._guaranteed.first(cap, lambda least: least <= unused, usage):
             self._activate(first.turn.waiting, 0)
 
     def _activate(self, waiting: EquivalenceClass, start: int) -> None:
-        if turn := self._turns.pop(waiting, None):
-            self._active.remove(turn)
+        self._active.discard(waiting)
+        self._unsorted.pop(waiting, None)
         if hold := self._holds.pop(waiting, None):
             self._end(hold)
         if start < len(waiting.pods):
-            self._turns[waiting] = Turn(waiting, start, waiting.rank(start), waiting.pods[start])
-            self._active.add(self._turns[waiting])
+            self._unsorted[waiting] = start
 
     def _end(self, hold: Hold) -> None:
         waiting = hold.turn.waiting
+        self._new_holds.pop(hold, None)
         self._waiting.remove(hold, hold.waits_for)
+        self._guaranteed.remove(hold, hold.guaranteed)
         self._blocking.remove(hold, hold.blocks)
         self._claiming.remove(hold, hold.claims)
         self._delayed.pop(waiting, None)
@@ -158,16 +205,26 @@ class Waitlist:
             self._activate(later, 0)
 
     def _pass_on(self, waiting: EquivalenceClass) -> None:
-        """Offer the caps that a woken class waited for, or blocked, to the classes behind it."""
+        """Offer the caps that a woken class waited for, or blocked, to the other classes."""
         if hold := self._woken.pop(waiting, None):
-            for cap in *hold.waits_for, *hold.blocks:
-                after = self._offers.get(cap, hold.rank)
-                self._offers[cap] = after and min(after, hold.rank)
+            caps = (*hold.waits_for, *hold.guaranteed, *hold.blocks)
+            self._offers.update((cap.key, cap) for cap in caps)
 
     def _on_ledger(self, event: Charged | Ended) -> None:
+        pod, caps = event.pod, event.pod.account.path.caps
         if self._for_room and isinstance(event, Charged):
-            self._charged.update(
-                cap for cap in event.pod.account.path.caps if cap in self._claiming
-            )
-        if freed := event.before if isinstance(event, Charged) else event.pod:
-            self._offers |= {cap: None for cap in freed.account.path.caps if cap in self._waiting}
+            self._charged.update(cap for cap in caps if cap in self._claiming)
+        if freed := event.before if isinstance(event, Charged) else pod:
+            self._use_changed(freed)
+        if freed is not pod and pod.account.path.shares:
+            self._use_changed(pod)
+
+    def _use_changed(self, pod: PodInfo) -> None:
+        """Its caps have more room, or its queue has fallen back and no longer blocks them."""
+        self._order.use_changed(pod)
+        for cap in pod.account.path.caps:
+            for each in cap, *cap.guarantees:
+                if each in self._waiting or each in self._guaranteed:
+                    self._offers[each.key] = each
+            if cap.shares and cap in self._claiming:
+                self._reordered[cap.key] = cap

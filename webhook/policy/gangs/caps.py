@@ -33,7 +33,7 @@ def too_large(pod: PodInfo, others: Mapping[CapKey, Number], copies: int = 1) ->
     for cap in pod.account.path.caps:
         own = pod.charge.least[cap.resource]
         total = others.get(cap.key, 0) + own * copies
-        if own and total > cap.limit and cap.resource not in pod.charge.avoidable:
+        if own and total > cap.ceiling and cap.resource not in pod.charge.avoidable:
             return ExceedsCap(cap, total, pod.gang.gang if pod.gang else None)
     return None
 
@@ -56,7 +56,7 @@ def _over_one_cap(alike: list[Alike], needed: int) -> tuple[Cap, Number] | None:
         for amount, members in sorted((least(group, cap), group.members) for group in alike):
             total += amount * min(left, members)
             left -= min(left, members)
-        if total > cap.limit:
+        if total > cap.ceiling:
             return cap, total
     return None
 
@@ -76,12 +76,12 @@ def _over_all_caps(alike: list[Alike], needed: int) -> tuple[Cap, Number] | None
             if not limiting:
                 places += members
                 break
-            cap = min(limiting, key=lambda each: each.limit // usage[each.resource])
+            cap = min(limiting, key=lambda each: each.ceiling // usage[each.resource])
             tightest[cap] = min(usage[cap.resource], tightest.get(cap, usage[cap.resource]))
         else:
-            room = sum(cap.limit // amount for cap, amount in tightest.items())
+            room = sum(cap.ceiling // amount for cap, amount in tightest.items())
             places += min(members, room)
             if room < members:
-                cap = max(tightest, key=lambda each: each.limit // tightest[each])
+                cap = max(tightest, key=lambda each: each.ceiling // tightest[each])
                 found = cap, tightest[cap] * min(members, needed)
     return found if places < needed else None

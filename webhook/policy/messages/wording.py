@@ -2,12 +2,18 @@
 
 from collections.abc import Iterable
 
+from webhook.policy.model.caps import QueueId
 from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import quote
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def queue(name: QueueId) -> str:
+    kinds = {"Namespace": "queue", "ResourceQuota": "ResourceQuota"}
+    return f"{kinds.get(name.system, f'{name.system} queue')} {quote(name.name)}"
 
 
 def some(names: Iterable[str], most: int = 5) -> str:

@@ -1,10 +1,10 @@
 """The one place where a refusal becomes words: what was asked, what there is, what to change."""
 
-from webhook.policy.messages import gangs
+from webhook.policy.messages import gangs, shares
 from webhook.policy.messages.unfit import explain
-from webhook.policy.messages.wording import asks
+from webhook.policy.messages.wording import asks, plural, queue
 from webhook.policy.model import keys, refusals
-from webhook.policy.model.caps import Cap, QueueId
+from webhook.policy.model.caps import Cap
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import quote
@@ -15,11 +15,6 @@ from webhook.policy.workloads.templates import InTemplate
 def say(refusal: refusals.Refusal) -> str:
     """The whole message: the reason's code, then the detail."""
     return f"{'INFEASIBLE ' if refusal.infeasible else ''}{refusal.code}: {detail(refusal)}"
-
-
-def queue(name: QueueId) -> str:
-    kinds = {"Namespace": "queue", "ResourceQuota": "ResourceQuota"}
-    return f"{kinds.get(name.system, f'{name.system} queue')} {quote(name.name)}"
 
 
 def detail(refusal: refusals.Refusal) -> str:
@@ -63,7 +58,7 @@ def detail(refusal: refusals.Refusal) -> str:
             )
         case refusals.NoNodeFits():
             return explain(refusal)
-        case refusals.ExceedsCap(cap, needed, _, True):
+        case refusals.ExceedsCap(cap, needed, _, True) if cap.limit == cap.ceiling:
             return (
                 f"no shared GPU is large enough for this pod, so it gets a whole GPU and needs "
                 f"{cap.show(needed)}; {queue(cap.queue)} has {_limit(cap)} in all. Ask for a share "
@@ -71,7 +66,7 @@ def detail(refusal: refusals.Refusal) -> str:
             )
         case refusals.ExceedsCap(cap, needed, gang):
             who = f"gang {quote(gang)}" if gang else "this pod"
-            return (
+            return shares.exceeds(refusal, who) or (
                 f"{who} needs {cap.show(needed)}, and {queue(cap.queue)} has {_limit(cap)} in all. "
                 "Ask for less, or have the cap raised."
             )
@@ -113,6 +108,13 @@ def detail(refusal: refusals.Refusal) -> str:
             return gangs.exceeds_nodes(refusal)
         case refusals.NodesFull():
             return gangs.nodes_full(refusal)
+        case refusals.VictimsLeaving(victims):
+            return f"it waits for the node of {plural(victims, 'pod')} evicted for it."
+        case refusals.RoomSpokenFor(""):
+            return (
+                "it could take the room that pods were evicted from, for another pod. "
+                "It starts by itself once that one has its node."
+            )
         case refusals.RoomSpokenFor(gang, cap) if cap:
             return (
                 f"it could take the nodes that gang {quote(gang)} waits for, which is ahead of it "
@@ -137,23 +139,31 @@ def _limit(cap: Cap) -> str:
 def _full(full: refusals.QueueFull) -> str:
     cap = full.cap
     who = f"gang {quote(full.gang)}" if full.gang else "this pod"
+    if cap.not_preemptible:
+        return shares.not_preemptible(full, who)
     used, waiting = full.used, ""
+    limit = _limit(cap) + ("" if full.limit is None else f" ({cap.show(full.limit)} now)")
     if full.waiting and cap.waits:
         waiting = f", with {cap.show(full.waiting)} more waiting,"
     elif full.waiting:
         used += full.waiting
         waiting = f" ({cap.show(full.waiting)} of that for pods about to start)"
     facts = (
-        f"{queue(cap.queue)} uses {cap.show(used)} of {_limit(cap)}{waiting} "
+        f"{queue(cap.queue)} uses {cap.show(used)} of {limit}{waiting} "
         f"and {who} needs {cap.show(full.needed)}."
     )
+    if full.guaranteed:
+        facts += f" {shares.guaranteed(full)}"
+    if full.reclaims:
+        return f"{facts} {shares.reclaims(full)}"
     if full.untyped:
         return (
             f"{facts} The nodes that fit do not say their GPU type yet, so the pod waits until "
             f"they do. Name a type with {keys.GPU_TYPE} to go sooner."
         )
     if full.behind:
-        return f"{facts} It waits behind {full.behind}, which is ahead of it in the line."
+        why = f" {shares.RULES[full.rule]}" if cap.shares or full.rule != "age" else ""
+        return f"{facts} It waits behind {full.behind}, which is ahead of it in the line{why}."
     if full.waits:
         return f"{facts} It waits, and starts by itself when there is room."
     if cap.waits:
@@ -203,6 +213,7 @@ def _bypass(bypass: refusals.Bypass) -> str:
             f"changing {detail} would move the pod to another queue, which is fixed when it "
             "is created. Create a new pod."
         ),
+        "preemptible": (f"{keys.PREEMPTIBLE} is fixed when the pod is created. Create a new pod."),
         "devices": (
             f"container {detail} sets {keys.VISIBLE_DEVICES} in a pod that asks for no GPU, so it "
             "can use GPUs that are not counted. Ask for a GPU, or set the variable to void."

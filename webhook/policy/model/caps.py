@@ -1,15 +1,17 @@
-"""Queues' names and caps, as plain values. A cap is one queue's limit on one resource."""
+"""Queues' names, caps and shares, as plain values. A cap is a queue's limit on one resource."""
 
 from typing import Literal
 
 from webhook.policy.model import quantity
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number
+from webhook.policy.model.requests import UNLIMITED
 from webhook.policy.model.value import Value, quote
 
 # The kind of object that a queue or a cap comes from.
 System = Literal["Namespace", "Volcano", "KAI", "ResourceQuota"]
 PRIORITIES = ("min", "medium", "max")
+Order = Literal["strict_fifo", "greedy_capacity", "fair_share"]
 
 
 class QueueId(Value, frozen=True):
@@ -45,6 +47,8 @@ CapKey = tuple[QueueId, str, QuotaResource]
 
 
 class Cap(Value, frozen=True):
+    """A limit, as the pods of one queue meet it. What a queue deserves is counted as one too."""
+
     queue: QueueId
     # The annotation or field that sets it, without our prefix.
     source: str
@@ -52,13 +56,37 @@ class Cap(Value, frozen=True):
     limit: Number
     # The scheduler that enforces this cap on its own pods, if one does.
     owner: str = ""
-    # Its queue's settings: `when-full: wait`, and `scheduling: strict_fifo`.
+    # Its queue's settings: `when-full: wait`, and `scheduling`.
     waits: bool = False
-    strict: bool = True
+    order: Order = "strict_fifo"
+    # It was written as `all`. The ledger has its present limit, and `limit` is UNLIMITED.
+    follows_nodes: bool = False
+    # It is what the queue deserves, and binds only the pods that cannot be evicted.
+    not_preemptible: bool = False
+    # How much of it is guaranteed to the queues below, and to which of them. Only a few are named.
+    reserved: Number = 0
+    reserved_for: tuple[QueueId, ...] = ()
+    # These two lead from its queue down to the pod's: the guarantees that the pod may use, and the
+    # shares that decide its turn.
+    guarantees: tuple["Cap", ...] = ()
+    shares: tuple["QueueShare", ...] = ()
 
     @property
     def key(self) -> CapKey:
         return self.queue, self.source, self.resource
+
+    @property
+    def strict(self) -> bool:
+        """Whether a pod that it has no room for blocks those behind."""
+        return self.order != "greedy_capacity"
+
+    @property
+    def ceiling(self) -> Number:
+        """The most that the pod's queue can ever have: the limit, less the guarantees of others."""
+        if not self.reserved or self.follows_nodes:
+            return self.limit
+        own = sum(each.limit - each.reserved for each in self.guarantees)
+        return min(self.limit, max(0, self.limit - self.reserved) + own)
 
     @property
     def group(self) -> str | None:
@@ -78,9 +106,34 @@ class Cap(Value, frozen=True):
         return quantity.ratio(amount, 1000) if isinstance(self.resource, Resource) else amount
 
     def show(self, amount: Number) -> str:
+        if amount == UNLIMITED:
+            return "all"
         if isinstance(self.resource, Resource):
             return quantity.show_resource(self.resource.name, amount)
         return quantity.decimal(amount, 3)
+
+
+class QueueShare(Value, frozen=True):
+    """A queue's part of one cap of an ancestor, and how its parent treats its children there."""
+
+    queue: QueueId
+    # The same as `queue` for a parent's own pods, which count as a child that deserves nothing.
+    parent: QueueId
+    # One for each resource that some sibling names.
+    deserved: tuple[Cap, ...]
+    # The amount by which siblings are compared at this cap.
+    measure: Cap
+    weight: Number = 1
+    priority: str = "medium"
+    # The parent's `scheduling: fair_share` and `reclaim: evict`.
+    fair: bool = False
+    evicts: bool = False
+    # False for a Volcano queue that says so.
+    reclaimable: bool = True
+
+    @property
+    def key(self) -> tuple[QueueId, bool]:
+        return self.queue, self.queue == self.parent
 
 
 # Which pods a malformed annotation could concern.

@@ -130,6 +130,7 @@ class ContainerStatus(ApiObject, frozen=True):
 
 class PodStatus(ApiObject, frozen=True):
     phase: str = ""
+    start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()

@@ -117,7 +117,16 @@ class ExceedsCap(Refusal, frozen=True):
 class Bypass(Refusal, frozen=True):
     code = "bypass"
     how: Literal[
-        "node_name", "no_gate", "daemon", "groups", "record", "demand", "queue", "resize", "devices"
+        "node_name",
+        "no_gate",
+        "daemon",
+        "groups",
+        "record",
+        "demand",
+        "queue",
+        "resize",
+        "devices",
+        "preemptible",
     ]
     detail: str = ""
     cap: Cap | None = None
@@ -131,6 +140,10 @@ class QueueDepth(Refusal, frozen=True):
     depth: int
     # The size of the gang whose first member this is. The rest need a place too.
     gang_size: int = 0
+
+
+# What puts one pod ahead of another in a line.
+Rule = Literal["begun", "deserved", "priority", "borrowed", "served", "pod_priority", "age"]
 
 
 class QueueFull(Refusal, frozen=True):
@@ -147,6 +160,15 @@ class QueueFull(Refusal, frozen=True):
     gang: str | None = None
     # The nodes do not say their type yet, so the pod might add to this type's cap.
     untyped: bool = False
+    # The rule by which `behind` is ahead.
+    rule: Rule = "age"
+    # For a cap of `all`, its limit now.
+    limit: Number | None = None
+    # The room in the cap that only the guarantees of other queues keep from the pod.
+    guaranteed: Number = 0
+    # Its queue may take the room back from borrowers; and how many are being evicted for it.
+    reclaims: bool = False
+    victims: int = 0
 
 
 class GangIncomplete(Refusal, frozen=True):
@@ -184,10 +206,18 @@ class NodesFull(Refusal, frozen=True):
     contested: bool = False
 
 
+class VictimsLeaving(Refusal, frozen=True):
+    """The pods that were evicted for this one are still on the node that it needs."""
+
+    code = "nodes_full"
+    victims: int
+
+
 class RoomSpokenFor(Refusal, frozen=True):
     """The pod could take room on the nodes that a gang needs."""
 
     code = "nodes_full"
+    # Empty for a single pod that others were evicted for.
     gang: str
     # The strict cap under which that gang is ahead in the line. None if it has been released.
     cap: Cap | None = None

@@ -6,7 +6,7 @@ from webhook.policy.model import keys
 from webhook.policy.model.flavor import Flavor, Offer, label_prefix
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number, ratio
-from webhook.policy.model.requests import GpuRequest, Share, peak
+from webhook.policy.model.requests import UNLIMITED, Amounts, GpuRequest, Share, peak
 from webhook.policy.model.value import Value
 from webhook.policy.nodes import mig
 from webhook.policy.request.styles import hami, volcano
@@ -219,6 +219,18 @@ def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = 
         )
     group = flavor.group if flavor else None
     return Assignment(flavor, group, tuple(devices), tuple(resources.items()), vgpus)
+
+
+def whole_node(flavor: Flavor, allocatable: Amounts) -> Assignment:
+    """All the accelerators of a node that are healthy. Some are advertised under two names."""
+    healthy, devices = dict(allocatable), {}
+    for offer in flavor.offers:
+        units = min(offer.units or 0, healthy.get(offer.resource, UNLIMITED) // 1000)
+        count = ratio(units, offer.replicas)
+        name = offer.vendor if offer.vendor != "nvidia" else offer.prefix
+        if units and name not in devices:
+            devices[name] = _device(offer, count * offer.cost, count, ())
+    return Assignment(flavor, flavor.group, tuple(devices.values()))
 
 
 def _cost(offer: Offer | None, share: Share) -> Number:

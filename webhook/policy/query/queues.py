@@ -7,6 +7,7 @@ from webhook.policy.model.caps import Cap, Fault, Gpus, QueueId
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueFull
 from webhook.policy.query.report import PodName, Report, number
+from webhook.policy.query.shares import ShareUse, share_uses, weight
 from webhook.policy.quota.charge import amount_of
 from webhook.policy.quota.naming import QueueRef
 from webhook.policy.quota.podinfo import CHARGED, PodInfo
@@ -27,6 +28,10 @@ class CapUse(Report):
     used: float
     waiting: float
     head_of_line: Head | None
+    # It is `all`, so `limit` is its present value.
+    follows_nodes: bool
+    # What is guaranteed of it to the queues below, and they do not use.
+    guaranteed_idle: float
 
 
 class QueueUse(Report):
@@ -44,6 +49,9 @@ class QueueUse(Report):
     oldest_waiting_since: str | None
     caps: list[CapUse]
     faults: list[str]
+    reclaim: str
+    weight: float
+    shares: list[ShareUse]
 
 
 class _PodsByQueue:
@@ -88,8 +96,9 @@ class _Heads:
         )
 
     def of(self, cap: Cap) -> Head | None:
-        if (hold := self._cycles.waitlist.blocker(cap, self._usage)) is None:
+        if (first := self._cycles.waitlist.blocker(cap, self._usage)) is None:
             return None
+        hold = first.item
         gang = hold.reason.gang if isinstance(hold.reason, QueueFull) else None
         pods = list(hold.turn.waiting.pods) if gang else [hold.turn.head]
         needs = number(cap.natural(sum(pod.amount(cap) for pod in pods)))
@@ -113,9 +122,10 @@ def queue_uses(state: State, name: str | None = None) -> list[QueueUse]:
         shown = _related(state, every, name)
 
     def cap_use(cap: Cap) -> CapUse:
-        amounts = cap.limit, ledger.used(cap), ledger.waiting(cap)
+        amounts = ledger.limit(cap), ledger.used(cap), ledger.waiting(cap)
         limit, used, waiting = (number(cap.natural(amount)) for amount in amounts)
-        return CapUse(cap.name, limit, used, waiting, heads.of(cap))
+        idle = number(cap.natural(ledger.idle_guarantees(cap)))
+        return CapUse(cap.name, limit, used, waiting, heads.of(cap), cap.follows_nodes, idle)
 
     def queue_use(queue: Queue) -> QueueUse:
         waiting = pods.waiting[queue.id]
@@ -125,15 +135,18 @@ def queue_uses(state: State, name: str | None = None) -> list[QueueUse]:
             kind=queue.id.system,
             parents=list(map(str, parents[queue.id])),
             state=queue.closed or "Open",
-            when_full="wait" if queue.waits else "reject",
-            scheduling="strict_fifo" if queue.strict else "greedy_capacity",
+            when_full="wait" if state.queues.waits(queue) else "reject",
+            scheduling=state.queues.order(queue),
             priority=queue.priority,
             gpus=number(pods.gpus[queue.id]),
             pods=pods.charged[queue.id],
             waiting=len(waiting),
             oldest_waiting_since=min((pod.created for pod in waiting if pod.created), default=None),
-            caps=list(map(cap_use, queue.caps)),
+            caps=list(map(cap_use, state.queues.caps(queue))),
             faults=list(map(str, _faults(state, queue))),
+            reclaim="evict" if queue.evicts else "never",
+            weight=weight(state, queue),
+            shares=list(share_uses(state, queue)),
         )
 
     return [queue_use(every[each]) for each in sorted(shown, key=lambda q: (q.name, q.system))]
@@ -155,7 +168,8 @@ def faults(state: State) -> list[Fault]:
 def _faults(state: State, queue: Queue) -> list[Fault]:
     if queue.deleted:
         return []
-    return [*queue.faults, *(f for f in state.queues.lineage(queue)[1] if f.queue == queue.id)]
+    links = (fault for fault in state.queues.lineage(queue)[1] if fault.queue == queue.id)
+    return [*queue.faults, *state.queues.field_faults(queue), *links]
 
 
 def waiting_in_deleted_queues(state: State) -> dict[QueueId, list[PodName]]:

@@ -45,7 +45,8 @@ class Charge(Struct, frozen=True, gc=False):
 
     def exceeded(self, caps: Iterable[Cap], usage: Usage) -> list[Cap]:
         """The caps that are too small for this usage even when they are empty."""
-        return [c for c in caps if usage[c.resource] > c.limit and c.resource not in self.avoidable]
+        over = (cap for cap in caps if usage[cap.resource] > cap.ceiling)
+        return [cap for cap in over if cap.resource not in self.avoidable]
 
     def fits_empty(self, caps: tuple[Cap, ...]) -> bool:
         """Whether some assignment is within all of these caps, were they empty."""
@@ -76,6 +77,11 @@ def _charge(resources: tuple[QuotaResource, ...], requests: Requests, feasible: 
         avoidable=frozenset(r for r in resources if unknown and isinstance(r, OfType)),
         uses=frozenset(r for r in resources if any(each[r] for each in (*on.values(), *latent))),
     )
+
+
+def most_of(resource: QuotaResource, feasible: Feasible) -> Number:
+    """How many GPUs, or devices of a type, a pod is charged."""
+    return _charge((resource,), _NOTHING, feasible).most[resource]
 
 
 def amount_of(resource: QuotaResource, requests: Requests, assignment: Assignment) -> Number:

@@ -45,6 +45,8 @@ class QueueRef(Value, frozen=True):
     scheduler_queue: SchedulerQueue = SchedulerQueue()
     # The queue was checked when the pod was created, and later rules do not move it.
     vouched: bool = False
+    # Under `reclaim: evict`, a pod that cannot be evicted has further caps.
+    preemptible: bool = True
 
     @property
     def system(self) -> System:
@@ -83,7 +85,15 @@ def queue_ref(
         own = SchedulerQueue(name, certain=from_pod)
     else:
         scheduler = ""
-    return QueueRef(meta.namespace, named or _named(meta), pod_group, scheduler, own, vouched)
+    named = named or _named(meta)
+    return QueueRef(meta.namespace, named, pod_group, scheduler, own, vouched, preemptible(meta))
+
+
+def preemptible(meta: Metadata) -> bool:
+    """Unless it says, a pod may be evicted if a controller will replace it."""
+    if (written := meta.annotations.get(keys.PREEMPTIBLE)) is not None:
+        return written.strip().lower() == "true"
+    return any(each.controller and each.kind != "Node" for each in meta.owner_references)
 
 
 def _recorded(meta: Metadata) -> QueueName | None:

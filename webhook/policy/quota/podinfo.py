@@ -14,7 +14,7 @@ from webhook.policy.model.requests import Requests
 from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.quota.charge import Charge, charge_for
 from webhook.policy.quota.naming import QueueRef
-from webhook.policy.quota.tree import QueuePath
+from webhook.policy.quota.path import QueuePath
 from webhook.policy.request.scheduling import PodRequest
 from webhook.policy.workloads.members import OPTED_OUT, Member
 
@@ -101,7 +101,7 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     # When we first saw it, by the monotonic clock.
     seen_at: float = 0.0
     lift: Lift | None = None
-    # What made it, for Events. Kept only while it has no node.
+    # What made it, for Events. Kept only while it has no node, or may be evicted.
     owner: Owner | None = None
     # When the scheduler first called it unschedulable; or for a gang's member, when it was bound.
     scheduled_at: str = ""
@@ -111,6 +111,10 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     other_gates: bool = False
     # Where no scheduler runs, as in `check`: the node on which it is taken to use room.
     assumed_node: str = ""
+    # When it began to run, or was bound. Its `min-runtime` counts from then.
+    started: str = ""
+    # The uids of the pods that are evicted for it, once the releaser has recorded its claim.
+    victims: tuple[str, ...] | None = None
 
     @property
     def namespace(self) -> str:
@@ -168,7 +172,7 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
 
     def amount(self, cap: Cap) -> Number:
         """What it adds to a cap, which need not be one of its own."""
-        return self.charge.most[cap.resource] if cap in self.account.path.caps else 0
+        return self.charge.most[cap.resource] if self.account.path.meets(cap) else 0
 
     def __str__(self) -> str:
         cluster = self.account.cluster.name

@@ -1,33 +1,22 @@
 """One queue, read from a Namespace, a Volcano Queue or a KAI Queue."""
 
-import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import TypeVar
+from typing import TypeVar, cast, get_args
 
 import msgspec
 
 from webhook.policy.model import gputype, keys, quantity
-from webhook.policy.model.caps import (
-    PRIORITIES,
-    Cap,
-    Fault,
-    Gpus,
-    OfType,
-    QueueId,
-    QuotaResource,
-    Resource,
-    Scope,
-    System,
-)
-from webhook.policy.model.config import spill_factor
+from webhook.policy.model.caps import PRIORITIES, Cap, Fault, Order, QueueId, Scope, System
+from webhook.policy.model.config import seconds, spill_factor
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.objects import ApiObject, Metadata
 from webhook.policy.model.quantity import BadValue, Number
-from webhook.policy.model.requests import SIZED
+from webhook.policy.model.requests import UNLIMITED
 from webhook.policy.model.value import Value, quote
-from webhook.policy.quota import listing
+from webhook.policy.quota import limits, listing
+from webhook.policy.quota.limits import KAI_RESOURCES, Limits
 
 T = TypeVar("T")
 
@@ -35,17 +24,21 @@ DEFAULT_DEPTH = 10000
 # The state of a queue that is gone, and is kept for the pods that are still in it.
 DELETED = "Deleted"
 VOLCANO_DEFAULT = "default"
+# Stands for KAI's weight of 0: such a queue borrows after all others.
+_LEAST_WEIGHT = quantity.ratio(1, 10**6)
 
-Limits = list[tuple[QuotaResource, Number]]
-
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
-_RESOURCE = re.compile(r"pods|hugepages-\w+|[a-z0-9.-]+/[\w.-]+", re.ASCII)
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class KaiResource(ApiObject, frozen=True):
     limit: float = 0
+    quota: float = 0
+    over_quota_weight: float | None = None
+
+
+class Guarantee(ApiObject, frozen=True):
+    resource: dict[str, str | int | float] = {}
 
 
 class QueueSpec(ApiObject, frozen=True):
@@ -54,6 +47,10 @@ class QueueSpec(ApiObject, frozen=True):
     capability: dict[str, str | int | float] = {}
     affinity: dict[str, dict[str, list[str]]] = {}
     resources: dict[str, KaiResource] = {}
+    deserved: dict[str, str | int | float] = {}
+    guarantee: Guarantee = Guarantee()
+    weight: int = 0
+    reclaimable: bool = True
 
 
 class QueueStatus(ApiObject, frozen=True):
@@ -77,8 +74,20 @@ class Groups(Value, frozen=True):
     avoided: tuple[str, ...] = ()
 
 
+class ShareSettings(Value, frozen=True):
+    """A queue's part of its parent's caps."""
+
+    deserved: Limits = ()
+    guaranteed: Limits = ()
+    weight: Number | None = None
+    reclaimable: bool = True
+    # Those of Volcano's fields. They matter only where the fields are read.
+    faults: tuple[Fault, ...] = ()
+
+
 class Queue(Value, frozen=True):
     id: QueueId
+    # As they are written. A pod's path adds what they inherit, and how they are divided.
     caps: tuple[Cap, ...] = ()
     faults: tuple[Fault, ...] = ()
     # Our annotation's parent, of any kind, and the parent in the system's own field.
@@ -91,12 +100,17 @@ class Queue(Value, frozen=True):
     volcano_queue: str = VOLCANO_DEFAULT
     default_types: tuple[GpuType, ...] = ()
     groups: Groups | None = None
-    waits: bool = False
-    strict: bool = True
+    when_full: str | None = None
+    scheduling: Order | None = None
     depth: int = DEFAULT_DEPTH
     priority: str = "medium"
     enforcement: str | None = None
     spill: Number | None = None
+    # From our annotations, and from the system's own fields.
+    share: ShareSettings = ShareSettings()
+    own_share: ShareSettings = ShareSettings()
+    evicts: bool = False
+    min_runtime: float | None = None
 
     @property
     def deleted(self) -> bool:
@@ -110,48 +124,45 @@ class Queue(Value, frozen=True):
         return any(fnmatchcase(namespace, glob) for glob in self.namespaces)
 
 
-def read(system: System, source: QueueObject) -> Queue:
-    annotations, spec = source.metadata.annotations, source.spec
-    queue = QueueId(system, source.metadata.name)
-    faults: list[Fault] = []
+class _Reader:
+    """Reads one queue's settings. One that is malformed gives None, and is noted as a fault."""
 
-    def parsed(key: str, text: str | None, parse: Callable[[str], T], scope: Scope) -> T | None:
+    def __init__(self, queue: QueueId, source: QueueObject) -> None:
+        self.faults: list[Fault] = []
+        self._queue, self._annotations = queue, source.metadata.annotations
+
+    def annotation(self, key: str, parse: Callable[[str], T], scope: Scope) -> T | None:
+        return self._parsed(key, self._annotations.get(key), parse, scope)
+
+    def field(self, key: str, value: object, parse: Callable[[str], T]) -> T | None:
+        text = msgspec.json.encode(value).decode() if value else None
+        return self._parsed(key, text, parse, "all")
+
+    def _parsed(
+        self, key: str, text: str | None, parse: Callable[[str], T], scope: Scope
+    ) -> T | None:
         try:
             return None if text is None else parse(text)
         except BadValue as error:
-            faults.append(Fault(queue, key, text or "", str(error), scope))
+            self.faults.append(Fault(self._queue, key, text or "", str(error), scope))
             return None
 
-    def setting(key: str, parse: Callable[[str], T], scope: Scope) -> T | None:
-        return parsed(key, annotations.get(key), parse, scope)
 
-    def field(key: str, value: object, parse: Callable[[str], T]) -> T | None:
-        return parsed(key, msgspec.json.encode(value).decode() if value else None, parse, "all")
-
-    scheduling = setting(keys.SCHEDULING, _one_of("strict_fifo", "greedy_capacity"), "capped")
+def read(system: System, source: QueueObject) -> Queue:
+    annotations, spec = source.metadata.annotations, source.spec
+    queue = QueueId(system, source.metadata.name)
+    reader = _Reader(queue, source)
+    setting = reader.annotation
+    scheduling = setting(keys.SCHEDULING, _one_of(*get_args(Order)), "capped")
     when_full = setting(keys.WHEN_FULL, _one_of("reject", "wait"), "capped")
-    waits = when_full == "wait" if when_full else scheduling is not None
-    strict = scheduling != "greedy_capacity"
-    volcano = keys.VOLCANO_SCHEDULER if system == "Volcano" else ""
-    limits = [
-        ("max-gpus", "", setting(keys.MAX_GPUS, _max_gpus, "accelerators")),
-        ("max-accelerators", "", setting(keys.MAX_ACCELERATORS, _max_types, "accelerators")),
-        ("max-resources", "", setting(keys.MAX_RESOURCES, _max_resources, "all")),
-        ("nodegroup-resource-limits", volcano, setting(keys.GROUP_LIMITS, _group_limits, "all")),
-        ("capability", volcano, field("spec.capability", spec.capability, _capability)),
-        ("limit", keys.KAI_SCHEDULER, list(_kai_limits(spec)) if system == "KAI" else None),
-    ]
+    caps = _caps(queue, spec, reader)
     depth = setting(keys.DEPTH, quantity.whole, "capped")
     root = "root" if system == "Volcano" and queue.name != "root" else None
     state = source.status.state
     namespaces = setting(keys.NAMESPACES, _globs, "capped")
     return Queue(
         queue,
-        caps=tuple(
-            Cap(queue, name, resource, limit, owner, waits, strict)
-            for name, owner, found in limits
-            for resource, limit in found or ()
-        ),
+        caps=caps,
         parent=setting(keys.PARENT, _name, "all"),
         own_parent=spec.parent or spec.parent_queue or root,
         closed=state if system == "Volcano" and state not in ("", "Open") else None,
@@ -160,14 +171,75 @@ def read(system: System, source: QueueObject) -> Queue:
         volcano_queue=annotations.get(keys.VOLCANO_QUEUE, "").strip() or VOLCANO_DEFAULT,
         default_types=setting(keys.DEFAULT_GPU_TYPE, gputype.parse_list, "accelerators") or (),
         groups=setting(keys.GROUP_AFFINITY, _groups, "all")
-        or field("spec.affinity", spec.affinity, _groups),
-        waits=waits,
-        strict=strict,
+        or reader.field("spec.affinity", spec.affinity, _groups),
+        when_full=when_full,
+        scheduling=cast("Order | None", scheduling),
         depth=DEFAULT_DEPTH if depth is None else depth,
         priority=setting(keys.PRIORITY, _one_of(*PRIORITIES), "capped") or "medium",
         enforcement=setting(keys.ENFORCEMENT, _one_of("warn", "enforce"), "capped"),
         spill=setting(keys.SPILL, spill_factor, "accelerators"),
-        faults=tuple(faults),
+        share=ShareSettings(
+            setting(keys.DESERVED, limits.share, "capped") or (),
+            setting(keys.GUARANTEED, limits.share, "capped") or (),
+            setting(keys.WEIGHT, limits.weight, "capped"),
+        ),
+        own_share=_kai_share(spec) if system == "KAI" else _volcano_share(queue, source),
+        evicts=setting(keys.RECLAIM, _one_of("never", "evict"), "capped") == "evict",
+        min_runtime=setting(keys.MIN_RUNTIME, lambda text: seconds(text.strip()), "capped"),
+        faults=tuple(reader.faults),
+    )
+
+
+def _caps(queue: QueueId, spec: QueueSpec, reader: _Reader) -> tuple[Cap, ...]:
+    setting, volcano = reader.annotation, keys.VOLCANO_SCHEDULER * (queue.system == "Volcano")
+    by_group = setting(keys.GROUP_LIMITS, limits.group_limits, "all")
+    found = [
+        ("max-gpus", "", setting(keys.MAX_GPUS, limits.max_gpus, "accelerators")),
+        ("max-accelerators", "", setting(keys.MAX_ACCELERATORS, limits.max_types, "accelerators")),
+        ("max-resources", "", setting(keys.MAX_RESOURCES, limits.max_resources, "all")),
+        ("nodegroup-resource-limits", volcano, by_group),
+        (
+            "capability",
+            volcano,
+            reader.field("spec.capability", spec.capability, limits.capability),
+        ),
+        ("limit", keys.KAI_SCHEDULER, _kai_limits(spec) if queue.system == "KAI" else None),
+    ]
+    return tuple(
+        Cap(queue, name, resource, limit, owner, follows_nodes=limit == UNLIMITED)
+        for name, owner, amounts in found
+        for resource, limit in amounts or ()
+    )
+
+
+def _kai_limits(spec: QueueSpec) -> Limits:
+    """One that is left out is 0."""
+    amounts = (
+        (resource, limits.kai_amount(name, spec.resources.get(name, KaiResource()).limit))
+        for name, (resource, _) in KAI_RESOURCES.items()
+    )
+    return tuple(each for each in amounts if each[1] != UNLIMITED)
+
+
+def _kai_share(spec: QueueSpec) -> ShareSettings:
+    """A quota of 0 is the same as none. The weight is that of the GPUs."""
+    quotas = (
+        (resource, limits.kai_amount(name, spec.resources.get(name, KaiResource()).quota))
+        for name, (resource, _) in KAI_RESOURCES.items()
+    )
+    written = spec.resources.get("gpu", KaiResource()).over_quota_weight
+    weight = None if written is None else limits.kai_amount("gpu", max(0, written)) or _LEAST_WEIGHT
+    return ShareSettings(tuple(each for each in quotas if each[1]), weight=weight)
+
+
+def _volcano_share(queue: QueueId, source: QueueObject) -> ShareSettings:
+    spec, reader = source.spec, _Reader(queue, source)
+    return ShareSettings(
+        reader.field("spec.deserved", spec.deserved, limits.volcano_share) or (),
+        reader.field("spec.guarantee", spec.guarantee.resource, limits.volcano_share) or (),
+        spec.weight if spec.weight > 0 else None,
+        spec.reclaimable,
+        tuple(reader.faults),
     )
 
 
@@ -194,105 +266,11 @@ def _globs(text: str) -> tuple[str, ...]:
     return globs
 
 
-def _limit(text: str, example: str = "8, 500m or 64Gi") -> Number:
-    value = quantity.parse(text, example)
-    if value < 0:
-        raise BadValue("is negative; remove it for no cap")
-    return value
-
-
-def _item(name: str, text: str, parse: Callable[[str], T]) -> T:
-    try:
-        return parse(text)
-    except BadValue as error:
-        raise BadValue(f"has {quote(name)}, where {quote(text)} {error}") from None
-
-
-def _gpus(text: str) -> Number:
-    value = _limit(text, "8 or 2.5")
-    if quantity.unit_of(text) not in ("", "m", "k"):
-        raise BadValue("counts GPUs and takes no unit: write a number such as 8 or 2.5")
-    return value
-
-
-def _max_gpus(text: str) -> Limits:
-    return [(Gpus(), _gpus(text))]
-
-
-def _max_types(text: str) -> Limits:
-    limits: dict[QuotaResource, Number] = {}
-    for name, amount in listing.pairs(text, "H100=10, A100/1g.5gb=4").items():
-        resource = OfType(_item(name, name, gputype.parse))
-        if resource in limits:
-            raise BadValue(f"names {resource.type} twice")
-        limits[resource] = _item(name, amount, _gpus)
-    return list(limits.items())
-
-
-def _thousandths(amounts: Mapping[str, str]) -> dict[str, Number]:
-    return {name: quantity.exact(_item(name, amounts[name], _limit) * 1000) for name in amounts}
-
-
-def _resources(amounts: Mapping[str, str]) -> dict[str, Number]:
-    for name in amounts:
-        if name not in SIZED and not _RESOURCE.fullmatch(name):
-            raise BadValue(
-                f"has {quote(name)}, which is not a resource such as cpu, memory or nvidia.com/gpu"
-            )
-    return _thousandths(amounts)
-
-
-def _max_resources(text: str) -> Limits:
-    limits = _resources(listing.pairs(text, "cpu=512, memory=2Ti"))
-    return [(Resource(name), limit) for name, limit in limits.items()]
-
-
-def _capability(text: str) -> Limits:
-    """Volcano takes any resource name, so none is a fault. To it, 0 CPU or memory is no limit."""
-    amounts = listing.shaped(listing.tree(text), dict[str, str], '{"cpu": "8"}')
-    return [
-        (Resource(name, counts_vgpus=False), limit)
-        for name, limit in _thousandths(amounts).items()
-        if limit or name not in ("cpu", "memory")
-    ]
-
-
-def _group_name(name: str) -> str:
-    if not _LABEL_VALUE.fullmatch(name):
-        raise BadValue(f"has {quote(name)}, which cannot be the name of a node group")
-    return name
-
-
-def _group_limits(text: str) -> Limits:
-    if text.strip() in ("", "null"):  # As Volcano reads them.
-        return []
-    example = '{"g1": {"cpu": "8", "nvidia.com/gpu": "2"}}'
-    groups = listing.shaped(listing.tree(text), dict[str, dict[str, str]], example)
-    return [
-        (Resource(name, group, counts_vgpus=False), limit)
-        for group in map(_group_name, groups)
-        for name, limit in _resources(groups[group]).items()
-    ]
-
-
-def _kai_limits(spec: QueueSpec) -> Iterator[tuple[QuotaResource, Number]]:
-    """KAI counts GPUs, millicores and megabytes. -1 is no limit, and one left out is 0."""
-    resources: dict[str, tuple[QuotaResource, int]] = {
-        "gpu": (Gpus(), 1),
-        "cpu": (Resource("cpu"), 1),
-        "memory": (Resource("memory"), 10**9),
-    }
-    for name, (resource, scale) in resources.items():
-        limit = spec.resources.get(name, KaiResource()).limit
-        if limit >= 0 and math.isfinite(limit):
-            yield resource, quantity.exact(quantity.parse(f"{min(limit, 1e18):.9f}") * scale)
-
-
 def _groups(text: str) -> Groups | None:
     example = f'{{"nodeGroupAffinity": {{"{_REQUIRED}": ["a"]}}}}'
     sides = listing.shaped(listing.tree(text), dict[str, dict[str, list[str]]], example)
     lists = {
-        (side, strength): tuple(map(_group_name, names))
+        (side, strength): tuple(map(limits.group_name, names))
         for side, rules in sides.items()
         for strength, names in rules.items()
     }

@@ -1,11 +1,11 @@
 """From a pod to its queue, and on to every queue and cap that it is charged to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from webhook.policy.model import keys
-from webhook.policy.model.caps import Cap, Fault, PodGroup, QueueId, QuotaResource, System
-from webhook.policy.model.gputype import GpuType
-from webhook.policy.model.quantity import Number
+from webhook.policy.model.caps import Cap, Fault, Order, PodGroup, QueueId, System
 from webhook.policy.model.refusals import (
     QueueClosed,
     QueueDeleted,
@@ -13,64 +13,12 @@ from webhook.policy.model.refusals import (
     QueueNotFound,
     Refusal,
 )
-from webhook.policy.model.value import Value
+from webhook.policy.quota import shares
 from webhook.policy.quota.naming import SYSTEMS, QueueName, QueueRef
+from webhook.policy.quota.path import DEFAULT_MIN_RUNTIME, QueuePath
 from webhook.policy.quota.settings import VOLCANO_DEFAULT, Groups, Queue
 
 CYCLE = "closes a cycle"
-
-
-class QueuePath(Value, frozen=True):
-    """A pod's queue, everything above it, and the settings that the pod inherits from those."""
-
-    queue: Queue
-    # The queue, the namespace, the queue that its scheduler uses, and their ancestors, once each.
-    queues: tuple[Queue, ...]
-    caps: tuple[Cap, ...]
-    # The caps that we hold the pod for. The others are its scheduler's job.
-    holding: tuple[Cap, ...]
-    # The resources that `caps` limit, and those that `holding` do.
-    resources: tuple[QuotaResource, ...]
-    held: frozenset[QuotaResource]
-    # Why one of those three cannot take the pod. `queue` may then be its namespace.
-    refusal: Refusal | None
-    faults: tuple[Fault, ...]
-    default_types: tuple[GpuType, ...]
-    groups: Groups | None
-    # How many pods of its PodGroup must start together.
-    gang_size: int = 0
-    # The pod names one of Volcano's PodGroups that we have not seen, so `queue` may change.
-    pod_group_unseen: bool = False
-    # Its scheduler runs no pod without a PodGroup, and only that will tell its queue and its gang.
-    awaits_pod_group: bool = False
-    # It may be under caps that we have yet to see: through that PodGroup, or because its
-    # namespace was deleted and has been created again.
-    caps_unknown: bool = False
-    # The queue that KAI puts it in, if that has children. KAI runs no pod there.
-    not_a_leaf: QueueId | None = None
-    # None leaves it to the configuration.
-    spill: Number | None = None
-
-    @property
-    def cut_off(self) -> Refusal | None:
-        """Why its waiting pods may not go, though they were admitted. A closed queue drains."""
-        deleted = (QueueDeleted(queue.id) for queue in self.queues if queue.deleted)
-        return next(deleted, None if isinstance(self.refusal, QueueClosed) else self.refusal)
-
-    def counts_like(self, other: "QueuePath") -> bool:
-        """Whether a pod adds to the same totals and the same gang on both, whatever the limits."""
-        mine, theirs = (
-            ([q.id for q in p.queues], [cap.key for cap in p.caps], p.held, p.gang_size)
-            for p in (self, other)
-        )
-        return mine == theirs
-
-    def fault(self, *, accelerators: bool, capped: bool) -> Fault | None:
-        """The first fault that could concern a pod, by whether it has GPUs and is under a cap."""
-        for fault in self.faults:
-            if fault.scope == "all" or (accelerators if fault.scope == "accelerators" else capped):
-                return fault
-        return None
 
 
 class Queues:
@@ -78,16 +26,40 @@ class Queues:
 
     def __init__(self) -> None:
         self.by_id: dict[QueueId, Queue] = {}
+        self.shares = shares.Shares(self.children)
         self._of_kai: dict[QueueId, Queue] = {}
+        # A name -> the queues that give it as a parent.
+        self._naming: dict[str, set[QueueId]] = {}
 
     def put(self, queue: Queue) -> None:
+        self.remove(queue.id)
         self.by_id[queue.id] = queue
         if queue.id.system == "KAI":
             self._of_kai[queue.id] = queue
+        for name in filter(None, {queue.parent, queue.own_parent}):
+            self._naming.setdefault(name, set()).add(queue.id)
+        self._changed(queue)
 
-    def remove(self, queue: QueueId) -> None:
-        self.by_id.pop(queue, None)
-        self._of_kai.pop(queue, None)
+    def remove(self, name: QueueId) -> None:
+        self._of_kai.pop(name, None)
+        if queue := self.by_id.pop(name, None):
+            for parent in filter(None, {queue.parent, queue.own_parent}):
+                self._naming[parent].remove(name)
+                if not self._naming[parent]:
+                    del self._naming[parent]
+            self._changed(queue)
+
+    def _changed(self, queue: Queue) -> None:
+        if queue.parent or queue.own_parent or queue.id.name in self._naming:
+            self.shares.clear()
+
+    def with_queue(self, queue: Queue) -> "Queues":
+        """A copy, as it would be if this queue were written."""
+        made = Queues()
+        made.by_id, made._of_kai = dict(self.by_id), dict(self._of_kai)
+        made._naming = {name: set(queues) for name, queues in self._naming.items()}
+        made.put(queue)
+        return made
 
     def namespace(self, name: str) -> Queue:
         """A namespace that we have not seen yet has no caps."""
@@ -121,6 +93,12 @@ class Queues:
             if parent:
                 yield parent
 
+    def children(self, parent: Queue) -> Iterator[Queue]:
+        for name in self._naming.get(parent.id.name, ()):
+            child = self.by_id[name]
+            if not child.deleted and any(each is parent for each in self.parents(child)):
+                yield child
+
     def lineage(self, queue: Queue) -> tuple[list[Queue], list[Fault]]:
         """The queue and its ancestors, nearest first, and what is wrong with the links."""
         found = {queue.id: queue}
@@ -139,6 +117,52 @@ class Queues:
                     pending.append((parent, (*path, parent.id)))
         return list(found.values()), faults
 
+    def field_faults(self, queue: Queue) -> tuple[Fault, ...]:
+        """Those of the fields that are read as its share."""
+        faults = queue.own_share.faults
+        parents = (each for each in self.parents(queue) if isinstance(each, Queue))
+        return faults if faults and any(each.scheduling for each in parents) else ()
+
+    def order(self, queue: Queue) -> Order:
+        """Its `scheduling`. Of an ancestor's, only fair_share is inherited."""
+        nearest = next((q.scheduling for q in self.lineage(queue)[0] if q.scheduling), None)
+        return queue.scheduling or ("fair_share" if nearest == "fair_share" else "strict_fifo")
+
+    def waits(self, queue: Queue) -> bool:
+        """Whether its `when-full` is wait."""
+        if queue.when_full:
+            return queue.when_full == "wait"
+        above = (each.scheduling for each in self.lineage(queue)[0])
+        return queue.scheduling is not None or "fair_share" in above
+
+    def caps(self, queue: Queue, lineages: Sequence[list[Queue]] = ()) -> list[Cap]:
+        """Its caps, as pods meet them that come by the first of these lineages to lead there."""
+        if not queue.caps:
+            return []
+        below = next((each for each in lineages if any(q is queue for q in each)), [queue])
+        line, waits = self._line(queue, below), self.waits(queue)
+        orders = [self.order(each) for each in line]
+        inherited = (
+            replace(c, waits=waits or c.follows_nodes, order=orders[0]) for c in queue.caps
+        )
+        return [self.shares.divide(cap, line, orders) for cap in inherited]
+
+    def _line(self, top: Queue, lineage: list[Queue]) -> list[Queue]:
+        """From one queue of a lineage down to its first, by the shortest way."""
+        line = [top]
+        while line[-1] is not lineage[0]:
+            line.append(next(q for q in lineage if any(p is line[-1] for p in self.parents(q))))
+        return line
+
+    def division(self, name: QueueId) -> dict[QueueId, object]:
+        """For a queue and each ancestor: what one child's settings can change for the others."""
+        lineage = self.lineage(self.by_id[name])[0] if name in self.by_id else []
+        caps = [cap for queue in lineage for cap in queue.caps]
+        return {
+            queue.id: (self.shares.named(queue), [self.shares.reserved(queue, c) for c in caps])
+            for queue in lineage
+        }
+
     def path(self, ref: QueueRef, pod_group: PodGroup | None, *, served: bool = False) -> QueuePath:
         """`served` says whether the cluster has PodGroups of the pod's kind at all."""
         own = self.namespace(ref.namespace)
@@ -155,12 +179,21 @@ class Queues:
         caps = tuple(
             cap
             for each in queues
-            for cap in each.caps
+            for cap in self.caps(each, (chain, home, theirs))
             if cap.group is None or each in (queue, own, scheduled)
         )
         # A scheduler enforces its own limits only on the queue that it puts the pod in, and above.
-        left = {cap for each in theirs for cap in each.caps if cap.owner == ref.scheduler}
-        holding = tuple(cap for cap in caps if cap not in left)
+        left = {cap.key for each in theirs for cap in each.caps if cap.owner == ref.scheduler}
+        holding = tuple(cap for cap in caps if cap.key not in left)
+        if not ref.preemptible:
+            fixed = shares.caps_if_not_preemptible(holding)
+            caps, holding = fixed + caps, fixed + holding
+        own_shares = tuple(dict.fromkeys(share for cap in caps for share in cap.shares))
+        totals = {c.key: c for share in own_shares for c in (*share.deserved, share.measure)}
+        totals |= {each.key: each for cap in caps for each in cap.guarantees}
+        faults += (fault for each in queues for fault in self.field_faults(each))
+        fair = any(c.order == "fair_share" or any(s.fair for s in c.shares) for c in holding)
+        runtimes = (each.min_runtime for each in chain + home if each.min_runtime is not None)
 
         unseen = pod_group is None or pod_group.deleted
         named_unseen = unseen and bool(ref.pod_group) and ref.system == "Volcano"
@@ -171,7 +204,7 @@ class Queues:
             queues,
             caps,
             holding,
-            tuple(dict.fromkeys(cap.resource for cap in caps)),
+            tuple(dict.fromkeys(cap.resource for cap in (*caps, *totals.values()))),
             frozenset(cap.resource for cap in holding),
             refusal,
             (*(f for each in queues for f in each.faults), *faults, *home_faults, *their_faults),
@@ -183,6 +216,12 @@ class Queues:
             caps_unknown=may_cap or own.deleted,
             not_a_leaf=scheduled.id if scheduled and self._has_kai_children(scheduled) else None,
             spill=next((each.spill for each in chain + home if each.spill is not None), None),
+            shares=own_shares,
+            share_totals=tuple(totals.values()),
+            evicts=any(share.evicts for cap in holding for share in cap.shares),
+            min_runtime=next(runtimes, DEFAULT_MIN_RUNTIME),
+            by_pod_priority=fair and queue.scheduling in (None, "fair_share"),
+            follows_nodes=any(cap.follows_nodes for cap in holding),
         )
 
     def _name(self, ref: QueueRef, pod_group: PodGroup | None, own: Queue) -> QueueName | None:
@@ -225,8 +264,8 @@ class Queues:
         return self.find(name, system)
 
     def _has_kai_children(self, queue: Queue) -> bool:
-        children = self._of_kai.values() if queue.id.system == "KAI" else ()
-        return any(each.own_parent == queue.id.name and not each.deleted for each in children)
+        children = self.children(queue) if queue.id.system == "KAI" else ()
+        return any((c.id.system, c.own_parent) == ("KAI", queue.id.name) for c in children)
 
 
 def _refusal(queue: Queue, own: Queue, *, vouched: bool = False) -> Refusal | None:

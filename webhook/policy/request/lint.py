@@ -16,8 +16,8 @@ MAX_KEYS = 128
 Keys = tuple[str, ...]
 
 _CONSTRAINTS = (keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA)
-_REQUESTS = (*kai.KEYS, *_CONSTRAINTS, keys.GANG_SIZE, keys.GANG_TOPOLOGY)
-_ANNOTATIONS = (*_REQUESTS, keys.CONVERTED, keys.CHARGED_TO, keys.TERM)
+_REQUESTS = (*kai.KEYS, *_CONSTRAINTS, keys.GANG_SIZE, keys.GANG_TOPOLOGY, keys.PREEMPTIBLE)
+_ANNOTATIONS = (*_REQUESTS, keys.CONVERTED, keys.CHARGED_TO, keys.TERM, keys.VICTIMS)
 _LABELS = (keys.QUEUE, keys.GANG)
 # The label by which KAI's first releases took a pod's queue.
 _OLD_KAI_QUEUE = "runai/queue"
@@ -37,6 +37,11 @@ _QUEUE_SETTINGS = (
     keys.ENFORCEMENT,
     keys.NAMESPACES,
     keys.SPILL,
+    keys.DESERVED,
+    keys.GUARANTEED,
+    keys.WEIGHT,
+    keys.RECLAIM,
+    keys.MIN_RUNTIME,
     keys.GROUP_LIMITS,
 )
 # Keys of other systems that are close to ours, and right as they are.

@@ -66,6 +66,17 @@ def scheduled_at(pod: Pod) -> str:
     )
 
 
+def started(pod: Pod) -> str:
+    """When its kubelet took it. Until then, when the scheduler decided on it."""
+    return pod.status.start_time or scheduled_at(pod) or pod.metadata.creation_timestamp or ""
+
+
+def victims(meta: Metadata) -> tuple[str, ...] | None:
+    """The uids that the releaser has recorded with the pod's claim. None if it has no claim."""
+    written = meta.annotations.get(keys.VICTIMS)
+    return None if written is None else tuple(written.split())
+
+
 def ranked(request: PodRequest, spec: PodSpec, scheduler: str) -> PodRequest:
     """The request with the pod's priority, and whether the default scheduler serves it."""
     default = scheduler in ("", keys.DEFAULT_SCHEDULER)

@@ -11,6 +11,7 @@ from webhook.policy.quota.ledger import add
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request.scheduling import PodRequest
 from webhook.policy.room.expected import Expected
+from webhook.policy.room.gpus import GpusLeft
 from webhook.policy.room.unbound import Unbound
 
 # For how many priorities at a time the room is kept that preemption would make.
@@ -34,6 +35,7 @@ class Room:
         self.idle = NodeAmounts()
         self.unbound = Unbound()
         self.expected = Expected(self.nodes, self.free)
+        self.gpus = GpusLeft(cluster, pods)
         self.revisions = Revisions()
         self._cluster, self._pods = cluster, pods
         # Priority -> what is free once the pods below that priority are gone.
@@ -41,6 +43,7 @@ class Room:
         self._bound_by_priority: dict[int, int] = {}
 
     def update(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        self.gpus.update(old, new)
         if old and new and old.node and _use(old) == _use(new):
             return
         if new and not old:

@@ -12,7 +12,8 @@ class Unbound:
     """How many such pods have each request."""
 
     released: dict[PodRequest, int] = field(default_factory=dict)
-    # Those of them that are members of a gang, by its name. Their room is spoken for.
+    # Those of them whose room is spoken for: members of a gang, by its name, and pods that others
+    # were evicted for, by an empty one.
     spoken_for: dict[tuple[PodRequest, str], int] = field(default_factory=dict)
     # Further pods, which the scheduler has long called unschedulable.
     stalled: dict[PodRequest, int] = field(default_factory=dict)
@@ -28,6 +29,8 @@ class Unbound:
         add(self.stalled if pod.stalled else self.released, request, sign)
         if pod.needs_nodes and not pod.stalled and (member := pod.gang):
             add(self.spoken_for, (request, member.gang), sign)
+        elif pod.victims and pod.account.path.evicts and not pod.stalled:
+            add(self.spoken_for, (request, ""), sign)
 
     def copy(self) -> "Unbound":
         return Unbound(dict(self.released), dict(self.spoken_for), self.stalled)

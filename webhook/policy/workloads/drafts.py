@@ -32,6 +32,8 @@ class Draft(NamedTuple):
     deadline: str = ""
     # The path of the field that names its Volcano queue, if no annotation does.
     queue_field: str = ""
+    # The pods are a Job's, and an eviction of one counts against its `backoffLimit`.
+    evictions_count: bool = False
 
 
 # Takes a field that a row of the table points to, and the whole object.

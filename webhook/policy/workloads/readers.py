@@ -18,7 +18,21 @@ def job(spec: Field, _: Field) -> Iterator[Draft]:
     parallelism = spec.at("parallelism").number(1)
     at_once = min(parallelism, spec.at("completions").number(parallelism))
     for draft in drafts.of(spec.at("template"), "", at_once):
-        yield draft._replace(through_built_in=True, deadline=drafts.deadline(spec))
+        yield draft._replace(
+            through_built_in=True,
+            deadline=drafts.deadline(spec),
+            evictions_count=not _ignores_disruptions(spec),
+        )
+
+
+def _ignores_disruptions(job: Field) -> bool:
+    return any(
+        condition.at("type").text() == "DisruptionTarget"
+        and condition.at("status").text() in ("", "True")
+        for rule in job.each("podFailurePolicy.rules.*")
+        for condition in rule.each("onPodConditions.*")
+        if rule.at("action").text() == "Ignore"
+    )
 
 
 def replicated_job(entry: Field, root: Field) -> Iterator[Draft]:

@@ -47,6 +47,7 @@ class PodTemplate(Struct, frozen=True):
     through_built_in: bool
     deadline: str
     queue_field: str
+    evictions_count: bool
 
 
 class InTemplate(Refusal, frozen=True):
@@ -106,6 +107,7 @@ def _template(draft: Draft, owner: Metadata) -> PodTemplate:
         draft.through_built_in,
         draft.deadline,
         draft.queue_field,
+        draft.evictions_count,
     )
 
 

@@ -1,0 +1,1 @@
+"""`reclaim: evict`: which pods to evict, so that a queue gets back what it deserves."""

@@ -1,0 +1,162 @@
+"""The waiting pods that take back what their queues deserve, and the victims of each.
+
+A plan changes nothing. It counts the pods that are being deleted as gone, so it can be made again
+at any time, by any leader, without anyone being evicted twice for one claimant.
+"""
+
+from collections.abc import Container, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from webhook.policy.cycle.order import Line, Order, Place, shares_in_line
+from webhook.policy.cycle.turns import Landing, Turn, turn_of
+from webhook.policy.pending import EquivalenceClass
+from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.reclaim import victims
+from webhook.policy.reclaim.search import Choice, Search, cost
+from webhook.policy.reclaim.trial import Trial, fits, members_by_domain, occupy
+from webhook.policy.reclaim.victims import Obstacles, Victim
+from webhook.policy.state import State
+
+# A pod that is this long past its deletion time is stuck, and its room is not counted on.
+OVERDUE_SECONDS = 60.0
+
+
+class Claim(NamedTuple):
+    """A pod, or a gang's first member, that has room once its victims and earlier ones are gone."""
+
+    pod: PodInfo
+    victims: tuple[PodInfo, ...]
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether the pod carries this claim already. Nobody is evicted before it does."""
+        written = self.pod.victims
+        return written is not None and {pod.uid for pod in self.victims} <= set(written)
+
+
+class Plan:
+    """It is good until the state changes."""
+
+    def __init__(self, state: State, obstacles: Obstacles) -> None:
+        self._state, self._obstacles = state, obstacles
+
+    def claims(self, skip: Container[EquivalenceClass] = ()) -> Iterator[Claim | EquivalenceClass]:
+        """In the order of the line. A class is given in place of a claim that cannot be met."""
+        ledger = self._state.ledger
+        waiting = [
+            each
+            for each in self._state.pending.classes.values()
+            if _may_claim(each, self._state) and each not in skip
+        ]
+        if not waiting:
+            return
+        usage = self._trial.usage
+        order = Order(usage)
+        line: Line[EquivalenceClass] = Line(order)
+        for each in waiting:
+            turn = turn_of(each, 0, ledger)
+            line.add(Place(each, turn, shares_in_line(turn.head)))
+        while first := line.first():
+            line.discard(first.item)
+            turn, batch = first.turn, first.item.batch(first.turn.start)
+            yield (claim := self._claim(turn, batch)) or first.item
+            start = turn.start + len(batch)
+            more = claim and start < len(first.item.pods)
+            if more and (turn := turn_of(first.item, start, usage)).may_reclaim(usage):
+                line.add(Place(first.item, turn, shares_in_line(turn.head)))
+            order.use_changed(batch[0])
+            order.refresh(usage)
+
+    @cached_property
+    def _trial(self) -> Trial:
+        pods, overdue = self._state.pods, self._obstacles.ago(OVERDUE_SECONDS)
+        leaving = {uid for uid, pod in pods.terminating.items() if (pod.deleted or "") >= overdue}
+        recorded = {uid for pod in pods.queued.values() for uid in pod.victims or ()}
+        leaving |= {uid for uid in recorded & pods.by_uid.keys() if pods.by_uid[uid].deleted}
+        leaving |= pods.by_uid.keys() & self._obstacles.evicted
+        return Trial(self._state, self._obstacles, map(pods.by_uid.__getitem__, leaving))
+
+    @cached_property
+    def _candidates(self) -> list[Victim]:
+        return victims.find(self._state, self._obstacles)
+
+    def _claim(self, turn: Turn, batch: list[PodInfo]) -> Claim | None:
+        """If it can be met, the trial is changed to match."""
+        usage, head = self._trial.usage, turn.head
+        shares = head.account.path.shares
+        landings = [n for n in turn.landings if any(usage.may_reclaim(s, n.usage) for s in shares)]
+        recorded = self._recorded(head)
+        torn = self._torn_gangs(batch, landings, recorded)
+        found = [
+            (choice, landing)
+            for landing in landings
+            if (choice := self._choose(batch, landing, recorded)) is not None
+        ]
+        if not found:
+            return Claim(head, tuple(pod for each in torn for pod in each.pods)) if torn else None
+        # An earlier leader may yet evict those on record, so they come before any others.
+        choice, landing = min(found, key=lambda n: (not set(n[0]) <= set(recorded), cost(n[0])))
+        for victim in choice:
+            self._trial.take(victim)
+        self._admit(batch, landing)
+        return Claim(head, tuple(pod for victim in torn + choice for pod in victim.pods))
+
+    def _recorded(self, head: PodInfo) -> list[Victim]:
+        """They are checked like any others, since a tenant can write the record too."""
+        pods = self._state.pods.by_uid
+        alive = {uid for uid in head.victims or () if uid in pods and not pods[uid].deleted}
+        return [each for each in self._candidates if each.pods[0].uid in alive] if alive else []
+
+    def _torn_gangs(
+        self, batch: list[PodInfo], landings: list[Landing], recorded: list[Victim]
+    ) -> Choice:
+        """Take the rest of each gang that has lost only some members to this claim so far."""
+        usage, torn = self._trial.usage, []
+        for victim in recorded:
+            if victim.gang and (gone := victim.gang.needed):
+                searches = [self._search(batch, each) for each in landings]
+                usage.charge(victim.pods[0], gone)
+                borrowed = any(search.may_evict(victim) for search in searches)
+                usage.charge(victim.pods[0], -gone)
+                if borrowed:
+                    self._trial.take(victim)
+                    torn.append(victim)
+        return torn
+
+    def _search(self, batch: Sequence[PodInfo], landing: Landing) -> Search:
+        head, domains = batch[0], members_by_domain(self._state, batch, landing)
+        caps = self._state.holding(head)
+        return Search(self._trial, head.account.cluster, caps, landing.usage, domains)
+
+    def _choose(
+        self, batch: list[PodInfo], landing: Landing, recorded: list[Victim]
+    ) -> Choice | None:
+        search = self._search(batch, landing)
+        if search.caps_have_room:  # A single pod is then released, whatever the nodes have.
+            return [] if len(batch) == 1 or search.nodes_have_room else None
+        if search.is_hopeless:
+            return None
+        return search.among(recorded) or search.among(self._candidates)
+
+    def _admit(self, batch: Sequence[PodInfo], landing: Landing) -> None:
+        for pod in batch:
+            there = tuple(a for a in pod.feasible.assignments if a.flavor in landing.flavors)
+            feasible = replace(pod.feasible, assignments=there) if there else pod.feasible
+            charge = pod.account.charge(pod.request.requests, feasible)
+            self._trial.usage.charge(replace(pod, feasible=feasible, charge=charge))
+        free = self._trial.free(batch[0].account.cluster)
+        domains = members_by_domain(self._state, batch, landing)
+        occupy(free, next((members for members in domains if fits(free, members)), {}))
+
+
+def _may_claim(waiting: EquivalenceClass, state: State) -> bool:
+    head, ledger = waiting.pods[0], state.ledger
+    path = head.account.path
+    if not (path.evicts and head.capped) or waiting.batch_size() > len(waiting.pods):
+        return False
+    # Most waiting pods are of queues that have all they deserve, which is quick to tell.
+    below = any(ledger.unused(c) > 0 for share in path.shares for c in share.deserved)
+    return below and turn_of(waiting, 0, ledger).may_reclaim(ledger)

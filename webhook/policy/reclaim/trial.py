@@ -1,0 +1,104 @@
+"""The caps, nodes and disruption budgets as they will be, once the evicted pods are gone."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from webhook.policy.cluster import ClusterState
+from webhook.policy.cycle.turns import Landing
+from webhook.policy.nodes import shapes
+from webhook.policy.nodes.amounts import NodeAmounts
+from webhook.policy.nodes.shapes import Shape
+from webhook.policy.quota.podinfo import CHARGED, PodInfo
+from webhook.policy.reclaim.victims import Obstacles, Victim
+from webhook.policy.room import packing
+from webhook.policy.state import State
+
+# How many pods of each shape need a place.
+Members = Mapping[Shape, int]
+
+
+class Trial:
+    def __init__(self, state: State, obstacles: Obstacles, leaving: Iterable[PodInfo]) -> None:
+        self.usage = state.ledger.snapshot()
+        self.taken: set[Victim] = set()
+        self._state, self._obstacles = state, obstacles
+        self._disrupted: Counter[Hashable] = Counter()
+        self._free: dict[ClusterState, NodeAmounts] = {}
+        for pod in leaving:
+            self._count(pod, -1)
+
+    def free(self, cluster: ClusterState) -> NodeAmounts:
+        """Without the room that released pods are about to take."""
+        if cluster not in self._free:
+            room = self._state.room(cluster)
+            self._free[cluster] = free = room.free.copy()
+            for request, count in room.unbound.released.items():
+                occupy(free, {shapes.shape_now(room.nodes, request): count})
+        return self._free[cluster]
+
+    def _count(self, pod: PodInfo, sign: int) -> None:
+        if pod.phase in CHARGED:
+            self.usage.charge(pod, sign)
+        cluster = pod.account.cluster
+        if node := cluster.nodes.by_name.get(pod.node):
+            self.free(cluster).add(node.slot, shapes.demand_of(pod.request), -sign)
+
+    def _budgets(self, victim: Victim) -> Counter[Hashable]:
+        """The API server evicts a pod that has not started, whatever its budget allows."""
+        found = (self._obstacles.budget_of.get(pod.uid) for pod in victim.pods if pod.node)
+        return Counter(filter(None, found))
+
+    def allows(self, victim: Victim) -> bool:
+        allowed, asked = self._obstacles.allowed, self._budgets(victim).items()
+        within = all(self._disrupted[budget] + pods <= allowed[budget] for budget, pods in asked)
+        return within and victim not in self.taken
+
+    def take(self, victim: Victim) -> None:
+        self.taken.add(victim)
+        self._disrupted.update(self._budgets(victim))
+        for pod in victim.pods:
+            self._count(pod, -1)
+
+    def put_back(self, victim: Victim) -> None:
+        self.taken.remove(victim)
+        self._disrupted.subtract(self._budgets(victim))
+        for pod in victim.pods:
+            self._count(pod, 1)
+
+
+def members_by_domain(state: State, batch: Sequence[PodInfo], landing: Landing) -> list[Members]:
+    """The places that a batch needs, for each value of its topology label that it may take."""
+    head, members = batch[0], Counter[Shape]()
+    cluster, nodes = head.account.cluster, head.account.cluster.nodes
+    of_flavors = sum(nodes.flavors[each].bits for each in landing.flavors if each in nodes.flavors)
+    for request, count in Counter(pod.request for pod in batch).items():
+        if not cluster.can_add_nodes(request, state.config):
+            demand, usable = shapes.shape_now(nodes, request)
+            members[Shape(demand, usable & of_flavors or usable)] += count
+    gang, topology = state.gangs.counting(head.uid), head.gang.topology if head.gang else ""
+    if not (gang and topology and members):
+        return [members]
+    domains = nodes.by_value(topology)
+    return [
+        Counter(s._replace(nodes=s.nodes & domains.get(value, 0)) for s in members.elements())
+        for value in ([gang.domain] if gang.domain else sorted(domains))
+    ]
+
+
+def fits(free: NodeAmounts, members: Members) -> bool:
+    if shapes.shortfall(members, lambda s, enough: free.places(s.demand, s.nodes, enough)):
+        return False
+    return len(members) < 2 or packing.pack(free, members) is not None
+
+
+def occupy(free: NodeAmounts, members: Members) -> list[tuple[int, Shape]]:
+    """Put each pod that has room on the fullest node, and say where."""
+    placed = []
+    for shape, count in members.items():
+        for _ in range(count):
+            if not (holding := free.holding(shape.demand, shape.nodes)):
+                break
+            slot = next(free.fullest_first(shape.demand[0][0], holding))
+            free.add(slot, shape.demand, -1)
+            placed.append((slot, shape))
+    return placed
