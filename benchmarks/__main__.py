@@ -19,6 +19,7 @@ from benchmarks import (
     report,
     results,
     scaling,
+    shares,
     soak,
     startup,
 )
@@ -41,6 +42,7 @@ ON_FILLED = {
     "startup": startup.measure,
     "soak": soak.measure,
     "release": release.measure,
+    "shares": shares.measure,
     "gang": gang.measure,
     "latency": latency.measure,
 }
@@ -92,9 +94,9 @@ def _size(name: str, least: int, text: str):
 @click.argument("parts", nargs=-1, type=click.Choice(ORDER))
 @_size("nodes", SMALLEST, "The largest cluster.")
 @_size("reviews", 100, "cpu, profile: reviews timed for each server, route and mix.")
-@_size("seconds", 1, "latency: the length of a phase. release takes a third of it.")
+@_size("seconds", 1, "latency: the length of a phase. release and shares take a third of it.")
 @_size("waiting", release.SHORT, "release: the long line.")
-@_size("waiting-queues", 20, "scaling, latency: queues that each have a pod waiting.")
+@_size("waiting-queues", 20, "shares, scaling, latency: queues that each have a pod waiting.")
 @_size("gang", 20, "scaling: the members of the gang.")
 @_size("burst", 1, "burst: pods created at once.")
 @_size("soak-seconds", 5, "soak: its length.")

@@ -38,9 +38,12 @@ class Line:
         self._random = Random(f"line {next(_serial)}")
         self._pods = {f"q-{next(_queue_numbers):06}": deque[Stored]() for _ in range(queues)}
         self._turns = itertools.cycle(self._pods)
+        self._start()
+
+    def _start(self) -> None:
         for queue in self._pods:
-            cluster.create_namespace(queue, annotations=_CAPS)
-        replica.process.wait_until(lambda: queue in replica.get("/metrics")[1])
+            self._cluster.create_namespace(queue, annotations=_CAPS)
+        self._replica.process.wait_until(lambda: queue in self._replica.get("/metrics")[1])
         for queue in self._pods:
             self._add(queue)
             self._await_lift(queue)
@@ -70,16 +73,19 @@ class Line:
         replica = self._replica
         replica.process.wait_until(lambda: replica.metric("gpugate_waiting_pods") == waiting)
 
+    def _release_one(self) -> None:
+        queue = next(self._turns)
+        self._add(queue)
+        self._etcd.delete(self._pods[queue].popleft())
+        self._await_lift(queue)
+
     def release(self, seconds: float) -> float:
         """A pod ends, the next is released, and a new one joins. Microseconds of CPU for each."""
         pid, count = self._replica.process.pid, 0
         before, started = machine.cpu_seconds(pid), time.monotonic()
         while time.monotonic() - started < seconds:
             count += 1
-            queue = next(self._turns)
-            self._add(queue)
-            self._etcd.delete(self._pods[queue].popleft())
-            self._await_lift(queue)
+            self._release_one()
             time.sleep(max(0, started + count / RELEASES_PER_SECOND - time.monotonic()))
         return 1e6 * (machine.cpu_seconds(pid) - before) / count
 

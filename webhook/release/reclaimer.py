@@ -64,8 +64,9 @@ class Reclaimer:
         self._budgets: dict[Namespace, tuple[budgets.Budgets, float]] = {}
         # Until when to leave a pod (by uid), a namespace or a cluster alone.
         self._refused: dict[object, float] = {}
-        # The classes that the plans since the last complete one could not help.
+        # The classes that the plans since the last complete one could not help, and their time.
         self._tried: set[EquivalenceClass] = set()
+        self._worked = 0.0
         self._problem = LogOnce(log.warning)
 
     def plan(self, apis: Apis) -> None:
@@ -80,11 +81,13 @@ class Reclaimer:
         else:
             claims = []
         now, self.next_step = self._clock.monotonic(), None
+        worked = self._worked + now - began
+        self._worked = 0.0 if complete else worked
         if claims:
             self._due = None
             self._tasks.create_task(self._step(claims, apis))
         elif complete:
-            self._due = now + min(max(IDLE_SECONDS[0], 100 * (now - began)), IDLE_SECONDS[1])
+            self._due = now + min(max(IDLE_SECONDS[0], 100 * worked), IDLE_SECONDS[1])
         else:
             self._due = self.next_step = now + 4 * (now - began)
 

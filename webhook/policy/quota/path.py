@@ -1,5 +1,7 @@
 """A pod's way up the tree of queues: what it is charged to, and what it inherits."""
 
+from collections.abc import Iterator
+
 from webhook.policy.model.caps import Cap, Fault, QueueId, QueueShare, QuotaResource
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number
@@ -56,6 +58,11 @@ class QueuePath(Value, frozen=True):
         """Why its waiting pods may not go, though they were admitted. A closed queue drains."""
         deleted = (QueueDeleted(queue.id) for queue in self.queues if queue.deleted)
         return next(deleted, None if isinstance(self.refusal, QueueClosed) else self.refusal)
+
+    @property
+    def deserved(self) -> Iterator[Cap]:
+        """All that its queues deserve, at every level."""
+        return (each for share in self.shares for each in share.deserved)
 
     def counts_like(self, other: "QueuePath") -> bool:
         """Whether a pod adds to the same totals and the same gang on both, whatever the limits."""

@@ -51,14 +51,14 @@ class Plan:
             for each in self._state.pending.classes.values()
             if _may_claim(each, self._state) and each not in skip
         ]
-        if not waiting:
+        if not waiting or not self._candidates:
             return
         usage = self._trial.usage
         order = Order(usage)
         line: Line[EquivalenceClass] = Line(order)
         for each in waiting:
-            turn = turn_of(each, 0, ledger)
-            line.add(Place(each, turn, shares_in_line(turn.head)))
+            if (turn := turn_of(each, 0, ledger)).may_reclaim(ledger):
+                line.add(Place(each, turn, shares_in_line(turn.head)))
         while first := line.first():
             line.discard(first.item)
             turn, batch = first.turn, first.item.batch(first.turn.start)
@@ -74,14 +74,19 @@ class Plan:
     def _trial(self) -> Trial:
         pods, overdue = self._state.pods, self._obstacles.ago(OVERDUE_SECONDS)
         leaving = {uid for uid, pod in pods.terminating.items() if (pod.deleted or "") >= overdue}
-        recorded = {uid for pod in pods.queued.values() for uid in pod.victims or ()}
-        leaving |= {uid for uid in recorded & pods.by_uid.keys() if pods.by_uid[uid].deleted}
+        leaving |= {pod.uid for pod in self._on_record if pod.deleted}
         leaving |= pods.by_uid.keys() & self._obstacles.evicted
         return Trial(self._state, self._obstacles, map(pods.by_uid.__getitem__, leaving))
 
     @cached_property
     def _candidates(self) -> list[Victim]:
-        return victims.find(self._state, self._obstacles)
+        return victims.find(self._state, self._obstacles, self._on_record)
+
+    @cached_property
+    def _on_record(self) -> list[PodInfo]:
+        pods = self._state.pods
+        uids = {uid for pod in pods.queued.values() for uid in pod.victims or ()}
+        return [pods.by_uid[uid] for uid in uids if uid in pods.by_uid]
 
     def _claim(self, turn: Turn, batch: list[PodInfo]) -> Claim | None:
         """If it can be met, the trial is changed to match."""
@@ -153,10 +158,8 @@ class Plan:
 
 
 def _may_claim(waiting: EquivalenceClass, state: State) -> bool:
-    head, ledger = waiting.pods[0], state.ledger
-    path = head.account.path
-    if not (path.evicts and head.capped) or waiting.batch_size() > len(waiting.pods):
+    """A quick test. Most waiting pods are of queues that have all they deserve."""
+    head = waiting.pods[0]
+    if not (head.account.path.evicts and head.capped) or waiting.batch_size() > len(waiting.pods):
         return False
-    # Most waiting pods are of queues that have all they deserve, which is quick to tell.
-    below = any(ledger.unused(c) > 0 for share in path.shares for c in share.deserved)
-    return below and turn_of(waiting, 0, ledger).may_reclaim(ledger)
+    return any(state.ledger.unused(each) > 0 for each in head.account.path.deserved)

@@ -1,6 +1,6 @@
 """The pods and gangs that may be evicted, and for whom."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,10 +53,17 @@ def can_be_evicted(account: QueueAccount) -> bool:
     return all(s.reclaimable for s in path.shares) and not any(q.deleted for q in path.queues)
 
 
-def find(state: State, obstacles: Obstacles) -> list[Victim]:
-    """In the order of preference."""
+def find(state: State, obstacles: Obstacles, recorded: Iterable[PodInfo]) -> list[Victim]:
+    """In the order of preference: those of queues that borrow, or that have victims on record."""
+    ledger, on_record = state.ledger, {pod.account for pod in recorded}
+    accounts = [
+        each
+        for each in state.accounts.values()
+        if each.uids and each.path.evicts
+        if each in on_record or any(ledger.unused(c) < 0 for c in each.path.deserved)
+    ]
     found: dict[Hashable, Victim] = {}
-    for pod in _old_enough(state, obstacles):
+    for pod in _old_enough(state, filter(can_be_evicted, accounts), obstacles):
         gang, member = state.gangs.counting(pod.uid), pod.gang
         whole = gang if gang and member and member.is_ganged and not gang.gave_way else None
         found.setdefault(whole or pod.uid, Victim([], whole)).pods.append(pod)
@@ -68,8 +75,10 @@ def find(state: State, obstacles: Obstacles) -> list[Victim]:
     return victims
 
 
-def _old_enough(state: State, obstacles: Obstacles) -> Iterator[PodInfo]:
-    for account in filter(can_be_evicted, state.accounts.values()):
+def _old_enough(
+    state: State, accounts: Iterable[QueueAccount], obstacles: Obstacles
+) -> Iterator[PodInfo]:
+    for account in accounts:
         min_runtime = account.path.min_runtime
         before = obstacles.ago(min_runtime)
         for pod in state.pods.of_account(account):
