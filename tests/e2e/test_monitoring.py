@@ -116,9 +116,10 @@ class Rig:
     def _fill_a_queue(self):
         sandbox = self.sandbox
         sandbox.add(build.node("monitored", "h100"))
-        self.namespace = sandbox.namespace(
-            {"gpugate.io/max-gpus": "4", "gpugate.io/when-full": "wait"}
-        )
+        pool = sandbox.namespace({"gpugate.io/max-gpus": "8", "gpugate.io/namespaces": "*"})
+        share = {"parent": pool, "deserved": "gpus=2", "guaranteed": "gpus=0.5"}
+        settings = share | {"max-gpus": "4", "when-full": "wait"}
+        self.namespace = sandbox.namespace({f"gpugate.io/{k}": v for k, v in settings.items()})
         self.queue = f"Namespace/{self.namespace}"
         sandbox.running(sandbox.api.create(build.pod(self.namespace, gpus=3)))
         sandbox.api.create(build.pod(self.namespace, gpus=2))
@@ -177,6 +178,8 @@ def test_every_query_of_the_dashboard_gives_numbers(rig):
 SHOWN = {
     "Use of each cap": [[0.75]],
     "GPUs charged, and their caps": [[3], [4]],
+    "GPUs used, deserved and guaranteed": [[3], [2], [0.5]],
+    "GPUs borrowed": [[1]],
     "Waiting pods": [[1]],
     "Waiting pods by queue": [[1]],
     "Ready replicas": [[2]],
