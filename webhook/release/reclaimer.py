@@ -33,7 +33,7 @@ Namespace = tuple[ClusterState, str]
 
 # The pause after a plan that led to a step, and the shortest and longest after one that did not.
 STEP_SECONDS = 0.05
-IDLE_SECONDS = (0.5, 3.0)
+IDLE_SECONDS = (0.5, 10.0)
 # A plan ends after this long, so that reviews get their turn. The next one goes on from there.
 PLAN_SECONDS = 0.03
 # How long a budget is planned with, and how lately it must have been read for an eviction.

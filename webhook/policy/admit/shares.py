@@ -1,12 +1,12 @@
 """A queue's share is checked as it is written: the shares of siblings must fit their parent."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from webhook.policy.messages import shares as words
 from webhook.policy.messages import wording
 from webhook.policy.model import keys
-from webhook.policy.model.caps import Cap, CapKey, Fault, QuotaResource
+from webhook.policy.model.caps import Cap, Fault, QuotaResource
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.requests import UNLIMITED
 from webhook.policy.quota import shares
@@ -30,24 +30,26 @@ class Excess(NamedTuple):
 
 def review(queues: Queues, after: Queue, before: Queue | None) -> tuple[list[Fault], list[str]]:
     """Faults and warnings. Only a write that makes a sum worse is held against it."""
-    if after == before or after == Queue(after.id):
+    if after in (before, Queue(after.id)):
         return [], []
-    then, now = queues.with_queue(before or Queue(after.id)), queues.with_queue(after)
+    now, before = queues.with_queue(after), before or Queue(after.id)
+
+    def worse(find: Callable[[Queues, Queue], Iterator[Excess]]) -> list[Excess]:
+        if not (found := list(find(now, after))):
+            return []
+        was = {cap.key: total - cap.limit for cap, total in find(queues.with_queue(before), before)}
+        return [each for each in found if each.total - each.cap.limit > was.get(each.cap.key, 0)]
+
     faults = [
         Fault(after.id, keys.GUARANTEED, words.resource(each.cap), f"would {each}")
-        for each in _worse(overdrawn(then, then.by_id[after.id]), overdrawn(now, after))
+        for each in worse(overdrawn)
     ]
     warnings = [
-        f"the deserved amounts {each}. Not all of them can be had at once."
-        for each in _worse(oversold(then, then.by_id[after.id]), oversold(now, after))
+        f"the deserved amounts {each}. Not all can be had at once." for each in worse(oversold)
     ]
-    known = set(_without_effect(then, then.by_id[after.id]))
-    return faults, warnings + [each for each in _without_effect(now, after) if each not in known]
-
-
-def _worse(before: Iterator[Excess], after: Iterator[Excess]) -> Iterator[Excess]:
-    was: dict[CapKey, Number] = {cap.key: total - cap.limit for cap, total in before}
-    return (each for each in after if each.total - each.cap.limit > was.get(each.cap.key, 0))
+    if after.share != before.share:
+        warnings += _without_effect(now, after)
+    return faults, warnings
 
 
 def overdrawn(queues: Queues, queue: Queue) -> Iterator[Excess]:

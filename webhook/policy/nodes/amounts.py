@@ -84,6 +84,9 @@ class NodeAmounts:
             if column := self._columns.get(name):
                 column.set(slot, column.get(slot) + amount * times)
 
+    def on(self, slot: int, resource: str) -> int:
+        return column.get(slot) if (column := self._columns.get(resource)) else 0
+
     def total(self, resource: str, among: int) -> int:
         digits = column.digits if (column := self._columns.get(resource)) else []
         return sum((having & among).bit_count() << place for place, having in enumerate(digits))

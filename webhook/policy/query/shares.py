@@ -74,7 +74,7 @@ def eviction(state: State, pod: PodInfo) -> tuple[str, str] | None:
         return ("evicted", f"It is {words.evicted_for(pod, claimant)}") if claimant else None
     if pod.phase is not Phase.RELEASED or not victims.can_be_evicted(pod.account):
         return None
-    victim = victims.Victim([pod])
+    victim = victims.Victim([pod], kind=pod.uid)
     for cap in pod.account.path.holding:
         for level, share in enumerate(cap.shares):
             below = (each for each in cap.shares[level:] if each.deserved)

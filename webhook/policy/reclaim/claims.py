@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from webhook.policy.cycle.order import Line, Order, Place, shares_in_line
 from webhook.policy.cycle.turns import Landing, Turn, turn_of
 from webhook.policy.pending import EquivalenceClass
-from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.quota.podinfo import PodInfo, QueueAccount
 from webhook.policy.reclaim import victims
 from webhook.policy.reclaim.search import Choice, Search, cost
 from webhook.policy.reclaim.trial import Trial, fits, members_by_domain, occupy
@@ -51,7 +51,7 @@ class Plan:
             for each in self._state.pending.classes.values()
             if _may_claim(each, self._state) and each not in skip
         ]
-        if not waiting or not self._candidates:
+        if not waiting or not (self._borrowers or self._on_record):
             return
         usage = self._trial.usage
         order = Order(usage)
@@ -79,8 +79,18 @@ class Plan:
         return Trial(self._state, self._obstacles, map(pods.by_uid.__getitem__, leaving))
 
     @cached_property
+    def _borrowers(self) -> list[QueueAccount]:
+        return victims.borrowers(self._state)
+
+    @cached_property
     def _candidates(self) -> list[Victim]:
-        return victims.find(self._state, self._obstacles, self._on_record)
+        return victims.find(self._state, self._borrowers, self._obstacles)
+
+    @cached_property
+    def _recorded_victims(self) -> list[Victim]:
+        """They are checked like any others, since a tenant can write the record too."""
+        accounts = dict.fromkeys(pod.account for pod in self._on_record if not pod.deleted)
+        return victims.find(self._state, accounts, self._obstacles)
 
     @cached_property
     def _on_record(self) -> list[PodInfo]:
@@ -110,10 +120,8 @@ class Plan:
         return Claim(head, tuple(pod for victim in torn + choice for pod in victim.pods))
 
     def _recorded(self, head: PodInfo) -> list[Victim]:
-        """They are checked like any others, since a tenant can write the record too."""
-        pods = self._state.pods.by_uid
-        alive = {uid for uid in head.victims or () if uid in pods and not pods[uid].deleted}
-        return [each for each in self._candidates if each.pods[0].uid in alive] if alive else []
+        uids = set(head.victims or ())
+        return [each for each in self._recorded_victims if each.pods[0].uid in uids] if uids else []
 
     def _torn_gangs(
         self, batch: list[PodInfo], landings: list[Landing], recorded: list[Victim]

@@ -10,17 +10,19 @@ from itertools import islice
 from webhook.policy.cluster import ClusterState
 from webhook.policy.model.caps import Cap, QueueShare
 from webhook.policy.model.quantity import Number, ratio
-from webhook.policy.nodes.shapes import MAX_SHAPES, Shape, demand_of
+from webhook.policy.nodes.shapes import Shape, demand_of
 from webhook.policy.quota.charge import Usage
-from webhook.policy.quota.podinfo import QueueAccount
+from webhook.policy.quota.podinfo import PodInfo, QueueAccount
 from webhook.policy.reclaim import victims
 from webhook.policy.reclaim.trial import Members, Trial, fits, occupy
 from webhook.policy.reclaim.victims import Victim
 
-# These bound the work: how many nodes are tried for a claimant's pods together, and how many
-# values of a topology label.
-MAX_NODES = 64
+# These bound the work for one claimant: the nodes that are tried, those of them that can be
+# cleared and are compared, and the values of a topology label.
+MAX_NODES, NODES_COMPARED = 256, 32
 MAX_DOMAINS = 8
+# How many victims are tried in place of the last one.
+MAX_SWAPS = 32
 
 Choice = list[Victim]
 
@@ -64,6 +66,9 @@ class Search:
         return not all(any(may_reclaim(s, needs) for s in cap.shares) for cap in self._short)
 
     def may_evict(self, victim: Victim) -> bool:
+        return self._borrows(victim) and self._trial.allows(victim)
+
+    def _borrows(self, victim: Victim) -> bool:
         account, usage = victim.pods[0].account, self._usage
         if account not in self._contested:
             found = (victims.contested(c, self._needs, account.path, usage) for c in self._caps)
@@ -71,7 +76,19 @@ class Search:
         return any(
             all(victims.borrows(victim, share, usage, wholly=self._wholly) for share in shares)
             for shares in self._contested[account]
-        ) and self._trial.allows(victim)
+        )
+
+    def _evictable(
+        self, order: Iterable[Victim], test: Callable[[Victim], bool]
+    ) -> Iterator[Victim]:
+        """Victims may be taken meanwhile. A kind that has once failed the test will always."""
+        failed = set()
+        for victim in order:
+            if victim.kind not in failed and self._trial.allows(victim):
+                if test(victim) and self._borrows(victim):
+                    yield victim
+                else:
+                    failed.add(victim.kind)
 
     def among(self, candidates: Sequence[Victim]) -> Choice | None:
         """A queue is taken below what it deserves only if there is no other way."""
@@ -87,30 +104,32 @@ class Search:
 
     def _choices(self, candidates: Sequence[Victim]) -> Iterator[Choice | None]:
         yield self._finished([], candidates)
-        candidates = [each for each in candidates if self.may_evict(each)]
+        kinds = {each.kind: each for each in candidates}
+        borrowing = {kind for kind, each in kinds.items() if self._borrows(each)}
+        candidates = [each for each in candidates if each.kind in borrowing]
         largest = self._largest_first(candidates)
         yield self._finished([], largest, candidates)
         if self.nodes_have_room:
             return
-        for members in islice(sorted(self._domains, key=self._lacking), MAX_DOMAINS):
-            if (for_nodes := self._clear_nodes(members, candidates)) is not None:
+        on_node = self._by_node(candidates)
+        for members in islice(sorted(self._domains, key=self._lacking_on_nodes), MAX_DOMAINS):
+            if (for_nodes := self._clear_nodes(members, on_node)) is not None:
                 yield self._finished(for_nodes, largest, candidates)
 
     def _finished(
         self, taken: Choice, order: Iterable[Victim], preferred: Sequence[Victim] = ()
     ) -> Choice | None:
         """Add to the victims that are taken already, until the caps have room. Put all back."""
-        more = self._take_until(lambda: self.caps_have_room, filter(self._helps, order))
+        more = self._take_until(lambda: self.caps_have_room, self._evictable(order, self._helps))
         if more and preferred:  # Any victim may do for the rest that the last one covers.
             self._trial.put_back(last := more.pop())
-            fewer = (each for each in preferred if len(each.pods) <= len(last.pods))
-            more.append(next(filter(self._completes, fewer), last))
+            more.append(self._in_place_of(last, preferred))
             self._trial.take(more[-1])
         return self._settled(taken + more, lambda: self.caps_have_room and self.nodes_have_room)
 
     def _take_until(self, done: Callable[[], bool], order: Iterable[Victim]) -> Choice:
         taken: Choice = []
-        for victim in () if done() else filter(self.may_evict, order):
+        for victim in () if done() else order:
             self._trial.take(victim)
             taken.append(victim)
             if done():
@@ -132,79 +151,107 @@ class Search:
     def _helps(self, victim: Victim) -> bool:
         return any(map(victim.amount, self._usage.short_of(self._short, self._needs)))
 
-    def _completes(self, victim: Victim) -> bool:
-        if not self.may_evict(victim):
-            return False
-        self._trial.take(victim)
-        complete = self.caps_have_room and self.nodes_have_room
-        self._trial.put_back(victim)
-        return complete
+    def _in_place_of(self, last: Victim, preferred: Sequence[Victim]) -> Victim:
+        lacking = self._lacking_in_caps()
+
+        def is_enough(victim: Victim) -> bool:
+            covers = all(victim.amount(cap) >= amount for cap, amount in lacking.items())
+            return covers and len(victim.pods) <= len(last.pods)
+
+        for victim in islice(self._evictable(preferred, is_enough), MAX_SWAPS):
+            self._trial.take(victim)
+            complete = self.caps_have_room and self.nodes_have_room
+            self._trial.put_back(victim)
+            if complete:
+                return victim
+        return last
+
+    def _lacking_in_caps(self) -> dict[Cap, Number]:
+        short = self._usage.short_of(self._short, self._needs)
+        return {cap: self._needs[cap.resource] - self._usage.available(cap) for cap in short}
 
     def _largest_first(self, candidates: Sequence[Victim]) -> list[Victim]:
         """By how much of what the caps lack each of its pods gives."""
-        lacking = {c: self._needs[c.resource] - self._usage.available(c) for c in self._short}
+        lacking = self._lacking_in_caps()
 
         def gain(victim: Victim) -> Number:
-            parts = (ratio(min(victim.amount(c), n), n) for c, n in lacking.items() if n > 0)
+            parts = (ratio(min(victim.amount(cap), n), n) for cap, n in lacking.items())
             return ratio(sum(parts), len(victim.pods))
 
-        return sorted(candidates, key=gain, reverse=True)
+        gains = {kind: float(gain(v)) for kind, v in {v.kind: v for v in candidates}.items()}
+        return sorted(candidates, key=lambda each: gains[each.kind], reverse=True)
 
-    def _lacking(self, members: Members) -> int:
+    def _lacking_on_nodes(self, members: Members) -> int:
         places = self._free.places
         return sum(max(0, n - places(s.demand, s.nodes, n)) for s, n in members.items())
 
-    def _clear_nodes(self, members: Members, candidates: Sequence[Victim]) -> Choice | None:
+    def _clear_nodes(self, members: Members, on_node: dict[int, list[Victim]]) -> Choice | None:
         """Take victims until each member has a place, the largest first. They stay taken."""
-        on_node = {shape: self._by_node(candidates) for shape in islice(members, MAX_SHAPES)}
-        taken, placed = [], []
+        taken, placed, total = [], [], sum(members.values())
         largest = sorted(members, key=lambda s: s.demand[0][1] * bool(s.accelerators), reverse=True)
-        pods = [shape for shape in largest for _ in range(members[shape])]
-        for shape in pods:
-            if not self._free.holding(shape.demand, shape.nodes):
-                tries = max(2, MAX_NODES // len(pods))
-                for victim in self._cheapest_node(shape, on_node.get(shape, {}), tries):
-                    self._trial.take(victim)
-                    taken.append(victim)
-            if not (place := occupy(self._free, {shape: 1})):
-                break
-            placed += place
+        for shape in largest:
+            slots = (slot for slot in on_node if shape.nodes >> slot & 1)
+            promising = (slot for slot in slots if self._could_hold(slot, shape, on_node[slot]))
+            untried = islice(promising, MAX_NODES + members[shape])
+            choices = ((s, c) for s in untried if (c := self._clear(s, shape, on_node[s])))
+            # Each further member of a gang adds one node to those that are compared.
+            compared: dict[int, Choice] = {}
+            for _ in range(members[shape]):
+                if not self._free.holding(shape.demand, shape.nodes):
+                    compared.update(islice(choices, 1 if compared else NODES_COMPARED))
+                    taken += self._take_cheapest(shape, compared, on_node)
+                placed += occupy(self._free, {shape: 1})
         for slot, shape in placed:
             self._free.add(slot, shape.demand, 1)
-        if len(placed) == len(pods):
+        if len(placed) == total:
             return taken
         for victim in taken:
             self._trial.put_back(victim)
         return None
 
-    def _by_node(self, candidates: Sequence[Victim]) -> dict[int, list[Victim]]:
-        """By slot. The nodes with the fewest pods to evict come first."""
-        found: dict[int, dict[Victim, None]] = {}
-        for victim in candidates:
-            for pod in victim.pods if victim.pods[0].account.cluster is self._cluster else ():
-                if node := self._cluster.nodes.by_name.get(pod.node):
-                    found.setdefault(node.slot, {})[victim] = None
-        return dict(sorted(((s, [*v]) for s, v in found.items()), key=lambda each: cost(each[1])))
+    def _take_cheapest(
+        self, shape: Shape, compared: dict[int, Choice], on_node: dict[int, list[Victim]]
+    ) -> Choice:
+        """A node's choice is made anew, since other victims may have been taken meanwhile."""
+        for slot in sorted(compared, key=lambda each: cost(compared[each])):
+            if not (choice := self._clear(slot, shape, on_node[slot])):
+                del compared[slot]
+                continue
+            for victim in choice:
+                self._trial.take(victim)
+            return choice
+        return []
 
-    def _cheapest_node(self, shape: Shape, on_node: dict[int, list[Victim]], tries: int) -> Choice:
-        found: list[Choice] = []
-        for slot in [each for each in on_node if shape.nodes >> each & 1]:
-            if choice := self._clear(slot, shape, on_node[slot]):
-                found.append(choice)
-            else:
-                del on_node[slot]  # A large gang must not try it again for each member.
-            if len(found) == tries:
-                break
-        return min(found, key=cost, default=[])
+    def _by_node(self, candidates: Sequence[Victim]) -> dict[int, list[Victim]]:
+        """By slot. The nodes with the fewest victims come first, and then the most preferred."""
+        found: dict[str, list[Victim]] = {}
+        for victim in candidates:
+            if victim.pods[0].account.cluster is self._cluster:
+                for name in {pod.node for pod in victim.pods}:
+                    found.setdefault(name, []).append(victim)
+        nodes = self._cluster.nodes.by_name
+        names = sorted(filter(nodes.__contains__, found), key=lambda name: len(found[name]))
+        return {nodes[name].slot: found[name] for name in names}
+
+    def _could_hold(self, slot: int, shape: Shape, there: list[Victim]) -> bool:
+        """A quick test: whether the node would have the GPUs with all of its victims gone."""
+        main, needed = shape.demand[0]
+        name = self._cluster.nodes.at(slot).name
+        pods = (pod for victim in there for pod in victim.pods if pod.node == name)
+        return self._free.on(slot, main) + sum(_asks(pod, main) for pod in pods) >= needed
 
     def _clear(self, slot: int, shape: Shape, there: list[Victim]) -> Choice | None:
         def has_room() -> bool:
             return bool(self._free.holding(shape.demand, 1 << slot))
 
         def size(victim: Victim) -> tuple[int, int]:
-            return len(victim.pods), -dict(demand_of(victim.pods[0].request)).get(main, 0)
+            return len(victim.pods), -_asks(victim.pods[0], shape.demand[0][0])
 
-        main = shape.demand[0][0]
-        orders = (there, sorted(there, key=size))
-        choices = (self._settled(self._take_until(has_room, each), has_room) for each in orders)
+        orders = [there] if (largest := sorted(there, key=size)) == there else [there, largest]
+        takes = (self._take_until(has_room, filter(self.may_evict, each)) for each in orders)
+        choices = (self._settled(taken, has_room) for taken in takes)
         return min(filter(None, choices), key=cost, default=None)
+
+
+def _asks(pod: PodInfo, resource: str) -> int:
+    return dict(demand_of(pod.request)).get(resource, 0)

@@ -20,7 +20,7 @@ Members = Mapping[Shape, int]
 class Trial:
     def __init__(self, state: State, obstacles: Obstacles, leaving: Iterable[PodInfo]) -> None:
         self.usage = state.ledger.snapshot()
-        self.taken: set[Victim] = set()
+        self._taken: set[str] = set()
         self._state, self._obstacles = state, obstacles
         self._disrupted: Counter[Hashable] = Counter()
         self._free: dict[ClusterState, NodeAmounts] = {}
@@ -49,18 +49,20 @@ class Trial:
         return Counter(filter(None, found))
 
     def allows(self, victim: Victim) -> bool:
-        allowed, asked = self._obstacles.allowed, self._budgets(victim).items()
-        within = all(self._disrupted[budget] + pods <= allowed[budget] for budget, pods in asked)
-        return within and victim not in self.taken
+        if victim.pods[0].uid in self._taken:
+            return False
+        asked = self._budgets(victim).items() if self._obstacles.budget_of else ()
+        allowed = self._obstacles.allowed
+        return all(self._disrupted[budget] + pods <= allowed[budget] for budget, pods in asked)
 
     def take(self, victim: Victim) -> None:
-        self.taken.add(victim)
+        self._taken.add(victim.pods[0].uid)
         self._disrupted.update(self._budgets(victim))
         for pod in victim.pods:
             self._count(pod, -1)
 
     def put_back(self, victim: Victim) -> None:
-        self.taken.remove(victim)
+        self._taken.remove(victim.pods[0].uid)
         self._disrupted.subtract(self._budgets(victim))
         for pod in victim.pods:
             self._count(pod, 1)

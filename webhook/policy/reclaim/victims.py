@@ -1,8 +1,10 @@
 """The pods and gangs that may be evicted, and for whom."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from webhook.policy.gangs.gang import Gang
 from webhook.policy.model.caps import Cap, QueueShare, Resource
@@ -28,11 +30,12 @@ class Obstacles(NamedTuple):
     allowed: Mapping[Hashable, int] = {}
 
 
-@dataclass(eq=False, slots=True)
-class Victim:
+class Victim(Struct, eq=False, gc=False):
     """A pod, or all the running members of a gang."""
 
     pods: list[PodInfo]
+    # Victims of one kind free the same amounts of the same queues, so one answer serves for all.
+    kind: Hashable
     gang: Gang | None = None
     # Its place in the order of preference: lowest priority first, then newest.
     position: int = 0
@@ -53,26 +56,29 @@ def can_be_evicted(account: QueueAccount) -> bool:
     return all(s.reclaimable for s in path.shares) and not any(q.deleted for q in path.queues)
 
 
-def find(state: State, obstacles: Obstacles, recorded: Iterable[PodInfo]) -> list[Victim]:
-    """In the order of preference: those of queues that borrow, or that have victims on record."""
-    ledger, on_record = state.ledger, {pod.account for pod in recorded}
-    accounts = [
-        each
-        for each in state.accounts.values()
-        if each.uids and each.path.evicts
-        if each in on_record or any(ledger.unused(c) < 0 for c in each.path.deserved)
-    ]
-    found: dict[Hashable, Victim] = {}
-    for pod in _old_enough(state, filter(can_be_evicted, accounts), obstacles):
-        gang, member = state.gangs.counting(pod.uid), pod.gang
-        whole = gang if gang and member and member.is_ganged and not gang.gave_way else None
-        found.setdefault(whole or pod.uid, Victim([], whole)).pods.append(pod)
-    victims = [each for each in found.values() if _is_whole(each)]
-    victims.sort(key=lambda each: max((p.started, p.age) for p in each.pods), reverse=True)
-    victims.sort(key=lambda each: max(pod.request.priority for pod in each.pods))
-    for position, victim in enumerate(victims):
-        victim.position = position
-    return victims
+def borrowers(state: State) -> list[QueueAccount]:
+    unused = state.ledger.unused
+    evicting = (each for each in state.accounts.values() if each.uids and each.path.evicts)
+    return [each for each in evicting if any(unused(c) < 0 for c in each.path.deserved)]
+
+
+def find(state: State, accounts: Iterable[QueueAccount], obstacles: Obstacles) -> list[Victim]:
+    """Those of these accounts, in the order of preference. A gang has the place of its last pod."""
+    pods = list(_old_enough(state, filter(can_be_evicted, accounts), obstacles))
+    pods.sort(key=attrgetter("started", "created", "name"), reverse=True)
+    pods.sort(key=attrgetter("request.priority"))
+    victims: list[Victim] = []
+    gangs: dict[Gang, Victim] = {}
+    for position, pod in enumerate(pods):
+        gang = state.gangs.counting(pod.uid)
+        if gang and not gang.gave_way and pod.gang and pod.gang.is_ganged:
+            whole = gangs.setdefault(gang, Victim([], gang, gang))
+            whole.pods.append(pod)
+            whole.position = position
+        else:
+            victims.append(Victim([pod], (pod.account, id(pod.charge)), None, position))
+    victims += (each for gang, each in gangs.items() if _is_whole(gang, each))
+    return sorted(victims, key=attrgetter("position"))
 
 
 def _old_enough(
@@ -89,10 +95,8 @@ def _old_enough(
                 yield pod
 
 
-def _is_whole(victim: Victim) -> bool:
+def _is_whole(gang: Gang, victim: Victim) -> bool:
     """One member that must stay keeps its whole gang."""
-    if (gang := victim.gang) is None:
-        return True
     complete = sum(pod.held for pod in victim.pods) == gang.released and not gang.kept
     return complete and all(pod.account.path == victim.path for pod in victim.pods)
 
