@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, tee
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -115,18 +115,17 @@ class _Collector(Collector):
         yield from _gauge("oldest_wait_seconds", text, ("queue",), ages)
 
     def _shares(self) -> Iterator[Metric]:
-        state = self._state
-        children = [q for q in state.queues.by_id.values() if q.parent or q.own_parent]
-        for field, text in (
-            ("guaranteed", "What is kept for a queue, of its parent's caps."),
-            ("deserved", "What a queue deserves of its parent's caps."),
-            ("used", "What a queue uses of its parent's caps."),
-            ("borrowed", "What a queue uses beyond what it deserves."),
-        ):
+        texts = {
+            "guaranteed": "What is kept for a queue, of its parent's caps.",
+            "deserved": "What a queue deserves of its parent's caps.",
+            "used": "What a queue uses of its parent's caps.",
+            "borrowed": "What a queue uses beyond what it deserves.",
+        }
+        copies = tee(query.all_share_uses(self._state), len(texts))
+        for (field, text), shares in zip(texts.items(), copies, strict=True):
             samples = (
-                ((str(queue.id), share.resource), value)
-                for queue in children
-                for share in query.share_uses(state, queue)
+                ((str(queue), share.resource), value)
+                for queue, share in shares
                 if (value := getattr(share, field)) is not None
             )
             yield from _gauge(f"share_{field}", text, ("queue", "resource"), samples)

@@ -165,6 +165,20 @@ async def test_job_enqueueable(serve, body, want, enforcement):
     assert answer["status"] == (want if enforcement == "enforce" else 1)
 
 
+@pytest.mark.parametrize(("reclaim", "want"), [("never", -1), ("evict", 1)])
+async def test_a_job_that_can_take_its_share_back_is_enqueued(serve, reclaim, want):
+    store = cluster(
+        {},
+        *NODES,
+        queue("org", {"gpugate.io/max-gpus": "4", "gpugate.io/reclaim": reclaim}),
+        queue("research", {"gpugate.io/deserved": "gpus=2"}, spec={"parent": "org"}),
+        queue("other", spec={"parent": "org"}),
+        pod("old", on="b", gpus=4, labels={"gpugate.io/queue": "other"}),
+    )
+    answer = await (await serve(store))("/volcano/jobEnqueueable", job({GPU: "2"}))
+    assert answer["status"] == want
+
+
 BURSTS = {
     "binpack opens one node at a time": (BINPACK, False, "aaaaabb"),
     # Free, in percent: a has 80, 60, 40; b has 100, 87.5, 75, 62.5, 50.

@@ -76,6 +76,20 @@ GUARANTEES = {
         wait(gpus(1, requests={"cpu": 8})),
         admit(other(1, requests={"cpu": 2})),
     ),
+    "nor in the parent's depth": Case(
+        [H100, pool(depth=2), team("team"), team("other", guaranteed="gpus=3", depth=2)],
+        admit(gpus(5)),
+        wait(gpus(5)),
+        refuse(other(4), "queue_depth", '"org"'),
+        admit(other(1), times=2),
+        refuse(other(1), "queue_depth", '"other"'),
+    ),
+    "a workload is told how many of its pods can run": Case(
+        [H100, pool(), team("team"), team("other", guaranteed="gpus=3")],
+        admit(
+            b.workload("Job", gpus(), parallelism=6), warns="less 3 guaranteed to others: only 5"
+        ),
+    ),
     "a cap that rejects is full before a guarantee": Case(
         [H100, pool(when_full="reject"), team("team"), team("other", guaranteed="gpus=3")],
         admit(gpus(5)),

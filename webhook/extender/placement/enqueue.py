@@ -27,13 +27,21 @@ def obstacle(state: State, job: Metadata, queue: str, minimum: PodSpec) -> str |
     request = podfacts.request(Pod(spec=minimum), state.config)
     caps = (*path.caps, *state.cluster.quotas.get(job.namespace, ()))
     assignments = _assignments(state, request.gpus)
+    needs = {
+        resource: min(amount_of(resource, request.requests, each) for each in assignments)
+        for resource in (*path.resources, *(cap.resource for cap in caps))
+    }
+    grows = state.cluster.can_add_nodes(request, state.config)
     for cap in caps:
-        need = min(amount_of(cap.resource, request.requests, each) for each in assignments)
-        # Volcano queues for its own limits, and may preempt to make room under them.
-        usage = state.ledger if cap in path.holding else Snapshot()
-        if usage.short_of([cap], {cap.resource: need}):
+        need = needs[cap.resource]
+        # Volcano queues for its own limits, and may preempt to make room under them. And only
+        # pods that exist can have others evicted, or nodes added.
+        gets_room = any(state.ledger.may_reclaim(share, needs) for share in cap.shares)
+        held = cap in path.holding and not (gets_room or (cap.follows_nodes and grows))
+        usage = state.ledger if held else Snapshot()
+        if usage.short_of([cap], needs):
             return (
-                f"it needs {cap.show(need)} of {cap.name} {cap.show(cap.limit)} "
+                f"it needs {cap.show(need)} of {cap.name} {cap.show(usage.limit(cap))} "
                 f"of {cap.queue}, where {cap.show(usage.used(cap))} is in use"
             )
     return None

@@ -1,7 +1,7 @@
 """Whether a new pod's queues have room for it now: in their depth, and under their caps."""
 
 from webhook.policy.cycle.reasons import measured
-from webhook.policy.model.caps import Cap
+from webhook.policy.model.caps import Cap, QueueId
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueDepth, QueueFull
@@ -30,9 +30,16 @@ def too_deep(state: State, pod: PodInfo) -> QueueDepth | None:
         size = 0 if gives_way or to_come < 2 else to_come
     for queue in limited:
         taken = state.ledger.depth(queue.id) + state.gangs.promised(queue.id)
-        if taken + max(1, size) > queue.depth:
+        if taken + max(1, size) > queue.depth and not _is_guaranteed_in(state, pod, queue.id):
             return QueueDepth(queue.id, queue.depth, size)
     return None
+
+
+def _is_guaranteed_in(state: State, pod: PodInfo, ancestor: QueueId) -> bool:
+    """Other queues' pods can fill an ancestor's depth, which must not keep a pod from its own."""
+    caps = pod.account.path.holding
+    found = (state.ledger.guaranteed(caps, needs).items() for needs in pod.charge.on.values())
+    return any(cap.queue == ancestor != by.queue for each in found for cap, by in each)
 
 
 def queue_full(state: State, pod: PodInfo, sent: Pod) -> QueueFull | None:

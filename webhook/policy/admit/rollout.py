@@ -94,7 +94,7 @@ def _words(cap: Cap, others: Number, *, sure: bool) -> str:
     stalls = "will stall" if sure else "will stall if its pods run on the nodes that cost most"
     held = f", of which other pods take {cap.show(others)}," if others else ""
     return (
-        f"a rolling update {stalls}: {cap.name} {cap.show(cap.limit)} of {wording.queue(cap.queue)}"
+        f"a rolling update {stalls}: {wording.ceiling(cap)}"
         f"{held} leaves no room for one more pod, and the strategy lets no more old pods go first. "
         "Raise maxUnavailable, or use Recreate."
     )

@@ -143,11 +143,10 @@ def _scale_warnings(pods: int, pod: PodInfo) -> Iterator[str]:
     if not rooms or not pod.under_cap:
         return
     cap, room = min(rooms.items(), key=lambda each: each[1])
-    limit = f"{cap.name} {cap.show(cap.limit)} of {wording.queue(cap.queue)}"
     if pods > room:
         yield (
             f"{pods} pods of this size need {cap.show(pods * least[cap.resource])}, more than "
-            f"{limit}: only {room} can run at a time."
+            f"{wording.ceiling(cap)}: only {room} can run at a time."
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from webhook.policy.model.caps import QueueId
+from webhook.policy.model.caps import Cap, QueueId
 from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import quote
 
@@ -14,6 +14,13 @@ def plural(count: int, noun: str) -> str:
 def queue(name: QueueId) -> str:
     kinds = {"Namespace": "queue", "ResourceQuota": "ResourceQuota"}
     return f"{kinds.get(name.system, f'{name.system} queue')} {quote(name.name)}"
+
+
+def ceiling(cap: Cap) -> str:
+    """Such as `max-gpus 8 of queue "org", less 3 guaranteed to others`."""
+    kept = cap.limit - cap.ceiling
+    less = f", less {cap.show(kept)} guaranteed to others" if kept else ""
+    return f"{cap.name} {cap.show(cap.limit)} of {queue(cap.queue)}{less}"
 
 
 def some(names: Iterable[str], most: int = 5) -> str:

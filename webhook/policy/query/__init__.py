@@ -30,4 +30,4 @@ from webhook.policy.query.queues import (
     waiting_in_deleted_queues,
 )
 from webhook.policy.query.report import Report
-from webhook.policy.query.shares import ShareUse, evicting_queues, overdrawn_caps, share_uses
+from webhook.policy.query.shares import ShareUse, all_share_uses, evicting_queues, overdrawn_caps

@@ -52,6 +52,19 @@ def share_uses(state: State, queue: Queue) -> Iterator[ShareUse]:
         yield ShareUse(words.resource(total), kept, deserved if bounded else None, using, borrowed)
 
 
+def all_share_uses(state: State) -> Iterator[tuple[QueueId, ShareUse]]:
+    """Siblings have shares or lack them together, so one of each is enough to tell."""
+    undivided = set()
+    for queue in list(state.queues.by_id.values()):
+        if (parents := (queue.id.system, queue.parent, queue.own_parent)) in undivided:
+            continue
+        uses = list(share_uses(state, queue))
+        yield from ((queue.id, use) for use in uses)
+        is_child = all(isinstance(each, Queue) for each in state.queues.parents(queue))
+        if is_child and not (uses or queue.deleted):
+            undivided.add(parents)
+
+
 def evicting_queues(state: State) -> list[QueueId]:
     queues = state.queues.by_id.values()
     return sorted((queue.id for queue in queues if queue.evicts and not queue.deleted), key=str)

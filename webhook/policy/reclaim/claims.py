@@ -15,9 +15,9 @@ from webhook.policy.cycle.turns import Landing, Turn, turn_of
 from webhook.policy.pending import EquivalenceClass
 from webhook.policy.quota.podinfo import PodInfo, QueueAccount
 from webhook.policy.reclaim import victims
-from webhook.policy.reclaim.search import Choice, Search, cost
+from webhook.policy.reclaim.search import Search
 from webhook.policy.reclaim.trial import Trial, fits, members_by_domain, occupy
-from webhook.policy.reclaim.victims import Obstacles, Victim
+from webhook.policy.reclaim.victims import Choice, Obstacles, Victim, cost
 from webhook.policy.state import State
 
 # A pod that is this long past its deletion time is stuck, and its room is not counted on.

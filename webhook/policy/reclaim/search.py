@@ -10,27 +10,17 @@ from itertools import islice
 from webhook.policy.cluster import ClusterState
 from webhook.policy.model.caps import Cap, QueueShare
 from webhook.policy.model.quantity import Number, ratio
-from webhook.policy.nodes.shapes import Shape, demand_of
 from webhook.policy.quota.charge import Usage
-from webhook.policy.quota.podinfo import PodInfo, QueueAccount
+from webhook.policy.quota.podinfo import QueueAccount
 from webhook.policy.reclaim import victims
-from webhook.policy.reclaim.trial import Members, Trial, fits, occupy
-from webhook.policy.reclaim.victims import Victim
+from webhook.policy.reclaim.clearing import Clearing
+from webhook.policy.reclaim.trial import Members, Trial, fits
+from webhook.policy.reclaim.victims import Choice, Victim, cost
 
-# These bound the work for one claimant: the nodes that are tried, those of them that can be
-# cleared and are compared, and the values of a topology label.
-MAX_NODES, NODES_COMPARED = 256, 32
+# How many values of a topology label have their nodes cleared on trial.
 MAX_DOMAINS = 8
 # How many victims are tried in place of the last one.
 MAX_SWAPS = 32
-
-Choice = list[Victim]
-
-
-def cost(choice: Choice) -> tuple[int, list[int]]:
-    """Fewest pods, and then the choice whose least preferred victim is the most preferred."""
-    positions = sorted((each.position for each in choice), reverse=True)
-    return sum(len(each.pods) for each in choice), positions
 
 
 class Search:
@@ -111,42 +101,25 @@ class Search:
         yield self._finished([], largest, candidates)
         if self.nodes_have_room:
             return
-        on_node = self._by_node(candidates)
+        clearing = Clearing(self._trial, self._cluster, candidates, self.may_evict)
         for members in islice(sorted(self._domains, key=self._lacking_on_nodes), MAX_DOMAINS):
-            if (for_nodes := self._clear_nodes(members, on_node)) is not None:
+            if (for_nodes := clearing.take_for(members)) is not None:
                 yield self._finished(for_nodes, largest, candidates)
 
     def _finished(
         self, taken: Choice, order: Iterable[Victim], preferred: Sequence[Victim] = ()
     ) -> Choice | None:
         """Add to the victims that are taken already, until the caps have room. Put all back."""
-        more = self._take_until(lambda: self.caps_have_room, self._evictable(order, self._helps))
+        more = self._trial.take_until(
+            lambda: self.caps_have_room, self._evictable(order, self._helps)
+        )
         if more and preferred:  # Any victim may do for the rest that the last one covers.
             self._trial.put_back(last := more.pop())
             more.append(self._in_place_of(last, preferred))
             self._trial.take(more[-1])
-        return self._settled(taken + more, lambda: self.caps_have_room and self.nodes_have_room)
-
-    def _take_until(self, done: Callable[[], bool], order: Iterable[Victim]) -> Choice:
-        taken: Choice = []
-        for victim in () if done() else order:
-            self._trial.take(victim)
-            taken.append(victim)
-            if done():
-                break
-        return taken
-
-    def _settled(self, taken: Choice, done: Callable[[], bool]) -> Choice | None:
-        """Those of the victims that are needed, if they are enough. All are put back."""
-        enough, needed = done(), []
-        for victim in sorted(taken, key=lambda each: cost([each]), reverse=True):
-            self._trial.put_back(victim)
-            if enough and not done():
-                self._trial.take(victim)
-                needed.append(victim)
-        for victim in needed:
-            self._trial.put_back(victim)
-        return needed if enough else None
+        return self._trial.needed(
+            taken + more, lambda: self.caps_have_room and self.nodes_have_room
+        )
 
     def _helps(self, victim: Victim) -> bool:
         return any(map(victim.amount, self._usage.short_of(self._short, self._needs)))
@@ -184,74 +157,3 @@ class Search:
     def _lacking_on_nodes(self, members: Members) -> int:
         places = self._free.places
         return sum(max(0, n - places(s.demand, s.nodes, n)) for s, n in members.items())
-
-    def _clear_nodes(self, members: Members, on_node: dict[int, list[Victim]]) -> Choice | None:
-        """Take victims until each member has a place, the largest first. They stay taken."""
-        taken, placed, total = [], [], sum(members.values())
-        largest = sorted(members, key=lambda s: s.demand[0][1] * bool(s.accelerators), reverse=True)
-        for shape in largest:
-            slots = (slot for slot in on_node if shape.nodes >> slot & 1)
-            promising = (slot for slot in slots if self._could_hold(slot, shape, on_node[slot]))
-            untried = islice(promising, MAX_NODES + members[shape])
-            choices = ((s, c) for s in untried if (c := self._clear(s, shape, on_node[s])))
-            # Each further member of a gang adds one node to those that are compared.
-            compared: dict[int, Choice] = {}
-            for _ in range(members[shape]):
-                if not self._free.holding(shape.demand, shape.nodes):
-                    compared.update(islice(choices, 1 if compared else NODES_COMPARED))
-                    taken += self._take_cheapest(shape, compared, on_node)
-                placed += occupy(self._free, {shape: 1})
-        for slot, shape in placed:
-            self._free.add(slot, shape.demand, 1)
-        if len(placed) == total:
-            return taken
-        for victim in taken:
-            self._trial.put_back(victim)
-        return None
-
-    def _take_cheapest(
-        self, shape: Shape, compared: dict[int, Choice], on_node: dict[int, list[Victim]]
-    ) -> Choice:
-        """A node's choice is made anew, since other victims may have been taken meanwhile."""
-        for slot in sorted(compared, key=lambda each: cost(compared[each])):
-            if not (choice := self._clear(slot, shape, on_node[slot])):
-                del compared[slot]
-                continue
-            for victim in choice:
-                self._trial.take(victim)
-            return choice
-        return []
-
-    def _by_node(self, candidates: Sequence[Victim]) -> dict[int, list[Victim]]:
-        """By slot. The nodes with the fewest victims come first, and then the most preferred."""
-        found: dict[str, list[Victim]] = {}
-        for victim in candidates:
-            if victim.pods[0].account.cluster is self._cluster:
-                for name in {pod.node for pod in victim.pods}:
-                    found.setdefault(name, []).append(victim)
-        nodes = self._cluster.nodes.by_name
-        names = sorted(filter(nodes.__contains__, found), key=lambda name: len(found[name]))
-        return {nodes[name].slot: found[name] for name in names}
-
-    def _could_hold(self, slot: int, shape: Shape, there: list[Victim]) -> bool:
-        """A quick test: whether the node would have the GPUs with all of its victims gone."""
-        main, needed = shape.demand[0]
-        name = self._cluster.nodes.at(slot).name
-        pods = (pod for victim in there for pod in victim.pods if pod.node == name)
-        return self._free.on(slot, main) + sum(_asks(pod, main) for pod in pods) >= needed
-
-    def _clear(self, slot: int, shape: Shape, there: list[Victim]) -> Choice | None:
-        def has_room() -> bool:
-            return bool(self._free.holding(shape.demand, 1 << slot))
-
-        def size(victim: Victim) -> tuple[int, int]:
-            return len(victim.pods), -_asks(victim.pods[0], shape.demand[0][0])
-
-        orders = [there] if (largest := sorted(there, key=size)) == there else [there, largest]
-        takes = (self._take_until(has_room, filter(self.may_evict, each)) for each in orders)
-        choices = (self._settled(taken, has_room) for taken in takes)
-        return min(filter(None, choices), key=cost, default=None)
-
-
-def _asks(pod: PodInfo, resource: str) -> int:
-    return dict(demand_of(pod.request)).get(resource, 0)

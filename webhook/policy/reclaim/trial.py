@@ -1,7 +1,7 @@
 """The caps, nodes and disruption budgets as they will be, once the evicted pods are gone."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from webhook.policy.cluster import ClusterState
 from webhook.policy.cycle.turns import Landing
@@ -9,7 +9,7 @@ from webhook.policy.nodes import shapes
 from webhook.policy.nodes.amounts import NodeAmounts
 from webhook.policy.nodes.shapes import Shape
 from webhook.policy.quota.podinfo import CHARGED, PodInfo
-from webhook.policy.reclaim.victims import Obstacles, Victim
+from webhook.policy.reclaim.victims import Choice, Obstacles, Victim, cost
 from webhook.policy.room import packing
 from webhook.policy.state import State
 
@@ -66,6 +66,27 @@ class Trial:
         self._disrupted.subtract(self._budgets(victim))
         for pod in victim.pods:
             self._count(pod, 1)
+
+    def take_until(self, done: Callable[[], bool], order: Iterable[Victim]) -> Choice:
+        taken: Choice = []
+        for victim in () if done() else order:
+            self.take(victim)
+            taken.append(victim)
+            if done():
+                break
+        return taken
+
+    def needed(self, taken: Choice, done: Callable[[], bool]) -> Choice | None:
+        """Those of the victims that are needed, if they are enough. All are put back."""
+        enough, kept = done(), []
+        for victim in sorted(taken, key=lambda each: cost([each]), reverse=True):
+            self.put_back(victim)
+            if enough and not done():
+                self.take(victim)
+                kept.append(victim)
+        for victim in kept:
+            self.put_back(victim)
+        return kept if enough else None
 
 
 def members_by_domain(state: State, batch: Sequence[PodInfo], landing: Landing) -> list[Members]:

@@ -48,6 +48,15 @@ class Victim(Struct, eq=False, gc=False):
         return sum(pod.charge.most.get(cap.resource, 0) for pod in self.pods)
 
 
+Choice = list[Victim]
+
+
+def cost(choice: Choice) -> tuple[int, list[int]]:
+    """Fewest pods, and then the choice whose least preferred victim is the most preferred."""
+    positions = sorted((each.position for each in choice), reverse=True)
+    return sum(len(each.pods) for each in choice), positions
+
+
 def can_be_evicted(account: QueueAccount) -> bool:
     """A share that is malformed, or whose queue is gone, must not count as none."""
     path = account.path
