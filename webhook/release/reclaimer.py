@@ -221,7 +221,8 @@ class Reclaimer:
         return False
 
     def _refuse(self, key: object, cluster: ClusterState, error: ApiError) -> None:
-        if error.status == 403 and "denied" not in str(error):
+        # These are RBAC's words. A policy, or a namespace that is being deleted, has others.
+        if error.status == 403 and '" cannot ' in str(error):
             key = cluster
             self._problem.log(f"reclaim: evict needs the chart's reclaim.enabled: {error}")
         else:

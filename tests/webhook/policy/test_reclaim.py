@@ -59,29 +59,36 @@ def test_the_lowest_priority_goes_before_the_newest():
     assert org.evict() == ["low-0"]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_no_smaller_set_of_victims_would_do(seed):
     random, names = Random(seed), ["n0", "n1", "n2"]
-    org = Org(*nodes(3), evicting(24), team("a", 8), team("b"))
-    pods = {}
+    deserved, members, spare = (
+        random.choice((0, 4, 10)),
+        random.choice((1, 2)),
+        random.choice((0, 1)),
+    )
+    org, pods = Org(*nodes(3), evicting(24), team("a", 16), team("b", deserved)), {}
     for node in names:
         while (left := 8 - sum(n for on, n in pods.values() if on == node)) > random.choice((0, 1)):
             pods[f"b-{len(pods)}"] = node, (size := random.randint(1, min(left, 5)))
             org.occupy("b", job("b", size), node)
-    needs, spare = random.randint(2, 8), random.choice((0, 1))
-    org.change(evicting(sum(n for _, n in pods.values()) + spare))
-    org.submit("a", job("a", needs))
+    needs, used = random.randint(2, 8), sum(n for _, n in pods.values())
+    org.change(evicting(used + spare))
+    org.submit("a", member("a", members, job("a", needs)), members)
 
-    def is_enough(victims) -> bool:
-        used = Counter(
-            on for name, (on, n) in pods.items() if name not in victims for _ in range(n)
-        )
-        in_cap = spare + sum(pods[name][1] for name in victims) >= needs
-        return in_cap and any(8 - used[node] >= needs for node in names)
+    def serves(victims, *, may_overshoot: bool) -> bool:
+        sizes = [pods[name][1] for name in victims]
+        left = used - sum(sizes)
+        fair = left >= deserved or (may_overshoot and left + max(sizes) > deserved)
+        staying = [pod for name, pod in pods.items() if name not in victims]
+        places = sum((8 - sum(n for on, n in staying if on == node)) // needs for node in names)
+        return fair and spare + sum(sizes) >= members * needs and places >= members
 
-    victims = org.evict()
-    assert is_enough(victims)
-    assert not any(map(is_enough, combinations(pods, len(victims) - 1)))
+    sets = [each for size in range(1, len(pods) + 1) for each in combinations(pods, size)]
+    serving = ([s for s in sets if serves(s, may_overshoot=may)] for may in (False, True))
+    best = next(filter(None, serving), [()])
+    fewest = [sorted(each) for each in best if len(each) == len(best[0])]
+    assert org.evict() in fewest
 
 
 def test_nobody_is_evicted_if_no_node_can_be_cleared():

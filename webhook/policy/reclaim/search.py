@@ -1,7 +1,8 @@
 """The fewest victims that give one claimant room, in its caps and on the nodes.
 
 That is a covering problem with no fast exact solution. A few greedy choices are made, each is cut
-down to the victims that it cannot do without, and the smallest wins.
+down to the victims that it cannot do without, and the smallest wins. Where the candidates are few,
+every smaller set is tried as well.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,6 +22,8 @@ from webhook.policy.reclaim.victims import Choice, Victim, cost
 MAX_DOMAINS = 8
 # How many victims are tried in place of the last one.
 MAX_SWAPS = 32
+# Up to how many candidates all sets are tried, and after how many sets that gives up.
+FEW, MAX_SETS = 16, 2000
 
 
 class Search:
@@ -88,9 +91,40 @@ class Search:
                 best = min(best or choice, choice, key=cost)
                 if cost(best)[0] == 1:
                     break
-            if best:
+            if best := self._smallest(candidates, best):
                 return best
         return None
+
+    def _smallest(self, candidates: Sequence[Victim], best: Choice | None) -> Choice | None:
+        """Depth first. The largest victim is taken last, since only that one may overshoot."""
+        if best and cost(best)[0] == 1:
+            return best
+        few = list(islice(self._evictable(candidates, lambda _: True), FEW + 1))
+        few.sort(key=lambda victim: sum(map(victim.amount, self._short)))
+        tries = iter(range(MAX_SETS if len(few) <= FEW else 0))
+
+        def extend(taken: Choice, rest: list[Victim]) -> None:
+            nonlocal best
+            for position, victim in enumerate(rest):
+                choice = [*taken, victim]
+                if (best and cost(choice) >= cost(best)) or not self.may_evict(victim):
+                    continue
+                if next(tries, None) is None:
+                    return
+                self._trial.take(victim)
+                if self._is_served():
+                    best = choice
+                else:
+                    extend(choice, rest[position + 1 :])
+                self._trial.put_back(victim)
+
+        extend([], few)
+        for victim in best or ():
+            self._trial.take(victim)
+        return best and self._trial.needed(best, self._is_served)
+
+    def _is_served(self) -> bool:
+        return self.caps_have_room and self.nodes_have_room
 
     def _choices(self, candidates: Sequence[Victim]) -> Iterator[Choice | None]:
         yield self._finished([], candidates)
@@ -117,9 +151,7 @@ class Search:
             self._trial.put_back(last := more.pop())
             more.append(self._in_place_of(last, preferred))
             self._trial.take(more[-1])
-        return self._trial.needed(
-            taken + more, lambda: self.caps_have_room and self.nodes_have_room
-        )
+        return self._trial.needed(taken + more, self._is_served)
 
     def _helps(self, victim: Victim) -> bool:
         return any(map(victim.amount, self._usage.short_of(self._short, self._needs)))
@@ -133,7 +165,7 @@ class Search:
 
         for victim in islice(self._evictable(preferred, is_enough), MAX_SWAPS):
             self._trial.take(victim)
-            complete = self.caps_have_room and self.nodes_have_room
+            complete = self._is_served()
             self._trial.put_back(victim)
             if complete:
                 return victim
