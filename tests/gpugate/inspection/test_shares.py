@@ -67,7 +67,8 @@ def test_the_organisation_of_the_docs_does_what_they_say():
     assert org.running() == {"vision": 56}
     org.pass_time(602)
     org.submit("ranking", job("ranking", 4), 4)
-    assert (victims := org.evict()) == [f"vision-{n}" for n in range(10, 14)]
+    victims = org.evict()
+    assert victims == [f"vision-{n}" for n in range(10, 14)]
     org.remove(*victims)
     org.submit("serving", job("serving", 4), 2)
     assert org.running() == {"vision": 40, "ranking": 16, "serving": 8}
