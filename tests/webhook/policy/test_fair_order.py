@@ -210,6 +210,13 @@ def test_a_pod_that_only_cordoned_nodes_could_take_does_not_stop_its_queue():
     org.shows(large="queue_full", small="runs")
 
 
+def test_nor_does_one_that_would_need_a_siblings_guarantee():
+    org = Org(*nodes(1), pool("all"), team("a"), team("b", guaranteed="gpus=3"))
+    org.submit("large", job("a", 8))
+    org.submit("small", job("a"))
+    org.shows(large="queue_full", small="runs")
+
+
 @pytest.mark.parametrize("departments", [0, 3])
 def test_a_release_does_the_same_work_however_many_queues_wait(monkeypatch, departments):
     def keys_made(queues: int) -> int:

@@ -74,12 +74,11 @@ class CapCheck:
 
     def _ahead_in_its_queue(self, turn: Turn, caps: list[Cap], usage: Snapshot) -> Hold | None:
         """Only a queue's first pod holds up other queues. Those behind it are woken with it."""
-        head = turn.head
+        queue, least = turn.head.account.path.queue.id, turn.head.charge.least
         for cap in caps:
-            ahead = self.waitlist.blocker(cap, usage, turn)
-            same_queue = ahead and ahead.turn.head.account.path.queue is head.account.path.queue
-            if same_queue and head.charge.least.get(cap.resource):
-                return ahead and ahead.item
+            ahead = self.waitlist.blocker(cap, usage, turn) if least.get(cap.resource) else None
+            if ahead and ahead.turn.head.account.path.queue.id == queue:
+                return ahead.item
         return None
 
     def _fit(
@@ -267,5 +266,5 @@ def _hold(turn: Turn, batch: list[PodInfo], short: _Short, usage: Snapshot) -> H
         # It keeps room for all of its members, also for those after the one that had none.
         needs = {c: max(need, least.get(c.key, 0)) for c, need in needs.items()}
     # No pod keeps others off a cap that is empty.
-    blocks = {each: min(need, each.limit) for each, need in needs.items() if turn.blocks(each)}
+    blocks = {each: min(need, each.ceiling) for each, need in needs.items() if turn.blocks(each)}
     return Hold(turn, reason, waits_for, blocks)

@@ -22,7 +22,7 @@ def adjust(hold: Hold, needs: Mapping[Cap, Number], exempt: Set[Cap], usage: Sna
     guaranteed = {cap: least for cap, least in hold.waits_for.items() if cap in exempt}
     blocks = {}
     for cap, need in needs.items():
-        never = cap.follows_nodes and need > usage.limit(cap)
+        never = cap.follows_nodes and need > cap.most_within(usage.limit(cap))
         if cap in waits_for and (cap.guarantees or never):
             waits_for[cap] = min(waits_for[cap], ANY_ROOM)
         if cap.guarantees and (cap in waits_for or need > usage.own_guarantees(cap)):

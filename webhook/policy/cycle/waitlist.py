@@ -202,7 +202,9 @@ class Waitlist:
         if hold.behind in self._behind:
             del self._behind[hold.behind][waiting]
         for later in self._behind.pop(hold, ()):
-            self._activate(later, 0)
+            # If it has had a turn in this cycle, its first pods may be chosen already.
+            own = self._holds[later]
+            self._activate(later, own.turn.start if own in self._new_holds else 0)
 
     def _pass_on(self, waiting: EquivalenceClass) -> None:
         """Offer the caps that a woken class waited for, or blocked, to the other classes."""

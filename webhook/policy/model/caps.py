@@ -83,10 +83,13 @@ class Cap(Value, frozen=True):
     @property
     def ceiling(self) -> Number:
         """The most that the pod's queue can ever have: the limit, less the guarantees of others."""
-        if not self.reserved or self.follows_nodes:
-            return self.limit
+        return (
+            self.most_within(self.limit) if self.reserved and not self.follows_nodes else self.limit
+        )
+
+    def most_within(self, limit: Number) -> Number:
         own = sum(each.limit - each.reserved for each in self.guarantees)
-        return min(self.limit, max(0, self.limit - self.reserved) + own)
+        return min(limit, max(0, limit - self.reserved) + own)
 
     @property
     def group(self) -> str | None:

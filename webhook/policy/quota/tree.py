@@ -96,7 +96,8 @@ class Queues:
     def children(self, parent: Queue) -> Iterator[Queue]:
         for name in self._naming.get(parent.id.name, ()):
             child = self.by_id[name]
-            if not child.deleted and any(each is parent for each in self.parents(child)):
+            above = (each.id for each in self.parents(child) if isinstance(each, Queue))
+            if not child.deleted and parent.id in above:
                 yield child
 
     def lineage(self, queue: Queue) -> tuple[list[Queue], list[Fault]]:
