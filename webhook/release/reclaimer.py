@@ -20,6 +20,7 @@ from webhook.policy.cluster import ClusterState
 from webhook.policy.messages import shares
 from webhook.policy.pending import EquivalenceClass
 from webhook.policy.quota.podinfo import PodInfo
+from webhook.policy.reclaim.changes import Changes
 from webhook.policy.reclaim.claims import Claim, Plan
 from webhook.policy.reclaim.victims import Obstacles
 from webhook.release import budgets, lifts
@@ -180,9 +181,9 @@ class Reclaimer:
         refused = self._outcomes["refused"]
 
         async def evict(claim: Claim) -> None:
-            if claim.pod.uid not in self._state.pods.by_uid:
-                return
-            for pod in claim.victims:
+            for position, pod in enumerate(claim.victims):
+                if changes.call_off(claim, position):
+                    return
                 # Once one is refused, the rest would go in vain.
                 if not await self._send(apis, pod, dry_run=False):
                     self._outcomes["refused"] += 1
@@ -193,7 +194,8 @@ class Reclaimer:
                 notice = Notice("Reclaimed", shares.evicted_for(pod, claim.pod), warning=True)
                 self._announcer.announce(pod, notice)
 
-        await _each(evict, claims)
+        with Changes(self._state, claims) as changes:
+            await _each(evict, claims)
         for claim in claims:
             for pod in claim.victims:
                 self._budgets.pop(_namespace(pod), None)

@@ -116,6 +116,31 @@ def test_the_node_is_kept_for_the_claimant_while_its_victims_end():
     assert org.nodes_of("a") == ["n0"]
 
 
+@pytest.mark.parametrize("padding", [0, 20], ids=["few candidates", "many"])
+@pytest.mark.parametrize("pending", ["b", "outside"])
+def test_a_pod_that_waits_for_a_node_does_not_get_the_claimants(pending, padding):
+    cap = 12 + padding + 4 * (pending == "b")
+    singles = nodes(padding, 1, "single")
+    org = Org(*nodes(2), *singles, evicting(cap), team("a", 4), team("b"))
+    org.occupy("padding", job("b"), *(each["metadata"]["name"] for each in singles))
+    org.occupy("b", job("b", 3), "n0", "n0", "n1", "n1")
+    org.submit("pending", job(pending, 4))
+    org.submit("a", job("a", 4))
+    org.shows(pending="pending", a="queue_full")
+    victims = org.evict()
+    assert len(victims) == 2
+    org.remove(*victims)
+    org.shows(a="runs")
+
+
+def test_a_gang_is_found_where_single_pods_would_leave_too_little_to_take():
+    org = Org(*nodes(3), evicting(22), team("a", 2), team("b", 21))
+    org.submit("gang", member("gang", 2, job("b")), 2)
+    org.submit("b", job("b"), 20)
+    org.submit("a", job("a", 2))
+    assert org.evict() == ["gang-0", "gang-1"]
+
+
 @pytest.mark.parametrize("order", ["fair_share", "strict_fifo", "greedy_capacity"])
 def test_the_room_is_kept_under_any_order(order):
     org = borrowed(2, 2, 2, 2, scheduling=order)

@@ -35,4 +35,7 @@ def adjust(hold: Hold, needs: Mapping[Cap, Number], exempt: Set[Cap], usage: Sna
     # A pod that its own share holds could not use the room of any other cap.
     if own := [cap for cap in hold.waits_for if cap.not_preemptible]:
         blocks = {cap: blocks[cap] for cap in own if cap in blocks}
-    return dataclasses.replace(hold, waits_for=waits_for, blocks=blocks, guaranteed=guaranteed)
+    own_share = {cap: need for cap, need in needs.items() if cap.not_preemptible and not own}
+    return dataclasses.replace(
+        hold, waits_for=waits_for, blocks=blocks, guaranteed=guaranteed, own_share=own_share
+    )

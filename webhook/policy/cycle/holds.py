@@ -43,6 +43,8 @@ class Hold:
     behind: "Hold | None" = None
     # Like `waits_for`, for the caps at which a guarantee puts them behind no waiting pod.
     guaranteed: Mapping[Cap, Number] = field(default_factory=dict)
+    # Their need of each share that they must stay within. Once that is full they block nobody.
+    own_share: Mapping[Cap, Number] = field(default_factory=dict)
 
     @property
     def claims(self) -> Mapping[Cap, Number]:

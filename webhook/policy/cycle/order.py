@@ -8,6 +8,7 @@ divided, the tree is a single list in the order of `Rank`.
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -76,6 +77,17 @@ def _keys(one: Place[Any], other: Place[Any], usage: Snapshot) -> tuple[Key, Key
 def is_ahead(one: Place[Any], other: Place[Any], usage: Snapshot) -> bool:
     mine, theirs = _keys(one, other, usage)
     return mine < theirs
+
+
+def outranks_above(one: Place[Any], other: Place[Any], usage: Snapshot) -> bool:
+    """Whether it would give a queue that both are in a better place than the other does.
+
+    A small pod may be deserved where the large one ahead of it is not. A pod of a third queue can
+    then be ahead of the large one and behind the small one.
+    """
+    pairs = zip(one.shares, other.shares, strict=False)
+    common = takewhile(lambda both: both[0].key == both[1].key, pairs)
+    return any(one.key(level, usage) < other.key(level, usage) for level, _ in enumerate(common))
 
 
 def deciding_rule(one: Place[Any], other: Place[Any], usage: Snapshot) -> Rule:

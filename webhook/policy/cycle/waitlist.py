@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from webhook.policy.cycle.holds import Hold, HoldsByCap
-from webhook.policy.cycle.order import Line, Order, Place, is_ahead, shares_in_line
+from webhook.policy.cycle.order import Line, Order, Place, is_ahead, outranks_above, shares_in_line
 from webhook.policy.cycle.turns import Turn, turn_of
 from webhook.policy.model.caps import Cap, CapKey
 from webhook.policy.pending import EquivalenceClass
@@ -33,6 +33,7 @@ class Waitlist:
         self._holds: dict[EquivalenceClass, Hold] = {}
         self._waiting, self._guaranteed = HoldsByCap(self._order), HoldsByCap(self._order)
         self._blocking, self._claiming = HoldsByCap(self._order), HoldsByCap(self._order)
+        self._own_share = HoldsByCap(self._order)
         # The holds and the lifts of the present cycle. No cap wakes a class twice in one.
         self._new_holds: dict[Hold, None] = {}
         self._chosen: list[PodInfo] = []
@@ -95,7 +96,8 @@ class Waitlist:
         before, self._revisions = self._revisions, self._state.revisions()
         while self._charged:  # A gang whose cap has filled meanwhile now waits for that instead.
             available = self._state.ledger.available(cap := self._charged.pop())
-            for place in [each for each, need in self._claiming.each(cap) if need > available]:
+            holds = (*self._claiming.each(cap), *self._own_share.each(cap))
+            for place in [each for each, need in holds if need > available]:
                 self.wake(place.turn.waiting)
         while self._reordered:  # A pod that waits behind a gang may be ahead of it now.
             gangs = self._claiming.each(self._reordered.popitem()[1])
@@ -131,6 +133,7 @@ class Waitlist:
         self._new_holds[hold] = None
         self._blocking.add(hold, hold.blocks)
         self._claiming.add(hold, hold.claims)
+        self._own_share.add(hold, hold.own_share)
         if hold.room:
             self._for_room.setdefault(hold.room.room, {})[hold.turn.waiting] = hold
         if hold.behind:
@@ -173,7 +176,9 @@ class Waitlist:
         room, unused = max(0, usage.unreserved(cap)), usage.unused(cap)
         if first := self._waiting.first(cap, lambda least: least <= room, usage):
             head = self.blocker(cap, usage)
-            if not (head and is_ahead(head, first, usage)):
+            blocked = head and is_ahead(head, first, usage)
+            # Usually all others are then blocked too. If not, its turn passes the cap on to them.
+            if not blocked or (head and outranks_above(first, head, usage)):
                 self._activate(first.turn.waiting, 0)
         if first := self._guaranteed.first(cap, lambda least: least <= unused, usage):
             self._activate(first.turn.waiting, 0)
@@ -193,6 +198,7 @@ class Waitlist:
         self._guaranteed.remove(hold, hold.guaranteed)
         self._blocking.remove(hold, hold.blocks)
         self._claiming.remove(hold, hold.claims)
+        self._own_share.remove(hold, hold.own_share)
         self._delayed.pop(waiting, None)
         self._woken[waiting] = hold
         if hold.room:
@@ -214,8 +220,8 @@ class Waitlist:
 
     def _on_ledger(self, event: Charged | Ended) -> None:
         pod, caps = event.pod, event.pod.account.path.caps
-        if self._for_room and isinstance(event, Charged):
-            self._charged.update(cap for cap in caps if cap in self._claiming)
+        if isinstance(event, Charged) and (self._for_room or not pod.account.ref.preemptible):
+            self._charged.update(c for c in caps if c in self._claiming or c in self._own_share)
         if freed := event.before if isinstance(event, Charged) else pod:
             self._use_changed(freed)
         if freed is not pod and pod.account.path.shares:

@@ -5,8 +5,10 @@ down to the victims that it cannot do without, and the smallest wins. Where the 
 every smaller set is tried as well.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from math import inf
 
 from webhook.policy.cluster import ClusterState
 from webhook.policy.model.caps import Cap, QueueShare
@@ -15,7 +17,7 @@ from webhook.policy.quota.charge import Usage
 from webhook.policy.quota.podinfo import QueueAccount
 from webhook.policy.reclaim import victims
 from webhook.policy.reclaim.clearing import Clearing
-from webhook.policy.reclaim.trial import Members, Trial, fits
+from webhook.policy.reclaim.trial import Members, Trial
 from webhook.policy.reclaim.victims import Choice, Victim, cost
 
 # How many values of a topology label have their nodes cleared on trial.
@@ -50,7 +52,7 @@ class Search:
 
     @property
     def nodes_have_room(self) -> bool:
-        return any(fits(self._free, members) for members in self._domains)
+        return any(self._trial.has_room(self._cluster, members) for members in self._domains)
 
     @property
     def is_hopeless(self) -> bool:
@@ -136,9 +138,17 @@ class Search:
         if self.nodes_have_room:
             return
         clearing = Clearing(self._trial, self._cluster, candidates, self.may_evict)
+        unbound = [each for each in candidates if not any(pod.node for pod in each.pods)]
         for members in islice(sorted(self._domains, key=self._lacking_on_nodes), MAX_DOMAINS):
             if (for_nodes := clearing.take_for(members)) is not None:
                 yield self._finished(for_nodes, largest, candidates)
+            if not self._trial.rivals(self._cluster):
+                continue
+            # Pods that wait for a node would take the room first. They go too, or get their own.
+            for gone in unbound, []:
+                taken = self._trial.take_until(lambda: False, filter(self.may_evict, gone))
+                for_nodes = clearing.take_for(Counter(members) + self._trial.rivals(self._cluster))
+                yield self._finished(taken + (for_nodes or []), largest, candidates)
 
     def _finished(
         self, taken: Choice, order: Iterable[Victim], preferred: Sequence[Victim] = ()
@@ -148,20 +158,22 @@ class Search:
             lambda: self.caps_have_room, self._evictable(order, self._helps)
         )
         if more and preferred:  # Any victim may do for the rest that the last one covers.
+            # If they are too few, a gang may give more before its queue is down to its share.
+            most_pods = len(more[-1].pods) if self.caps_have_room else inf
             self._trial.put_back(last := more.pop())
-            more.append(self._in_place_of(last, preferred))
+            more.append(self._in_place_of(last, preferred, most_pods))
             self._trial.take(more[-1])
         return self._trial.needed(taken + more, self._is_served)
 
     def _helps(self, victim: Victim) -> bool:
         return any(map(victim.amount, self._usage.short_of(self._short, self._needs)))
 
-    def _in_place_of(self, last: Victim, preferred: Sequence[Victim]) -> Victim:
+    def _in_place_of(self, last: Victim, preferred: Sequence[Victim], most_pods: float) -> Victim:
         lacking = self._lacking_in_caps()
 
         def is_enough(victim: Victim) -> bool:
             covers = all(victim.amount(cap) >= amount for cap, amount in lacking.items())
-            return covers and len(victim.pods) <= len(last.pods)
+            return covers and len(victim.pods) <= most_pods
 
         for victim in islice(self._evictable(preferred, is_enough), MAX_SWAPS):
             self._trial.take(victim)

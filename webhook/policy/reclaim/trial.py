@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import islice
 
 from webhook.policy.cluster import ClusterState
 from webhook.policy.cycle.turns import Landing
@@ -10,7 +11,8 @@ from webhook.policy.nodes.amounts import NodeAmounts
 from webhook.policy.nodes.shapes import Shape
 from webhook.policy.quota.podinfo import CHARGED, PodInfo
 from webhook.policy.reclaim.victims import Choice, Obstacles, Victim, cost
-from webhook.policy.room import packing
+from webhook.policy.room import certainty, packing
+from webhook.policy.room.placement import MAX_RIVALS
 from webhook.policy.state import State
 
 # How many pods of each shape need a place.
@@ -24,24 +26,54 @@ class Trial:
         self._state, self._obstacles = state, obstacles
         self._disrupted: Counter[Hashable] = Counter()
         self._free: dict[ClusterState, NodeAmounts] = {}
-        for pod in leaving:
-            self._count(pod, -1)
+        self._rivals: dict[ClusterState, Counter[Shape]] = {}
+        self._leaving = list(leaving)
+        for pod in self._leaving:
+            if pod.phase in CHARGED:
+                self.usage.charge(pod, -1)
 
     def free(self, cluster: ClusterState) -> NodeAmounts:
         """Without the room that released pods are about to take."""
         if cluster not in self._free:
             room = self._state.room(cluster)
             self._free[cluster] = free = room.free.copy()
+            self._rivals[cluster] = rivals = Counter[Shape]()
+            for request, count in room.unbound.stalled.items():
+                shape = shapes.shape_now(room.nodes, request)
+                # One that has room and stays unbound lacks something else.
+                rivals[shape] += 0 if free.holding(*shape) else count
+            for pod in self._leaving:
+                if pod.account.cluster is cluster and pod.node:
+                    self._count_on_nodes(pod, -1)
             for request, count in room.unbound.released.items():
-                occupy(free, {shapes.shape_now(room.nodes, request): count})
+                shape = shapes.shape_now(room.nodes, request)
+                rivals[shape] += count - len(occupy(free, {shape: count}))
         return self._free[cluster]
 
+    def rivals(self, cluster: ClusterState) -> Counter[Shape]:
+        """The released pods that have no room. The scheduler tries them as soon as a pod ends."""
+        self.free(cluster)
+        return Counter(dict(islice((+self._rivals[cluster]).items(), MAX_RIVALS)))
+
+    def has_room(self, cluster: ClusterState, members: Members) -> bool:
+        free = self.free(cluster)
+        if not fits(free, members):
+            return False
+        rivals = self.rivals(cluster)
+        beside = ((shape, rivals + Counter({shape: count})) for shape, count in members.items())
+        return not rivals or all(certainty.is_sure(free, *each) for each in beside)
+
     def _count(self, pod: PodInfo, sign: int) -> None:
-        if pod.phase in CHARGED:
-            self.usage.charge(pod, sign)
+        self.usage.charge(pod, sign)
+        self._count_on_nodes(pod, sign)
+
+    def _count_on_nodes(self, pod: PodInfo, sign: int) -> None:
         cluster = pod.account.cluster
-        if node := cluster.nodes.by_name.get(pod.node):
-            self.free(cluster).add(node.slot, shapes.demand_of(pod.request), -sign)
+        free = self.free(cluster)
+        if not pod.node:
+            self._rivals[cluster][shapes.shape_now(cluster.nodes, pod.request)] += sign
+        elif node := cluster.nodes.by_name.get(pod.node):
+            free.add(node.slot, shapes.demand_of(pod.request), -sign)
 
     def _budgets(self, victim: Victim) -> Counter[Hashable]:
         """The API server evicts a pod that has not started, whatever its budget allows."""
