@@ -172,7 +172,7 @@ webhooks:
             [oldObject != null && has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}].exists(was,
               now != was && [now, was].exists(side, side.exists(k,
                 !(k in now && k in was && now[k] == was[k]) && (
-                  k.startsWith('gpugate.io/') && k != 'gpugate.io/term' ||
+                  k.startsWith('gpugate.io/') && k != 'gpugate.io/term' && k != 'gpugate.io/victims' ||
                   k.startsWith('gpu-fraction') || k.startsWith('gpu-memory') ||
                   k.startsWith('nvidia.com/container.') ||
                   k in ['kai.scheduler/queue', 'scheduling.volcano.sh/queue-name', 'scheduling.k8s.io/group-name']))))) ||
@@ -180,7 +180,7 @@ webhooks:
             [oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}].exists(was,
               now != was && [now, was].exists(side, side.exists(k,
                 !(k in now && k in was && now[k] == was[k]) && (
-                  k.startsWith('gpugate.io/') && k != 'gpugate.io/term' ||
+                  k.startsWith('gpugate.io/') && k != 'gpugate.io/term' && k != 'gpugate.io/victims' ||
                   k.startsWith('gpu-fraction') || k.startsWith('gpu-memory') ||
                   k.startsWith('nvidia.com/container.') ||
                   k in ['kai.scheduler/queue', 'scheduling.volcano.sh/queue-name', 'scheduling.k8s.io/group-name'])))))) &&
@@ -224,7 +224,7 @@ webhooks:
             [oldObject != null && has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}].exists(was,
               now != was && [now, was].exists(side, side.exists(k,
                 !(k in now && k in was && now[k] == was[k]) && (
-                  k.startsWith('gpugate.io/') && k != 'gpugate.io/term' ||
+                  k.startsWith('gpugate.io/') && k != 'gpugate.io/term' && k != 'gpugate.io/victims' ||
                   k.startsWith('gpu-fraction') || k.startsWith('gpu-memory') ||
                   k.startsWith('nvidia.com/container.') ||
                   k in ['kai.scheduler/queue', 'scheduling.volcano.sh/queue-name', 'scheduling.k8s.io/group-name']))))) ||
@@ -232,7 +232,7 @@ webhooks:
             [oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}].exists(was,
               now != was && [now, was].exists(side, side.exists(k,
                 !(k in now && k in was && now[k] == was[k]) && (
-                  k.startsWith('gpugate.io/') && k != 'gpugate.io/term' ||
+                  k.startsWith('gpugate.io/') && k != 'gpugate.io/term' && k != 'gpugate.io/victims' ||
                   k.startsWith('gpu-fraction') || k.startsWith('gpu-memory') ||
                   k.startsWith('nvidia.com/container.') ||
                   k in ['kai.scheduler/queue', 'scheduling.volcano.sh/queue-name', 'scheduling.k8s.io/group-name'])))))) &&
@@ -326,13 +326,14 @@ webhooks:
         operations: [CREATE, UPDATE]
         resources: [queues, queues/status]
     matchConditions:
-      - name: changes-a-cap-or-the-parent
+      - name: changes-a-cap-a-share-or-the-parent
         expression: |-
           [has(object.metadata.annotations) ? object.metadata.annotations : {}].exists(now,
             [oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}].exists(was,
               now != was && [now, was].exists(side, side.exists(k,
                 !(k in now && k in was && now[k] == was[k]) && (
                   k.startsWith('gpugate.io/') || k == 'volcano.sh/nodegroup-resource-limits'))))) ||
-          ['parent', 'parentQueue'].exists(k, has(object.spec) && k in object.spec &&
+          ['parent', 'parentQueue', 'capability', 'deserved', 'guarantee', 'weight', 'resources'
+          ].exists(k, has(object.spec) && k in object.spec &&
             !(oldObject != null && has(oldObject.spec) && k in oldObject.spec &&
               oldObject.spec[k] == object.spec[k]))

@@ -50,6 +50,11 @@ networkPolicy:
 # Clusters under this one's caps: [{name: east, secretName: east}]. The Secret's key is kubeconfig.
 members: []
 
+reclaim:
+  # Grants the right to evict pods in any namespace, which `gpugate.io/reclaim: evict` needs.
+  # Set it in member clusters too.
+  enabled: false
+
 # On `helm uninstall`, remove the webhook configurations and lift every gate first.
 ungateOnUninstall: true
 

@@ -81,6 +81,11 @@ GUARDED = {
     "remove all": None,
     "enforcement": {"gpugate.io/enforcement": "warn"},
     "default queue": {"gpugate.io/default-queue": "other"},
+    "deserved": {"gpugate.io/deserved": "gpus=8"},
+    "guaranteed": {"gpugate.io/guaranteed": "gpus=8"},
+    "weight": {"gpugate.io/weight": "9"},
+    "reclaim": {"gpugate.io/reclaim": "evict"},
+    "min-runtime": {"gpugate.io/min-runtime": "9h"},
     "node-group limits": {"volcano.sh/nodegroup-resource-limits": "{}"},
 }
 

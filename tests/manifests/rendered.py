@@ -46,6 +46,7 @@ EVERY_OPTION = {
     "tls": {"source": "secret", "secretName": "mine", "caBundle": "PEM", "clientCAConfigMap": "ca"},
     "networkPolicy": {"admissionFrom": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]},
     "members": [{"name": "east", "secretName": "east-access"}],
+    "reclaim": {"enabled": True},
     "labeler": {
         "outputTo": "file",
         "timestamp": "relabel",

@@ -1,5 +1,7 @@
 """What the chart renders, without a cluster."""
 
+import os
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 import yaml
 
 from gpugate.cli import main
+from gpugate.demo import tools
 from scripts import render
 from tests.manifests.rendered import EVERY_OPTION, base, chart, one
 from webhook.policy.model.config import Config, Member
@@ -106,7 +109,39 @@ def test_the_labeler_finds_a_driver_in_a_folder_of_the_node(more):
     assert (mounts[folder]["readOnly"], container["securityContext"]["privileged"]) == (True, True)
 
 
+def role_rules(objects):
+    return {(o["kind"], o["metadata"]["name"]): o["rules"] for o in objects if "rules" in o}
+
+
+def test_only_reclaim_enabled_grants_the_right_to_evict():
+    off, on = role_rules(chart()), role_rules(chart({"reclaim": {"enabled": True}}))
+    added = [
+        {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]},
+        {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]},
+    ]
+    gained = {role: [rule for rule in on[role] if rule not in off[role]] for role in on}
+    assert {role: rules for role, rules in gained.items() if rules} == {
+        ("ClusterRole", "gpugate-webhook"): added,
+        ("ClusterRole", "gpugate-home"): added,
+    }
+    assert "eviction" not in str(off)
+
+
+def test_the_kustomize_component_grants_what_reclaim_enabled_does(tmp_path):
+    manifests = os.path.relpath(render.MANIFESTS, tmp_path)
+    overlay = {"resources": [manifests], "components": [f"{manifests}/reclaim"]}
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+    kubectl = tools.fetch(*tools.CONTROL_PLANE) / "kubectl"
+    text = subprocess.check_output([kubectl, "--kubeconfig=/dev/null", "kustomize", tmp_path])
+    built = role_rules(yaml.safe_load_all(text))
+    wanted = role_rules(chart({"reclaim": {"enabled": True}, "ungateOnUninstall": False}))
+    assert {role: sorted(map(yaml.safe_dump, rules)) for role, rules in built.items()} == {
+        role: sorted(map(yaml.safe_dump, rules)) for role, rules in wanted.items()
+    }
+
+
 BAD_VALUES = {
+    "a switch in quotes": ({"reclaim": {"enabled": "false"}}, "reclaim.enabled"),
     "a relative folder": ({"labeler": {"driverInstallDir": "bin/nvidia"}}, "driverInstallDir"),
     "a misspelt key": ({"webhook": {"replica": 3}}, "replica"),
     "an unknown source": ({"tls": {"source": "vault"}}, "tls.source"),

@@ -127,6 +127,7 @@ UPDATES = {
     "an unrelated label": ("", meta(labels={"app": "x"}), False),
     "an unrelated annotation": ("", notes("note"), False),
     "the leader's term": ("", notes("gpugate.io/term"), False),
+    "a claimant's victims": ("", notes("gpugate.io/victims"), False),
     "a finalizer removed": ("", meta(finalizers=None), False),
     "the gate lifted": ("", {"spec": {"schedulingGates": None}}, False),
     "a status": ("/status", {"status": {"phase": "Failed"}}, False),
@@ -135,6 +136,7 @@ UPDATES = {
     "Volcano's queue": ("", notes("scheduling.volcano.sh/queue-name"), True),
     "a PodGroup": ("", notes("scheduling.k8s.io/group-name"), True),
     "KAI's device count": ("", notes("gpu-fraction-num-devices"), True),
+    "whether it is preemptible": ("", notes("gpugate.io/preemptible", "false"), True),
     "the charge changed": ("", notes("gpugate.io/charged-to"), True),
     "the charge removed": ("", notes("gpugate.io/charged-to", None), True),
     "every annotation removed": ("", meta(annotations=None), True),
@@ -248,6 +250,26 @@ def test_queues(plane, check, queue, parent):
     if parent:
         check("PATCH", path, {"spec": {parent: "a"}}, reached)
         plane.api.patch(path, {"spec": {parent: "a"}})
-        check("PATCH", path, {"spec": {"weight": 2}}, [])
+        check("PATCH", path, {"spec": {"priority": 2}}, [])
         check("PATCH", path, {"spec": {parent: "b"}}, reached)
     check("DELETE", path, None, [])
+
+
+SHARE_FIELDS = {
+    "capability": (crds.VOLCANO_QUEUE, lambda n: {build.GPU: n}),
+    "deserved": (crds.VOLCANO_QUEUE, lambda n: {build.GPU: n}),
+    "guarantee": (crds.VOLCANO_QUEUE, lambda n: {"resource": {build.GPU: n}}),
+    "weight": (crds.VOLCANO_QUEUE, lambda n: n),
+    "resources": (crds.KAI_QUEUE, lambda n: {"gpu": {"quota": n, "limit": -1}}),
+}
+
+
+@pytest.mark.parametrize("field", SHARE_FIELDS)
+def test_a_schedulers_own_caps_and_shares(plane, check, field):
+    (kind, value), reached = SHARE_FIELDS[field], ["/validate/queues"]
+    queue = kind(field, spec={field: value(1)})
+    check("POST", collection_path(queue), queue, reached)
+    path = path_of(plane.api.create(queue))
+    check("PATCH", path, {"spec": {field: value(2)}}, reached)
+    check("PATCH", path, notes("note"), [])
+    check("PATCH", f"{path}/status", {"status": {"running": 1}}, [])

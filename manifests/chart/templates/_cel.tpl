@@ -41,7 +41,7 @@ which cost a small part of what a regular expression does.
 {{- end }}
 
 {{- define "gpugate.cel.podKey" -}}
-k.startsWith('gpugate.io/') && k != 'gpugate.io/term' ||
+k.startsWith('gpugate.io/') && k != 'gpugate.io/term' && k != 'gpugate.io/victims' ||
 k.startsWith('gpu-fraction') || k.startsWith('gpu-memory') ||
 k.startsWith('nvidia.com/container.') ||
 k in ['kai.scheduler/queue', 'scheduling.volcano.sh/queue-name', 'scheduling.k8s.io/group-name']

@@ -28,6 +28,10 @@
 {{ include "gpugate.rules.lift" . }}
 - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+{{- if (.Values.reclaim).enabled }}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+{{- end }}
 {{- end }}
 
 {{/* What the webhook keeps in its namespace. RBAC cannot limit `create` to a name. */}}

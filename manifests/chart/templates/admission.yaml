@@ -68,9 +68,10 @@ webhooks:
     rules:
       {{- include "gpugate.queueRules" $ | nindent 6 }}
     matchConditions:
-      - name: changes-a-cap-or-the-parent
+      - name: changes-a-cap-a-share-or-the-parent
         expression: |-
           {{- include "gpugate.cel.changesQueueAnnotation" $ | nindent 10 }} ||
-          ['parent', 'parentQueue'].exists(k, has(object.spec) && k in object.spec &&
+          ['parent', 'parentQueue', 'capability', 'deserved', 'guarantee', 'weight', 'resources'
+          ].exists(k, has(object.spec) && k in object.spec &&
             !(oldObject != null && has(oldObject.spec) && k in oldObject.spec &&
               oldObject.spec[k] == object.spec[k]))
