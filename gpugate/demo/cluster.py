@@ -4,6 +4,7 @@ No container runs here. Webhook replicas are local processes under the shipped S
 token, and the Service leads to them through a balancer on 127.0.0.1.
 """
 
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -78,7 +79,14 @@ class Cluster(ControlPlane):
             self.start_replicas(self._initial_replicas)
 
     def install(self) -> None:
-        self.kubectl("apply", "-k", shipped.MANIFESTS)
+        """Apply the shipped manifests, with the right to evict."""
+        overlay = (self.folder / "overlay").resolve()
+        overlay.mkdir(exist_ok=True)
+        # kustomize takes no absolute path.
+        manifests = os.path.relpath(shipped.MANIFESTS.resolve(), overlay)
+        parts = {"resources": [manifests], "components": [f"{manifests}/reclaim"]}
+        (overlay / "kustomization.yaml").write_text(yaml.safe_dump(parts))
+        self.kubectl("apply", "-k", overlay)
         self.route(self.balancer.port)
         # The Deployment's pods stand for the local processes, so they take no room on any node.
         self.api.patch(

@@ -18,8 +18,8 @@ from gpugate.demo.processes import Closing, DemoError, Process, Processes, free_
 
 # No node lifecycle controller: with no kubelet to send heartbeats, it would evict every pod.
 CONTROLLERS = (
-    "clusterrole-aggregation,cronjob,daemonset,deployment,garbagecollector,job,namespace,"
-    "replicaset,resourcequota,serviceaccount,statefulset"
+    "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,garbagecollector,job,"
+    "namespace,replicaset,resourcequota,serviceaccount,statefulset"
 )
 _QPS = 1000
 _YEAR = 365 * 86400

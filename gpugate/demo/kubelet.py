@@ -14,6 +14,8 @@ from webhook.clock import timestamp
 
 HANDS_OFF = "demo.gpugate.io/no-kubelet"
 """A pod with this label is left alone: it stays Pending when bound and Terminating when deleted."""
+SLOW_TO_STOP = "demo.gpugate.io/slow-to-stop"
+"""A pod with this label takes its whole grace period to go. Any other goes at once."""
 _CAPACITY = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"}
 
 
@@ -49,6 +51,7 @@ class Kubelet(Closing):
     def __init__(self, api: Api) -> None:
         self._api = api
         self._closed = threading.Event()
+        self._stopping: dict[str, threading.Timer] = {}
         self._workers = ThreadPoolExecutor(4, thread_name_prefix="kubelet")
         self._watch = Watch(
             api,
@@ -61,24 +64,45 @@ class Kubelet(Closing):
     def close(self) -> None:
         self._closed.set()
         self._watch.close()
+        for timer in self._stopping.values():
+            timer.cancel()
+            timer.join()
         self._workers.shutdown(cancel_futures=True)
 
     def _notice(self, event: str, pod: Object) -> None:
+        metadata = pod["metadata"]
+        if event == "DELETED" and (timer := self._stopping.pop(metadata["uid"], None)):
+            timer.cancel()
         if event not in ("ADDED", "MODIFIED"):
             return
-        metadata = pod["metadata"]
         if metadata.get("deletionGracePeriodSeconds"):
-            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-            self._workers.submit(self._write, "DELETE", path_of(pod), options)
+            self._stop(pod)
         elif pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in metadata:
             running = pod | {"status": _running(pod)}
             self._workers.submit(self._write, "PUT", f"{path_of(pod)}/status", running)
 
-    def _write(self, method: str, path: str, body: Object) -> None:
+    def _stop(self, pod: Object) -> None:
+        metadata, uid = pod["metadata"], pod["metadata"]["uid"]
+        if SLOW_TO_STOP not in metadata.get("labels", {}):
+            self._workers.submit(self._remove, pod)
+        elif uid not in self._stopping:
+            grace = metadata["deletionGracePeriodSeconds"]
+            self._stopping[uid] = threading.Timer(grace, self._remove, [pod])
+            self._stopping[uid].start()
+
+    def _remove(self, pod: Object) -> None:
+        path, same = path_of(pod), {"uid": pod["metadata"]["uid"]}
+        # A Job's finalizer keeps the pod, and its podFailurePolicy waits for the last phase.
+        if pod["metadata"].get("finalizers") and pod["status"]["phase"] in ("Pending", "Running"):
+            failed = {"metadata": same, "status": {"phase": "Failed"}}
+            self._write("PATCH", f"{path}/status", failed, "application/merge-patch+json")
+        self._write("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": same})
+
+    def _write(self, method: str, path: str, body: Object, media: str = "application/json") -> None:
         """Retry until the pod has changed, by this write or another: the watch shows either."""
         while not self._closed.is_set():
             with contextlib.suppress(*UNREACHABLE):
-                status = self._api.request(method, path, body).status
+                status = self._api.request(method, path, body, media).status
                 if status < 429:
                     return
             self._closed.wait(0.2)
