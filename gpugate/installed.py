@@ -68,9 +68,32 @@ async def pod(api: Api, namespace: str, name: str) -> Pod:
 
 async def may(api: Api, verb: str, group: str, resource: str, namespace: str = "") -> bool:
     """Whether the caller has this right, in a namespace or else in the whole cluster."""
-    asked = {"verb": verb, "group": group, "resource": resource, "namespace": namespace}
-    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    answer = await api.request("POST", path, body={"spec": {"resourceAttributes": asked}})
+    spec = {"resourceAttributes": _attributes(verb, group, resource, namespace)}
+    return await _is_allowed(api, "selfsubjectaccessreviews", spec)
+
+
+async def account_may(
+    api: Api, namespace: str, account: str, verb: str, group: str, resource: str
+) -> bool:
+    """Whether a ServiceAccount has this right in the whole cluster. Few callers may ask."""
+    accounts = "system:serviceaccounts"
+    spec = {
+        "user": f"system:serviceaccount:{namespace}:{account}",
+        "groups": [accounts, f"{accounts}:{namespace}", "system:authenticated"],
+        "resourceAttributes": _attributes(verb, group, resource, ""),
+    }
+    return await _is_allowed(api, "subjectaccessreviews", spec)
+
+
+def _attributes(verb: str, group: str, resource: str, namespace: str) -> dict[str, str]:
+    resource, _, subresource = resource.partition("/")
+    named = {"group": group, "resource": resource, "subresource": subresource}
+    return {"verb": verb, "namespace": namespace, **named}
+
+
+async def _is_allowed(api: Api, reviews: str, spec: object) -> bool:
+    path = f"/apis/authorization.k8s.io/v1/{reviews}"
+    answer = await api.request("POST", path, body={"spec": spec})
     return bool(msgspec.json.decode(answer)["status"]["allowed"])
 
 

@@ -9,6 +9,7 @@ from gpugate import installed
 from gpugate.inspection import reading, screen
 from gpugate.inspection.doctor import (
     certificates,
+    eviction,
     hardware,
     installation,
     tenants,
@@ -39,6 +40,7 @@ CHECKS: dict[str, Check] = {
     "volcano": volcano.check,
     "runtime": hardware.runtime,
     "queues": tenants.queues,
+    "reclaim": eviction.check,
     "unbound": unbound.check,
     "gangs": unbound.gangs,
     "quotas": tenants.quotas,

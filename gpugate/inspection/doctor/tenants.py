@@ -28,6 +28,8 @@ def queue_faults(state: State) -> Iterator[Finding]:
     for fault in query.faults(state):
         remedy = "Correct it. Until then the pods that it concerns are refused."
         yield fail(f"on {wording.queue(fault.queue)}, {fault}", remedy)
+    for problem in query.overdrawn_caps(state):
+        yield fail(problem, "Lower a guarantee or raise the cap. Until then, not all can be kept.")
     for queue, pods in query.waiting_in_deleted_queues(state).items():
         yield warn(
             f"{wording.queue(queue)} was deleted, and still holds {some(map(str, pods))} "

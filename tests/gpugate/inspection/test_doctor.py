@@ -8,7 +8,7 @@ import pytest
 
 from certs.issue import issue
 from gpugate.demo import shipped
-from gpugate.inspection.doctor import certificates, hardware, tenants, unbound, volcano
+from gpugate.inspection.doctor import certificates, eviction, hardware, tenants, unbound, volcano
 from gpugate.options import Origin
 from tests.e2e import build, crds
 from tests.gpugate.inspection.snapshots import (
@@ -185,6 +185,32 @@ def test_caps_that_hold_less_than_they_seem_to(tmp_path, objects, words):
     assert len(found) == bool(words), found
     for finding in found:
         assert_is(finding, "warn", words)
+
+
+@pytest.mark.parametrize(("each", "fails"), [(4, False), (5, True)])
+def test_guarantees_that_overdraw_a_cap(tmp_path, each, fails):
+    teams = [queue(name, parent="pool", guaranteed=f"gpus={each}") for name in ("a", "lab-1")]
+    found = list(tenants.queue_faults(state(tmp_path, [T4, POOL, *teams])))
+    assert len(found) == fails, found
+    for finding in found:
+        assert_is(finding, "fail", 'add up to 10, which is more than max-gpus 8 of queue "pool"')
+
+
+EVICT = {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]}
+RULES = {
+    "the chart's": (EVICT, True),
+    "wildcards": ({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}, True),
+    "pods, not their eviction": (EVICT | {"resources": ["pods"]}, False),
+    "another verb": (EVICT | {"verbs": ["get"]}, False),
+    "another group": (EVICT | {"apiGroups": ["policy"]}, False),
+    "some pods only": (EVICT | {"resourceNames": ["a"]}, False),
+    "a URL": ({"nonResourceURLs": ["*"], "verbs": ["*"]}, False),
+}
+
+
+@pytest.mark.parametrize(("rule", "grants"), RULES.values(), ids=RULES)
+def test_a_rule_that_grants_eviction(rule, grants):
+    assert eviction.Right("create", "", "pods/eviction").is_in(rule) == grants
 
 
 CREATED = datetime.fromisoformat(pod("p")["metadata"]["creationTimestamp"]).timestamp()
