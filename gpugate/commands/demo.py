@@ -12,7 +12,8 @@ import click
 from gpugate.demo import handover, nodes, shipped, tools
 from gpugate.demo.api import UNREACHABLE
 from gpugate.demo.cluster import Cluster
-from gpugate.demo.story import Story, heading
+from gpugate.demo.stage import heading
+from gpugate.demo.story import Story
 from webhook.errors import InputError
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

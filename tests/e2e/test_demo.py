@@ -83,6 +83,9 @@ def test_it_shows_each_outcome_and_ends_by_itself(tmp_path):
         "spill.yaml 10Gi, none left -> nvidia.com/gpu: 3 bound to rtx3090-sliced",
         'nodes_full: gang "indexed-job" needs 4 places',
         "plain.yaml ends running: 0 1 2 3 waiting: none",
+        "borrow.yaml, 8 pods running: 8 in example-vision, 0 in example-speech",
+        "take-back.yaml, 6 pods running: 4 in example-vision, 4 in example-speech",
+        "evicted for pod example-speech/take-back-",
     ):
         assert outcome in shown
     assert "example-pool" in shown.split("$ gpugate queues")[1]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpugate.demo import kubelet, story
+from gpugate.demo import kubelet, stage, story
 from gpugate.demo.processes import DemoError
 from tests.e2e import build
 from tests.e2e.wait import eventually
@@ -26,7 +26,7 @@ def test_the_demo_fails_on_a_wrong_outcome(sandbox):
     sandbox.add(build.node("huge", "h100", labels={"nvidia.com/gpu.memory": "500000"}))
     with pytest.raises(DemoError, match=r"never-fits.yaml: expected .*, but it was admitted"):
         story.Story(sandbox.cluster).never_fits()
-    sandbox.api.delete(*story.example("never-fits"), gracePeriodSeconds=0)
+    sandbox.api.delete(*stage.example("never-fits"), gracePeriodSeconds=0)
 
 
 def test_an_edited_config_map_reaches_the_webhook(sandbox):

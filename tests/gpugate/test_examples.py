@@ -7,7 +7,7 @@ import yaml
 from click.testing import CliRunner
 
 from gpugate.cli import main
-from gpugate.demo import shipped, story
+from gpugate.demo import shipped, stage
 from tests.e2e import build
 
 # Each example's gang: the GPUs that it needs at once, and its verdict under a cap of one less.
@@ -25,7 +25,7 @@ def check(tmp_path):
 
     def run(name, *more):
         cluster = tmp_path / "cluster.yaml"
-        objects = build.node("h100", "h100"), *story.example("queues"), *more
+        objects = build.node("h100", "h100"), *stage.example("queues"), *more
         cluster.write_text(yaml.safe_dump_all(objects))
         command = ["check", f"--cluster={cluster}", "-ojson", f"{shipped.EXAMPLES / name}.yaml"]
         (found,) = json.loads(CliRunner().invoke(main, command, catch_exceptions=False).stdout)
@@ -43,7 +43,7 @@ def test_it_is_admitted_without_a_warning(check, name):
 @pytest.mark.parametrize("name", GANGS)
 def test_too_small_a_cap_refuses_an_auto_gang_and_warns_of_a_default_one(check, name):
     gpus, verdict = GANGS[name]
-    namespace = story.example(name)[0]["metadata"]["namespace"]
+    namespace = stage.example(name)[0]["metadata"]["namespace"]
     cap = {"gpugate.io/max-gpus": str(gpus - 1)}
     found = check(name, build.resource("v1", "Namespace", namespace, annotations=cap))
     assert found["verdict"] == verdict
