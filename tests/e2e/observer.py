@@ -25,6 +25,8 @@ class Pod(NamedTuple):
     # gated, released, bound or ended
     state: str
     gang: str = ""
+    # By the Eviction API. It counts until it has ended, like any other.
+    evicted: bool = False
 
     @property
     def key(self) -> tuple[int, str, str]:
@@ -94,7 +96,9 @@ class Observer:
         gpus = sum(int(each.get("nvidia.com/gpu", 0)) for each in limits)
         names = meta["namespace"], meta["name"], meta["creationTimestamp"]
         gang = meta.get("labels", {}).get("gpugate.io/gang", "")
-        self._record(Pod(cluster, *names, gpus, spec.get("nodeName", ""), state, gang))
+        conditions = obj["status"].get("conditions", [])
+        evicted = any(each.get("reason") == "EvictionByEvictionAPI" for each in conditions)
+        self._record(Pod(cluster, *names, gpus, spec.get("nodeName", ""), state, gang, evicted))
 
     def ending(self, pod: Pod) -> None:
         if len(self._apis) > 1:
@@ -117,6 +121,9 @@ class Observer:
 
     def names(self, namespace: str, state: str) -> set[str]:
         return {pod.name for pod in self.pods([namespace], state)}
+
+    def evicted(self, *namespaces: str) -> set[str]:
+        return {pod.name for pod in self.pods(namespaces) if pod.evicted}
 
     def _replay(self) -> Iterator[tuple[Pod, bool, dict]]:
         """Each change, whether it is a release, and the live pods after it, as they appeared."""

@@ -12,6 +12,7 @@ import pytest
 from gpugate.demo.cluster import NAMESPACE, Cluster
 from tests.e2e import build, storm
 from tests.e2e.observer import Observer
+from tests.e2e.pool import EVICTING, PREEMPTIBLE, Pool, slow_to_stop, start
 from tests.e2e.proxy import Proxy
 from tests.e2e.team import Team, settings
 from tests.e2e.wait import consistently, eventually
@@ -163,6 +164,27 @@ def test_a_pod_for_a_members_pool_at_zero_is_released(pair):
     _, there = pair.teams("pool", 1)
     there.submit("a", annotations=settings(gpu_type="L4"))
     eventually(lambda: there.placed() == {"a": ""})
+
+
+def test_a_victim_in_a_member_cluster_is_evicted_for_a_claimant_at_home(pair):
+    pool = Pool.in_clusters([pair.home, pair.member], "shared", max_gpus=2, **EVICTING)
+    there = Team(pair.member.api, pool.team(deserved="gpus=1").name)
+    here = pool.team(deserved="gpus=1")
+    with Observer(pair.home.api, pair.member.api) as observer:
+        start(there, "a", **PREEMPTIBLE)
+        start(there, "b", **PREEMPTIBLE, **slow_to_stop(600))
+        here.submit("claimant")
+        there.event("b", "Reclaimed", f"for pod {here.name}/claimant")
+        here.event("claimant", "QueueFull")
+        eventually(lambda: observer.evicted(there.name))
+        (victim,) = (pod for pod in observer.pods([there.name]) if pod.evicted)
+        observer.ending(victim)
+        there.api.delete(there.pod("b"), gracePeriodSeconds=0)
+        here.runs("claimant")
+        there.runs("a")
+        eventually(lambda: observer.names(here.name, "bound"))
+    assert observer.evicted(*pool.names) == {"b"}
+    assert observer.peak(pool.cap) == 2
 
 
 def test_a_member_that_leaves_goes_by_its_own_queues_again(pair):

@@ -233,6 +233,7 @@ RIGHTS = {
     ("webhook", "list", "/secrets", "", ""): False,
     ("webhook", "create", "/pods", "team", ""): False,
     ("webhook", "delete", "/pods", "team", ""): False,
+    ("webhook", "list", "policy/poddisruptionbudgets", "team", ""): False,
     ("webhook", "patch", "/nodes", "", ""): False,
     ("webhook", "update", "gpugate.io/queues", "", ""): False,
     ("webhook", "patch", f"{ADMISSION}/mutatingwebhookconfigurations", "", "00-gpugate"): True,
