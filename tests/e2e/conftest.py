@@ -13,8 +13,8 @@
 
 Beside them: `build` (nodes, pods, workloads), `crds` (other projects' kinds), `wait`
 (`eventually`), `proxy` (a link that fails), `transit` (requests that arrive late), `direct` (any
-bytes to a replica) and `neighbour` (another project's webhook). In a Cluster, bound pods run until
-they are deleted or `kubelet.finish` ends them.
+bytes to a replica), `pool` (queues with shares) and `neighbour` (another project's webhook). In a
+Cluster, bound pods run until they are deleted or `kubelet.finish` ends them.
 A test that fails shows the end of each replica's log.
 """
 

@@ -7,7 +7,7 @@ from gpugate.demo import kubelet
 from gpugate.demo.api import Object
 from gpugate.demo.cluster import Cluster
 from tests.e2e import storm
-from tests.e2e.observer import Cap
+from tests.e2e.observer import Cap, Observer
 from tests.e2e.sandbox import Sandbox
 from tests.e2e.team import Team, settings
 from tests.e2e.wait import eventually
@@ -66,11 +66,12 @@ class Pool:
         return Cap(self._limit, self.names)
 
 
-def witness(pool: Pool) -> None:
+def witness(pool: Pool, observer: Observer) -> None:
     """Have a share taken back in another pool, which must evict and have a cap of 1.
 
     Each plan weighs every claimant. So by the end, any that waited before has had its chance.
     """
     borrower, owner = pool.team(), pool.team(deserved="gpus=1")
     start(borrower, "witness", **PREEMPTIBLE)
-    start(owner, "witness")
+    owner.submit("witness")
+    eventually(lambda: observer.names(owner.name, "bound"))

@@ -30,8 +30,8 @@ def teams(sandbox, *, cap: int, owed: int) -> tuple[Pool, Team, Team]:
     return pool, pool.team(deserved=f"gpus={cap - owed}"), pool.team(deserved=f"gpus={owed}")
 
 
-def let_claimants_try(sandbox) -> None:
-    witness(Pool.new(sandbox, max_gpus=1, **EVICTING))
+def let_claimants_try(sandbox, observer) -> None:
+    witness(Pool.new(sandbox, max_gpus=1, **EVICTING), observer)
 
 
 def protect(team: Team, labels: dict[str, str], *, keep: int, allowing: int) -> None:
@@ -74,13 +74,13 @@ def test_a_disruption_budget_holds_and_nobody_is_evicted_in_vain(sandbox, observ
     protect(borrower, {"app": "web"}, keep=3, allowing=1)
 
     owner.submit("needs-two", gpus=2)
-    let_claimants_try(sandbox)
+    let_claimants_try(sandbox, observer)
     assert observer.evicted(*pool.names) == set()
 
     owner.api.delete(owner.pod("needs-two"))
     owner.submit("x", "y")
     owner.runs("x")
-    let_claimants_try(sandbox)
+    let_claimants_try(sandbox, observer)
     assert len(observer.evicted(*pool.names)) == 1
     assert observer.names(owner.name, "gated") == {"y"}
     assert observer.peak(pool.cap) == 4
@@ -94,7 +94,7 @@ def test_a_gang_loses_no_member_until_its_budget_allows_all(sandbox, observer):
     protect(borrower, member["labels"], keep=1, allowing=2)
 
     owner.submit("x")
-    let_claimants_try(sandbox)
+    let_claimants_try(sandbox, observer)
     assert observer.evicted(*pool.names) == set()
 
     protect(borrower, member["labels"], keep=0, allowing=3)

@@ -92,7 +92,7 @@ def test_a_new_leader_evicts_nobody_more_while_the_victims_terminate(cluster):
         old.kill()
         eventually(cluster.leader)
         old.restart()
-        witness(Pool.in_clusters([cluster], "witness", max_gpus=1, **EVICTING))
+        witness(Pool.in_clusters([cluster], "witness", max_gpus=1, **EVICTING), observer)
         assert observer.evicted(*pool.names) == victims
         assert observer.names(owner.name, "gated") == {"x"}
 
