@@ -102,3 +102,16 @@ def test_a_new_leader_evicts_nobody_more_while_the_victims_terminate(cluster):
     assert observer.evicted(*pool.names) == victims
     assert observer.names(borrower.name, "gated") == {"waiting"}
     assert observer.peak(pool.cap) == 6
+
+
+def test_a_namespace_that_is_being_deleted_is_not_taken_for_a_missing_right(cluster):
+    """The API server answers an eviction there with 403. No controller empties it here."""
+    pool = Pool.in_clusters([cluster], "leaving", max_gpus=2, **EVICTING)
+    staying, leaving, owner = pool.team(), pool.team(), pool.team(deserved="gpus=1")
+    with Observer(cluster.api) as observer:
+        start(staying, "a", **PREEMPTIBLE)
+        start(leaving, "b", **PREEMPTIBLE)
+        cluster.api.delete(f"/api/v1/namespaces/{leaving.name}")
+        owner.submit("x")
+        eventually(lambda: observer.names(owner.name, "bound") == {"x"})
+    assert observer.evicted(*pool.names) == {"a"}

@@ -94,8 +94,8 @@ class Reclaimer:
 
     def _claims(self, began: float) -> tuple[list[Claim], bool]:
         """And whether they are all."""
-        claims, has_news = [], False
-        for found in Plan(self._state, self._obstacles(began)).claims(self._tried):
+        plan, claims, has_news = Plan(self._state, self._obstacles(began)), [], False
+        for found in plan.claims(self._tried):
             if isinstance(found, Claim):
                 claims.append(found)
                 has_news |= bool(found.victims)
@@ -103,9 +103,9 @@ class Reclaimer:
                 self._tried.add(found)
                 has_news = True
             if has_news and self._clock.monotonic() > began + PLAN_SECONDS:
-                return claims, False
+                return plan.without_spare_victims(claims), False
         self._tried.clear()
-        return claims, True
+        return plan.without_spare_victims(claims), True
 
     def _obstacles(self, now: float) -> Obstacles:
         self._evicted &= self._state.pods.by_uid.keys()
@@ -130,7 +130,11 @@ class Reclaimer:
         pause = STEP_SECONDS
         try:
             victims = [pod for claim in claims for pod in claim.victims]
-            if not await self._read_budgets({*map(_namespace, victims)}, apis):
+            # These cannot wait for the budgets: their claimant may be released in this very cycle.
+            if torn := [c._replace(victims=c.torn) for c in claims if c.torn and c.is_recorded]:
+                if not await self._evict(torn, apis):
+                    pause = IDLE_SECONDS[0]
+            elif not await self._read_budgets({*map(_namespace, victims)}, apis):
                 if not await self._evict([claim for claim in claims if claim.is_recorded], apis):
                     pause = IDLE_SECONDS[0]
                 await self._record([claim for claim in claims if not claim.is_recorded], apis)

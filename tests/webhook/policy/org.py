@@ -41,8 +41,8 @@ class Org(Live):
         return dict(found)
 
     def claims(self, **obstacles) -> list[Claim]:
-        found = Plan(self.state, Obstacles(self.store.clock.ago, **obstacles)).claims()
-        return [each for each in found if isinstance(each, Claim)]
+        plan = Plan(self.state, Obstacles(self.store.clock.ago, **obstacles))
+        return plan.without_spare_victims([c for c in plan.claims() if isinstance(c, Claim)])
 
     def evict(self, **obstacles) -> list[str]:
         """Carry out one plan, and name its victims. They stay until they are removed."""

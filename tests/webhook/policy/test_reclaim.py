@@ -51,6 +51,19 @@ def test_the_fewest_victims_and_then_the_newest(sizes, needs, victims):
     assert org.evict() == victims
 
 
+def test_a_victim_is_spared_if_a_later_claimants_leaves_room_for_both():
+    org = borrowed(4, 3, 1)
+    org.submit("a", job("a", 1))
+    org.submit("a", job("a", 2))
+    claims = org.claims()
+    assert [[pod.name for pod in claim.victims] for claim in claims] == [[], ["b-1"]]
+    for claim in claims:
+        org.record(claim.pod.name, *(pod.uid for pod in claim.victims))
+    assert org.evict() == ["b-1"]
+    org.remove("b-1")
+    org.shows(a="runs")
+
+
 def test_the_lowest_priority_goes_before_the_newest():
     org = Org(*nodes(1), evicting(), *HALVES)
     org.submit("low", job("b", priority=-5))

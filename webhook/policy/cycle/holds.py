@@ -82,6 +82,17 @@ class HoldsByCap:
         lines = self._holds.get(cap.key, {})
         return ((place, amount) for amount, line in lines.items() for place in line)
 
+    def in_own_queue(
+        self, own: Place[None], cap: Cap, suits: Callable[[Number], bool], usage: Snapshot
+    ) -> Place[Hold] | None:
+        """The first in the queue of this place, if it is ahead of it."""
+        found = None
+        for amount, line in self._holds.get(cap.key, {}).items():
+            place = line.first_in(own.shares) if suits(amount) else None
+            if place and is_ahead(place, found or own, usage):
+                found = place
+        return found
+
     def first(
         self, cap: Cap, suits: Callable[[Number], bool], usage: Snapshot
     ) -> Place[Hold] | None:

@@ -14,7 +14,13 @@ from webhook.policy.model.caps import Cap
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Requirement, Term
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.refusals import GangExceedsNodes, NodesFull, RoomSpokenFor, VictimsLeaving
+from webhook.policy.model.refusals import (
+    GangExceedsNodes,
+    NodesFull,
+    Refusal,
+    RoomSpokenFor,
+    VictimsLeaving,
+)
 from webhook.policy.nodes import shapes
 from webhook.policy.nodes.matching import select
 from webhook.policy.nodes.requirements import none_of, one_of
@@ -81,7 +87,7 @@ class NodeCheck:
         if leaving := self._behind_its_victims(turn, batch[0]):
             return leaving
         if (ahead := placement.gang_in_the_way(room, batch[0].as_scheduled, unbound)) is not None:
-            return Hold(turn, RoomSpokenFor(ahead), room=ForRoom(room))
+            return _hold_single(turn, batch[0], RoomSpokenFor(ahead), room)
         if gang and topology and (domain := self._domains.get(gang) or gang.domain):
             return self._steered(turn, batch, topology, Placement(domain))
         return batch
@@ -145,15 +151,14 @@ class NodeCheck:
         return None
 
     def _behind_its_victims(self, turn: Turn, pod: PodInfo) -> Hold | None:
-        """Its caps may have room before its node has. No later pod may take that room meanwhile."""
-        if turn.rank.not_begun or not pod.victims:
+        """A claimant's caps may have room before its node has."""
+        if not (turn.has_claim and pod.victims):
             return None
         leaving = self._state.pods.terminating.keys() & set(pod.victims)
         room = self._state.room(pod.account.cluster)
         if not leaving or placement.has_places(room, pod.as_scheduled, 1):
             return None
-        blocks = {cap: cap.limit + 1 for cap in _caps_of([pod])}
-        return Hold(turn, VictimsLeaving(len(leaving)), blocks=blocks, room=ForRoom(room))
+        return _hold_single(turn, pod, VictimsLeaving(len(leaving)), room)
 
     def _steered(
         self, turn: Turn, batch: list[PodInfo], topology: str, found: Placement
@@ -222,6 +227,12 @@ def _caps_of(pods: Iterable[PodInfo]) -> list[Cap]:
 def _steering_caps(waiting: Iterable[PodInfo]) -> dict[Cap, Number]:
     """When such a cap gets any room the pods are steered anew, perhaps to nodes that are free."""
     return {c: 0 for pod in waiting for c in pod.account.path.holding if pod.charge.varies(c)}
+
+
+def _hold_single(turn: Turn, pod: PodInfo, reason: Refusal, room: Room) -> Hold:
+    """While a claimant waits for its node, no later pod may take the room in its caps."""
+    blocks = {cap: cap.limit + 1 for cap in _caps_of([pod])} if turn.has_claim else {}
+    return Hold(turn, reason, blocks=blocks, room=ForRoom(room))
 
 
 def _hold(turn: Turn, room: Room, wanted: Wanted, members: Mapping[PodRequest, PodInfo]) -> Hold:

@@ -195,6 +195,13 @@ class Line(Generic[T]):
     def first(self) -> Place[T] | None:
         return self._root.first if self._root and self._leaves else None
 
+    def first_in(self, shares: Shares) -> Place[T] | None:
+        """In the queue that these shares lead to."""
+        node = self._root if self._leaves else None
+        for share in shares:
+            node = node and node.branches.get(share.key)
+        return node.first if node else None
+
     def place_of(self, item: T) -> Place[T] | None:
         return leaf.first if (leaf := self._leaves.get(item)) else None
 

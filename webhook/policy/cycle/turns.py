@@ -30,9 +30,14 @@ class Turn(NamedTuple):
     # Empty where no cap of the pods is divided.
     landings: Sequence[Landing] = ()
 
+    @property
+    def has_claim(self) -> bool:
+        """Whether its claim to evicted room is on record, and counts."""
+        return self.head.victims is not None and not self.rank.not_begun
+
     def blocks(self, cap: Cap) -> bool:
         """Whether later pods must wait for it. Under any order they must, for evicted room."""
-        return cap.strict or (self.head.victims is not None and not self.rank.not_begun)
+        return cap.strict or self.has_claim
 
     def is_deserved(self, share: QueueShare, usage: Snapshot) -> bool:
         return any(usage.is_deserved(share, each.usage) for each in self.landings)

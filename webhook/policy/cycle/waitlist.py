@@ -69,6 +69,11 @@ class Waitlist:
         if cap not in self._blocking:
             return None
         room = max(0, usage.unreserved(cap))
+        if before and cap.shares:
+            # A small pod can be ahead of the first of all, and yet behind its own queue's first.
+            own = Place(None, before, cap.shares)
+            if found := self._blocking.in_own_queue(own, cap, lambda need: need > room, usage):
+                return found
         first = self._blocking.first(cap, lambda need: need > room, usage)
         if first and before and not is_ahead(first, Place(None, before, cap.shares), usage):
             return None

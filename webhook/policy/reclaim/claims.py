@@ -8,15 +8,14 @@ from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from webhook.policy.cycle.order import Line, Order, Place, shares_in_line
 from webhook.policy.cycle.turns import Landing, Turn, turn_of
 from webhook.policy.pending import EquivalenceClass
 from webhook.policy.quota.podinfo import PodInfo, QueueAccount
 from webhook.policy.reclaim import victims
 from webhook.policy.reclaim.search import Search
-from webhook.policy.reclaim.trial import Trial, fits, members_by_domain, occupy
+from webhook.policy.reclaim.served import Served, spare
+from webhook.policy.reclaim.trial import Trial, members_by_domain
 from webhook.policy.reclaim.victims import Choice, Obstacles, Victim, cost
 from webhook.policy.state import State
 
@@ -29,6 +28,8 @@ class Claim(NamedTuple):
 
     pod: PodInfo
     victims: tuple[PodInfo, ...]
+    # Those of them whose gang has lost members to this claim already.
+    torn: tuple[PodInfo, ...] = ()
 
     @property
     def is_recorded(self) -> bool:
@@ -42,6 +43,8 @@ class Plan:
 
     def __init__(self, state: State, obstacles: Obstacles) -> None:
         self._state, self._obstacles = state, obstacles
+        self._served: list[Served] = []
+        self._chosen: Choice = []
 
     def claims(self, skip: Container[EquivalenceClass] = ()) -> Iterator[Claim | EquivalenceClass]:
         """In the order of the line. A class is given in place of a claim that cannot be met."""
@@ -69,6 +72,17 @@ class Plan:
                 line.add(Place(first.item, turn, shares_in_line(turn.head)))
             order.use_changed(batch[0])
             order.refresh(usage)
+
+    def without_spare_victims(self, claims: Sequence[Claim]) -> list[Claim]:
+        """A later claim's victims can leave room over, which then serves an earlier claim too."""
+        if sum(bool(claim.victims) for claim in claims) < 2:
+            return list(claims)
+        recorded = {pod.uid for pod in self._on_record}
+        order = sorted(self._chosen, key=lambda v: (v.pods[0].uid not in recorded, v.position))
+        spared = {
+            pod for each in spare(self._trial, self._served, order[::-1]) for pod in each.pods
+        }
+        return [c._replace(victims=tuple(p for p in c.victims if p not in spared)) for c in claims]
 
     @cached_property
     def _trial(self) -> Trial:
@@ -104,20 +118,22 @@ class Plan:
         shares = head.account.path.shares
         landings = [n for n in turn.landings if any(usage.may_reclaim(s, n.usage) for s in shares)]
         recorded = self._recorded(head)
-        torn = self._torn_gangs(batch, landings, recorded)
+        torn = tuple(p for each in self._torn_gangs(batch, landings, recorded) for p in each.pods)
         found = [
             (choice, landing)
             for landing in landings
             if (choice := self._choose(batch, landing, recorded)) is not None
         ]
         if not found:
-            return Claim(head, tuple(pod for each in torn for pod in each.pods)) if torn else None
+            return Claim(head, torn, torn) if torn else None
         # An earlier leader may yet evict those on record, so they come before any others.
         choice, landing = min(found, key=lambda n: (not set(n[0]) <= set(recorded), cost(n[0])))
+        self._served.append(served := Served(self._state, self._trial, batch, landing))
+        self._chosen += choice
         for victim in choice:
             self._trial.take(victim)
-        self._admit(batch, landing)
-        return Claim(head, tuple(pod for victim in torn + choice for pod in victim.pods))
+        served.admit()
+        return Claim(head, (*torn, *(pod for victim in choice for pod in victim.pods)), torn)
 
     def _recorded(self, head: PodInfo) -> list[Victim]:
         uids = set(head.victims or ())
@@ -153,16 +169,6 @@ class Plan:
         if search.is_hopeless:
             return None
         return search.among(recorded) or search.among(self._candidates)
-
-    def _admit(self, batch: Sequence[PodInfo], landing: Landing) -> None:
-        for pod in batch:
-            there = tuple(a for a in pod.feasible.assignments if a.flavor in landing.flavors)
-            feasible = replace(pod.feasible, assignments=there) if there else pod.feasible
-            charge = pod.account.charge(pod.request.requests, feasible)
-            self._trial.usage.charge(replace(pod, feasible=feasible, charge=charge))
-        free = self._trial.free(batch[0].account.cluster)
-        domains = members_by_domain(self._state, batch, landing)
-        occupy(free, next((members for members in domains if fits(free, members)), {}))
 
 
 def _may_claim(waiting: EquivalenceClass, state: State) -> bool:
