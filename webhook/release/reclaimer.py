@@ -11,6 +11,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from math import inf
 from typing import TypeVar
 
 from common.logs import LogOnce
@@ -35,11 +36,12 @@ Namespace = tuple[ClusterState, str]
 # The pause after a plan that led to a step, and the shortest and longest after one that did not.
 STEP_SECONDS = 0.05
 IDLE_SECONDS = (0.5, 10.0)
-# A plan ends after this long, so that reviews get their turn. The next one goes on from there.
+# A plan ends this long after its first search, so that reviews get their turn. The next goes on.
 PLAN_SECONDS = 0.03
 # How long a budget is planned with, and how lately it must have been read for an eviction.
 BUDGET_SECONDS, FRESH_SECONDS = 10.0, 2.0
-REFUSED_SECONDS = 10.0
+# How long a refusal stands. A policy's lasts, so that the search gets past many protected pods.
+REFUSED_SECONDS, DENIED_SECONDS = 10.0, 120.0
 # A budget whose status is out of date asks for a pause of 10 s, which counts as a refusal.
 EVICT_SECONDS = 3.0
 IN_FLIGHT = 4
@@ -65,6 +67,8 @@ class Reclaimer:
         self._budgets: dict[Namespace, tuple[budgets.Budgets, float]] = {}
         # Until when to leave a pod (by uid), a namespace or a cluster alone.
         self._refused: dict[object, float] = {}
+        # Until when to pass a claimant over, so that its failures do not hold up the others.
+        self._paused: dict[str, float] = {}
         # The classes that the plans since the last complete one could not help, and their time.
         self._tried: set[EquivalenceClass] = set()
         self._worked = 0.0
@@ -86,7 +90,7 @@ class Reclaimer:
         self._worked = 0.0 if complete else worked
         if claims:
             self._due = None
-            self._tasks.create_task(self._step(claims, apis))
+            self._tasks.create_task(self._step(claims, apis, 2 * (now - began)))
         elif complete:
             self._due = now + min(max(IDLE_SECONDS[0], 100 * worked), IDLE_SECONDS[1])
         else:
@@ -94,15 +98,19 @@ class Reclaimer:
 
     def _claims(self, began: float) -> tuple[list[Claim], bool]:
         """And whether they are all."""
-        plan, claims, has_news = Plan(self._state, self._obstacles(began)), [], False
-        for found in plan.claims(self._tried):
+        state, claims, deadline = self._state, [], inf
+        plan = Plan(state, self._obstacles(began))
+        self._paused = {uid: until for uid, until in self._paused.items() if until > began}
+        paused = (state.pods.queued[uid] for uid in self._paused if uid in state.pods.queued)
+        for found in plan.claims({*self._tried, *map(state.pending.class_of, paused)}):
+            now = self._clock.monotonic()
             if isinstance(found, Claim):
                 claims.append(found)
-                has_news |= bool(found.victims)
             else:
                 self._tried.add(found)
-                has_news = True
-            if has_news and self._clock.monotonic() > began + PLAN_SECONDS:
+            if not isinstance(found, Claim) or found.victims:
+                deadline = min(deadline, now + PLAN_SECONDS)
+            if now > deadline:
                 return plan.without_spare_victims(claims), False
         self._tried.clear()
         return plan.without_spare_victims(claims), True
@@ -126,7 +134,7 @@ class Reclaimer:
             (pod.uid, pod.account.cluster, _namespace(pod))
         )
 
-    async def _step(self, claims: list[Claim], apis: Apis) -> None:
+    async def _step(self, claims: list[Claim], apis: Apis, rest: float) -> None:
         pause = STEP_SECONDS
         try:
             victims = [pod for claim in claims for pod in claim.victims]
@@ -135,11 +143,14 @@ class Reclaimer:
                 if not await self._evict(torn, apis):
                     pause = IDLE_SECONDS[0]
             elif not await self._read_budgets({*map(_namespace, victims)}, apis):
-                if not await self._evict([claim for claim in claims if claim.is_recorded], apis):
+                new = [claim for claim in claims if not claim.is_recorded]
+                # One claim's victims may be enough only together with another's.
+                ready = [] if any(c.victims for c in new) else [c for c in claims if c.is_recorded]
+                if not await self._evict(ready, apis):
                     pause = IDLE_SECONDS[0]
-                await self._record([claim for claim in claims if not claim.is_recorded], apis)
+                await self._record(new, apis)
         finally:
-            self._due = self.next_step = self._clock.monotonic() + pause
+            self._due = self.next_step = self._clock.monotonic() + pause + rest
             self._changed.set()
 
     async def _read_budgets(self, namespaces: set[Namespace], apis: Apis) -> bool:
@@ -172,12 +183,14 @@ class Reclaimer:
             except ApiError as error:
                 if error.status not in (404, 409):
                     self._problem.log(f"nobody is evicted for {pod} until this works: {error}")
-                    for victim in claim.victims:
-                        self._refused[victim.uid] = self._clock.monotonic() + REFUSED_SECONDS
+                    self._paused[pod.uid] = self._clock.monotonic() + REFUSED_SECONDS
 
         victims = [pod for claim in claims for pod in claim.victims]
         await _each(try_out, victims)
-        if not any(map(self._is_refused, victims)):
+        refused = [claim for claim in claims if any(map(self._is_refused, claim.victims))]
+        for claim in refused:
+            self._paused[claim.pod.uid] = self._clock.monotonic() + IDLE_SECONDS[0]
+        if not refused:
             await _each(record, claims)
 
     async def _evict(self, claims: list[Claim], apis: Apis) -> bool:
@@ -233,7 +246,9 @@ class Reclaimer:
             self._problem.log(f"reclaim: evict needs the chart's reclaim.enabled: {error}")
         else:
             log.info("not evicting", extra={"cause": str(error)})
-        self._refused[key] = self._clock.monotonic() + REFUSED_SECONDS
+        by_policy = error.status == 403 and key is not cluster
+        seconds = DENIED_SECONDS if by_policy else REFUSED_SECONDS
+        self._refused[key] = self._clock.monotonic() + seconds
 
 
 def _namespace(pod: PodInfo) -> Namespace:

@@ -32,10 +32,16 @@ def adjust(hold: Hold, needs: Mapping[Cap, Number], exempt: Set[Cap], usage: Sna
         if cap in hold.blocks and not never:
             blocks[cap] = hold.blocks[cap] - usage.own_guarantees(cap)
         blocks |= {each: need for each in cap.guarantees if each.strict}
-    # A pod that its own share holds could not use the room of any other cap.
-    if own := [cap for cap in hold.waits_for if cap.not_preemptible]:
-        blocks = {cap: blocks[cap] for cap in own if cap in blocks}
-    own_share = {cap: need for cap, need in needs.items() if cap.not_preemptible and not own}
+    # A pod that its own share holds could not use the room of any other cap. A gang needs it whole.
+    landings = hold.turn.landings
+    own_share = {
+        cap: min((each.usage[cap.resource] for each in landings), default=need)
+        for cap, need in needs.items()
+        if cap.not_preemptible
+    }
+    waits_for = {c: n for c, n in own_share.items() if n > usage.available(c)} | waits_for
+    if own := [cap for cap in waits_for if cap.not_preemptible]:
+        blocks, own_share = {cap: blocks[cap] for cap in own if cap in blocks}, {}
     return dataclasses.replace(
         hold, waits_for=waits_for, blocks=blocks, guaranteed=guaranteed, own_share=own_share
     )

@@ -34,6 +34,8 @@ class Waitlist:
         self._waiting, self._guaranteed = HoldsByCap(self._order), HoldsByCap(self._order)
         self._blocking, self._claiming = HoldsByCap(self._order), HoldsByCap(self._order)
         self._own_share = HoldsByCap(self._order)
+        # The held classes with a record of victims. It counts only while they may reclaim.
+        self._on_record: dict[EquivalenceClass, Turn] = {}
         # The holds and the lifts of the present cycle. No cap wakes a class twice in one.
         self._new_holds: dict[Hold, None] = {}
         self._chosen: list[PodInfo] = []
@@ -69,12 +71,15 @@ class Waitlist:
         if cap not in self._blocking:
             return None
         room = max(0, usage.unreserved(cap))
-        if before and cap.shares:
+        first = self._blocking.first(cap, lambda need: need > room, usage)
+        if first and before and cap.shares:
             # A small pod can be ahead of the first of all, and yet behind its own queue's first.
             own = Place(None, before, cap.shares)
-            if found := self._blocking.in_own_queue(own, cap, lambda need: need > room, usage):
+            found = self._blocking.in_own_queue(own, cap, lambda _: True, usage)
+            if not (found and is_ahead(first, found, usage)):
+                found = self._blocking.in_own_queue(own, cap, lambda need: need > room, usage)
+            if found:
                 return found
-        first = self._blocking.first(cap, lambda need: need > room, usage)
         if first and before and not is_ahead(first, Place(None, before, cap.shares), usage):
             return None
         return first
@@ -104,6 +109,9 @@ class Waitlist:
             holds = (*self._claiming.each(cap), *self._own_share.each(cap))
             for place in [each for each, need in holds if need > available]:
                 self.wake(place.turn.waiting)
+        for waiting, turn in list(self._on_record.items()):
+            if turn.may_reclaim(self._state.ledger) != turn.has_claim:
+                self.wake(waiting)
         while self._reordered:  # A pod that waits behind a gang may be ahead of it now.
             gangs = self._claiming.each(self._reordered.popitem()[1])
             for later in [later for each, _ in gangs for later in self._behind.get(each.item, ())]:
@@ -141,6 +149,8 @@ class Waitlist:
         self._own_share.add(hold, hold.own_share)
         if hold.room:
             self._for_room.setdefault(hold.room.room, {})[hold.turn.waiting] = hold
+        if hold.turn.head.victims is not None:
+            self._on_record[hold.turn.waiting] = hold.turn
         if hold.behind:
             self._behind.setdefault(hold.behind, {})[hold.turn.waiting] = None
         if hold.until is not None:
@@ -205,6 +215,7 @@ class Waitlist:
         self._claiming.remove(hold, hold.claims)
         self._own_share.remove(hold, hold.own_share)
         self._delayed.pop(waiting, None)
+        self._on_record.pop(waiting, None)
         self._woken[waiting] = hold
         if hold.room:
             del self._for_room[room := hold.room.room][waiting]

@@ -46,7 +46,7 @@ class Plan:
         self._served: list[Served] = []
         self._chosen: Choice = []
 
-    def claims(self, skip: Container[EquivalenceClass] = ()) -> Iterator[Claim | EquivalenceClass]:
+    def claims(self, skip: Container[object] = ()) -> Iterator[Claim | EquivalenceClass]:
         """In the order of the line. A class is given in place of a claim that cannot be met."""
         ledger = self._state.ledger
         waiting = [
