@@ -54,7 +54,8 @@ def _namespace(queue: model.Queue) -> dict:
     settings |= {"priority": queue.priority, "when-full": "wait", "namespaces": "*"}
     settings |= {"max-gpus": str(queue.gpus)} if queue.gpus < inf else {}
     settings |= {"max-accelerators": f"L4={queue.l4}"} if queue.l4 < inf else {}
-    annotations = {f"gpugate.io/{key}": text for key, text in settings.items()}
+    settings |= queue.annotations
+    annotations = {f"gpugate.io/{key}": text for key, text in settings.items() if text}
     if queue.g1 < inf:
         limits = {"g1": {GPU: str(queue.g1)}}
         annotations["volcano.sh/nodegroup-resource-limits"] = json.dumps(limits)
@@ -94,7 +95,7 @@ def _pod(pod: model.Pod) -> dict:
             "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": written}
         }
         spec["affinity"] = {"nodeAffinity": required}
-    return {"metadata": metadata, "spec": spec}
+    return pod.amend({"metadata": metadata, "spec": spec})
 
 
 def _term(term: tuple[model.Requirement, ...]) -> dict:
@@ -125,7 +126,7 @@ def review(pod: model.Pod) -> bytes:
 def pod_number(path: str) -> int | None:
     """The pod that a path names, if it names one."""
     _, found, number = path.rpartition("/pods/pod-")
-    return int(number) if found else None
+    return int(number.removesuffix("/eviction")) if found else None
 
 
 def terms(spec: dict) -> model.Terms:

@@ -44,6 +44,11 @@ class Queue:
     strict: bool = True
     priority: str = "medium"
 
+    @property
+    def annotations(self) -> dict[str, str]:
+        """Those that a subclass adds or overrides, without `gpugate.io/`."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Pod:
@@ -62,6 +67,10 @@ class Pod:
     version: int = 0
     # What the last fence wrote on it.
     term: str = field(default="", compare=False)
+
+    def amend(self, manifest: dict) -> dict:
+        """A subclass adds its fields."""
+        return manifest
 
     def accepts(self, node: Node) -> bool:
         labels = node.labels | {"metadata.name": node.name}

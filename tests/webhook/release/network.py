@@ -47,6 +47,9 @@ class Network:
         self.closed = False
         self.history: list[tuple] = []
 
+    def connect(self, loop: Loop, identity: str) -> "Connection":
+        return Connection(self, loop, identity)
+
     def latency(self) -> float:
         return self.random.uniform(0.001, 0.005 if self.calm else 0.04)
 

@@ -12,17 +12,24 @@ from webhook.policy.admit.verdict import Admit
 from webhook.policy.cycle.cycle import Cycles
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.refusals import Refusal
+from webhook.policy.quota.naming import QueueRef
 from webhook.policy.quota.podinfo import Phase
 from webhook.policy.state import State
 
 _FIELDS = {"max-gpus": "gpus", "max-accelerators": "l4"}
 
 
-def _totals(state: State) -> dict:
+def _totals(state: State, refs: list[QueueRef]) -> dict:
     ledger, found = state.ledger, {}
-    for account in state.accounts.values():
+    accounts = [state.account(state.cluster, ref) for ref in refs]
+    for account in accounts:
         for cap in account.path.caps:
             found[cap.key] = ledger.used(cap), ledger.uncertain(cap), ledger.waiting(cap)
+            for each in cap, *cap.guarantees:
+                found["idle", each.key] = (ledger.idle_guarantees(each),)
+            found["room", cap.key, account.path.queue.id] = (ledger.available(cap),)
+        for total in account.path.share_totals:
+            found[total.key] = (ledger.used(total),)
         for queue in account.path.queues:
             found[queue.id] = (ledger.depth(queue.id),)
     phases = {uid: pod.phase for uid, pod in state.pods.by_uid.items()}
@@ -63,7 +70,9 @@ def _recounted(replica: Replica) -> State:
 
 def check_totals(replica: Replica) -> None:
     replica.state.refresh(replica.state.cluster)
-    running, recounted = _totals(replica.state), _totals(_recounted(replica))
+    fresh = _recounted(replica)
+    refs = [ref for _, ref in replica.state.accounts | fresh.accounts]
+    running, recounted = _totals(replica.state, refs), _totals(fresh, refs)
     differing = {
         key: (running.get(key), recounted.get(key))
         for key in running | recounted

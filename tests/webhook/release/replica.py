@@ -12,7 +12,7 @@ import msgspec
 
 from tests.webhook.release import apiserver, model
 from tests.webhook.release.loop import Loop, Timeline
-from tests.webhook.release.network import Connection, Network
+from tests.webhook.release.network import Network
 from webhook.admission import review
 from webhook.cache.clusters import Clusters
 from webhook.clock import Clock
@@ -41,7 +41,7 @@ class SimulatedClock(Clock):
 class Replica:
     def __init__(self, network: Network, identity: str) -> None:
         self.loop = Loop(network.timeline)
-        self.api = Connection(network, self.loop, identity)
+        self.api = network.connect(self.loop, identity)
         self.clock = SimulatedClock(network.timeline)
         pools = [apiserver.pool(node) for node in network.cluster.pools]
         self.state = State(msgspec.convert({"nodePools": pools}, Config), apiserver.NAMESPACE)

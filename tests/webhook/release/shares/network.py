@@ -1,0 +1,109 @@
+"""The network, with evictions and records of victims among what it delays, loses and refuses."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tests.webhook.release import invariants, network
+from tests.webhook.release.apiserver import Answer
+from tests.webhook.release.loop import Loop
+from tests.webhook.release.network import Patch
+from tests.webhook.release.shares import apiserver
+from tests.webhook.release.shares.apiserver import is_dry_run, is_eviction, recorded_victims
+from tests.webhook.release.shares.evictions import Evictions, Knowledge
+from webhook.kube.api import ApiError
+
+DENIED = 403, "admission webhook denied the request"
+REFUSED = 0.03
+
+
+class Network(network.Network):
+    server: apiserver.ApiServer
+    evictions: Evictions
+    # While this is set, real evictions go into `held`.
+    holding_evictions = False
+
+    def connect(self, loop: Loop, identity: str) -> "Connection":
+        return Connection(self, loop, identity)
+
+    def send(self, patch: Patch) -> None:
+        reclaims = is_eviction(patch.body) or recorded_victims(patch.body) is not None
+        if reclaims and not self.calm and self.random.random() < REFUSED:
+            patch.reply(self.random.choice((DENIED, (500, "etcd is unavailable"))))
+        elif self.holding_evictions and is_eviction(patch.body) and not is_dry_run(patch.body):
+            self.held.append(patch)
+        else:
+            super().send(patch)
+
+
+class Connection(network.Connection):
+    network: Network
+
+    def __init__(self, *args) -> None:
+        super().__init__(*args)
+        self._evicted: set[int] = set()
+
+    async def request(self, method, path, *, body=None, **options) -> bytes:
+        if not is_eviction(body or {}):
+            return await super().request(method, path, body=body, **options)
+        victim = self._victim(body)
+        if not is_dry_run(body):
+            self._judge_eviction(victim)
+        status: int = 0
+        try:
+            answer = await super().request(method, path, body=body, **options)
+            status = 200
+            return answer
+        except ApiError as error:
+            status = error.status
+            raise
+        finally:
+            if status in (404, 409) or (status == 200 and not is_dry_run(body)):
+                self._evicted.add(victim)
+            elif status != 200:
+                self.network.evictions.failed(
+                    victim, refused=is_dry_run(body) or status // 100 == 4
+                )
+
+    def _victim(self, body: dict) -> int:
+        name = int(body["metadata"]["name"].removeprefix("pod-"))
+        if uid := body["deleteOptions"].get("preconditions", {}).get("uid"):
+            return int(uid)
+        return pod.number if (pod := apiserver.named(self.told.pods, name)) else name
+
+    def _judge_eviction(self, victim: int) -> None:
+        """The complaint is raised outside the replica's task, which could swallow it."""
+        told, network = self.told, self.network
+        lifting = {p.number for p in told.pods.values() if (p.number, p.version) in self.patched}
+        knowledge = Knowledge(self.identity, told, lifting, self._evicted)
+        # A process that wakes reads and decides all at once, so what it had read is not known.
+        knowledge = replace(knowledge, certain=self.loop.woke_at < self.loop.time())
+        try:
+            if not network.closed:
+                invariants.check_sender(self.identity, network.server.lease_holder)
+                network.evictions.sent(victim, knowledge)
+        except AssertionError as error:
+            network.timeline.after(0, _raise, error)
+
+    def _list(self, path: str, params: dict, reply: Callable[[Answer], None]) -> None:
+        if (items := self.network.server.namespaced_list(path, params)) is None:
+            super()._list(path, params, reply)
+        else:
+            reply((200, {"metadata": {"resourceVersion": "1"}, "items": items}))
+
+    def _note_patch(self, number: int, body: dict) -> int:
+        network = self.network
+        oldest = min(each.told_revision["namespaces"] for each in (self, *network.connections))
+        if is_eviction(body) or recorded_victims(body) is not None:
+            return oldest
+        if "spec" in body:
+            network.timeline.after(0, self._judge_sender, network.server.lease_holder)
+        pod = apiserver.named(self.told.pods if "spec" in body else network.cluster.pods, number)
+        return self.patched.setdefault((pod.number, pod.version), oldest) if pod else oldest
+
+    def _judge_sender(self, lease_holder: str) -> None:
+        if not self.network.closed:
+            invariants.check_sender(self.identity, lease_holder)
+
+
+def _raise(error: AssertionError) -> None:
+    raise error

@@ -1,0 +1,99 @@
+"""What must be so once every message has arrived, and nothing changes any more."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from tests.webhook.release.shares.evictions import Eviction, Evictions
+from tests.webhook.release.shares.model import Cluster, Pod, Tree, gpus, tree_of, units
+
+# The search for victims tries every choice of up to so many pods and gangs.
+MOST_VICTIMS = 3
+
+
+def _ready(cluster: Cluster, tree: Tree) -> list[list[Pod]]:
+    """The pods and gangs that wait, and could go if nothing ran."""
+    waiting = units(pod for pod in cluster.pods.values() if pod.in_line)
+    return [unit for unit in waiting if tree.fits(unit, [])]
+
+
+def _heads(cluster: Cluster, tree: Tree) -> Iterator[list[Pod]]:
+    """Each queue's oldest, unless priority puts another before it."""
+    waiting = units(pod for pod in cluster.pods.values() if pod.in_line)
+    for team in cluster.queues:
+        own = sorted((u for u in waiting if u[0].team == team), key=lambda u: u[-1].number)
+        first = own and own[0][0].priority == max(unit[0].priority for unit in own)
+        if first and tree.fits(own[0], []):
+            yield own[0]
+
+
+def unrest(cluster: Cluster, now: float) -> str | None:
+    """A pod that should not be waiting."""
+    tree, running = tree_of(cluster), cluster.running
+    for unit in _ready(cluster, tree):
+        team = cluster.queues[unit[0].team]
+        within = not tree.children[team.name] and (
+            tree.use(team.name, running) + gpus(unit) <= team.guaranteed
+        )
+        if within and not unit[0].gang and not team.order and tree.fits(unit, running):
+            if all(pod.node for pod in running) and unit in list(_heads(cluster, tree)):
+                return f"it is within its guarantee, and stays gated: {unit}"
+    for unit in _heads(cluster, tree):
+        if victims := _victims_for(unit, cluster, tree, now):
+            return f"it starves, though it could take its share back: {unit} from {victims}"
+    return None
+
+
+def _victims_for(unit: list[Pod], cluster: Cluster, tree: Tree, now: float) -> Sequence[Pod]:
+    running = cluster.running
+    if not (full := tree.full(unit, running)):
+        return ()
+
+    def may_go(pod: Pod) -> bool:
+        old = now - pod.started > cluster.queues[pod.team].min_runtime + 1
+        shares_a_cap = not full.isdisjoint(tree.line(pod))
+        return old and pod.preemptible and shares_a_cap and tree.may_take(unit, pod, running)
+
+    candidates = [each for each in units(running) if all(map(may_go, each))]
+    for count in range(1, MOST_VICTIMS + 1):
+        for choice in combinations(candidates, count):
+            victims = [pod for each in choice for pod in each]
+            staying = [pod for pod in running if pod not in victims]
+            allowed = _within_budgets(victims, cluster) and _borrow(choice, unit[0], staying, tree)
+            if allowed and tree.fits(unit, staying):
+                return victims
+    return ()
+
+
+def _within_budgets(victims: list[Pod], cluster: Cluster) -> bool:
+    guarded = [pod.team for pod in victims if pod.guarded and pod.node]
+    return all(guarded.count(team) <= cluster.disruptions_allowed(team) for team in guarded)
+
+
+def _borrow(choice: Sequence[list[Pod]], claimant: Pod, staying: list[Pod], tree: Tree) -> bool:
+    """Whether each one's queues are above what they deserve, even if it is the last to go."""
+    return all(
+        tree.use(name, staying) + gpus(victim) > tree.deserved(name)
+        for victim in choice
+        for name in tree.parting(claimant, victim[0])[2]
+    )
+
+
+def check_not_in_turn(steady: Sequence[Eviction]) -> None:
+    """Of evictions between which nothing else has changed."""
+    pairs = {(each.claimant.team, each.victims[0].team) for each in steady}
+    for one, other in sorted(pairs):
+        assert (other, one) not in pairs, f"{one} and {other} evict each other in turn: {steady}"
+
+
+def check_claimants_run(steady: Sequence[Eviction], cluster: Cluster, evictions: Evictions) -> None:
+    for each in steady:
+        if claimant := cluster.pods.get(each.claimant.number):
+            assert not claimant.gated, f"evicted in vain, as its claimant stays gated: {each}"
+            assert claimant.node, f"evicted in vain, as its claimant gets no node: {each}"
+
+
+def check_gangs_went_whole(log: Sequence[Eviction], cluster: Cluster, evictions: Evictions) -> None:
+    for each in log:
+        if each.numbers & evictions.done.keys() and each.numbers & cluster.pods.keys():
+            assert each.interrupted, f"a gang was evicted in part: {each}"
+            evictions.excused["a gang in part, after an interruption"] += 1
