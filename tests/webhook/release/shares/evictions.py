@@ -62,6 +62,8 @@ class Evictions:
         self.excused: Counter[str] = Counter()
         self._sent: set[int] = set()
         self._refused: dict[int, float] = {}
+        # When the lift of each pod was last refused.
+        self.set_aside: dict[int, float] = {}
         # When queues, nodes or budgets last changed.
         self.changed_at = 0.0
 
@@ -160,6 +162,8 @@ class Evictions:
             self.excused["further victims after settings or nodes changed"] += 1
         elif any(self._refused.get(victim, 0) > since for victim in recorded):
             self.excused["further victims after a refusal"] += 1
+        elif self.set_aside.get(claimant.number, 0) > earlier[-1].at:
+            self.excused["further victims after its lift was refused"] += 1
         else:
             first = [each.victims for each in earlier]
             raise AssertionError(f"evicted twice for {claimant}: {first}, then {eviction.victims}")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tests.webhook.release import invariants, network
-from tests.webhook.release.apiserver import Answer
+from tests.webhook.release.apiserver import Answer, pod_number
 from tests.webhook.release.loop import Loop
 from tests.webhook.release.network import Patch
 from tests.webhook.release.shares import apiserver
@@ -27,12 +27,17 @@ class Network(network.Network):
 
     def send(self, patch: Patch) -> None:
         reclaims = is_eviction(patch.body) or recorded_victims(patch.body) is not None
+        evicts = is_eviction(patch.body) and not is_dry_run(patch.body)
         if reclaims and not self.calm and self.random.random() < REFUSED:
             patch.reply(self.random.choice((DENIED, (500, "etcd is unavailable"))))
-        elif self.holding_evictions and is_eviction(patch.body) and not is_dry_run(patch.body):
+        elif self.holding_evictions and evicts:
             self.held.append(patch)
         else:
+            # Most other requests are spared, or a storm would seldom come as far as an eviction.
+            calm = self.calm
+            self.calm |= not evicts and self.random.random() < (0.5 if reclaims else 0.8)
             super().send(patch)
+            self.calm = calm
 
 
 class Connection(network.Connection):
@@ -43,12 +48,13 @@ class Connection(network.Connection):
         self._evicted: set[int] = set()
 
     async def request(self, method, path, *, body=None, **options) -> bytes:
-        if not is_eviction(body or {}):
+        if (name := pod_number(path)) is None:
             return await super().request(method, path, body=body, **options)
-        victim = self._victim(body)
-        if not is_dry_run(body):
-            self._judge_eviction(victim)
-        status: int = 0
+        pod = apiserver.named(self.told.pods, name)
+        uid = body.get("deleteOptions", {}).get("preconditions", {}).get("uid")
+        number, status = int(uid or (pod.number if pod else name)), 0
+        if is_eviction(body) and not is_dry_run(body):
+            self._judge_eviction(number)
         try:
             answer = await super().request(method, path, body=body, **options)
             status = 200
@@ -57,18 +63,18 @@ class Connection(network.Connection):
             status = error.status
             raise
         finally:
-            if status in (404, 409) or (status == 200 and not is_dry_run(body)):
-                self._evicted.add(victim)
-            elif status != 200:
-                self.network.evictions.failed(
-                    victim, refused=is_dry_run(body) or status // 100 == 4
-                )
+            self._note_outcome(number, body, status)
 
-    def _victim(self, body: dict) -> int:
-        name = int(body["metadata"]["name"].removeprefix("pod-"))
-        if uid := body["deleteOptions"].get("preconditions", {}).get("uid"):
-            return int(uid)
-        return pod.number if (pod := apiserver.named(self.told.pods, name)) else name
+    def _note_outcome(self, number: int, body: dict, status: int) -> None:
+        """The status is 0 if there was no answer."""
+        evictions = self.network.evictions
+        if status in (200, 404, 409):
+            if is_eviction(body) and not (status == 200 and is_dry_run(body)):
+                self._evicted.add(number)
+        elif is_eviction(body):
+            evictions.failed(number, refused=is_dry_run(body) or status // 100 == 4)
+        elif "spec" in body and status == 403:
+            evictions.set_aside[number] = self.loop.time()
 
     def _judge_eviction(self, victim: int) -> None:
         """The complaint is raised outside the replica's task, which could swallow it."""

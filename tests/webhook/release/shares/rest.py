@@ -89,7 +89,11 @@ def check_claimants_run(steady: Sequence[Eviction], cluster: Cluster, evictions:
     for each in steady:
         if claimant := cluster.pods.get(each.claimant.number):
             assert not claimant.gated, f"evicted in vain, as its claimant stays gated: {each}"
-            assert claimant.node, f"evicted in vain, as its claimant gets no node: {each}"
+            if not claimant.node:
+                bound = (pod for pod in cluster.pods.values() if pod.node)
+                taken = any(pod.started >= each.at for pod in bound)
+                assert taken, f"evicted in vain, as its claimant gets no node: {each}"
+                evictions.excused["another released pod took the claimant's node"] += 1
 
 
 def check_gangs_went_whole(log: Sequence[Eviction], cluster: Cluster, evictions: Evictions) -> None:

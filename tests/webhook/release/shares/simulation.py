@@ -11,8 +11,8 @@ from tests.webhook.release.simulation import TERMS
 
 # How many the tests run. `SharesSimulation(seed).run()` takes any.
 SEEDS = 16
-STORM_STEPS = 90
-CALM_STEPS = 14
+STORM_STEPS = 120
+CALM_STEPS = 12
 MIN_RUNTIME = 3
 # The pods of a workload, and the GPUs of each.
 SHAPES = [*[(1, 1)] * 5, (1, 2), (1, 2), (1, 3), (2, 1), (2, 1), (3, 1), (2, 2)]
