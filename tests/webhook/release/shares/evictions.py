@@ -61,6 +61,7 @@ class Evictions:
         # How often a promise was not kept, in each of the races that excuse it.
         self.excused: Counter[str] = Counter()
         self._sent: set[int] = set()
+        self._latest = -1
         self._refused: dict[int, float] = {}
         # When the lift of each pod was last refused.
         self.set_aside: dict[int, float] = {}
@@ -83,6 +84,7 @@ class Evictions:
 
     def sent(self, number: int, known: Knowledge) -> None:
         self._sent.add(number)
+        self._latest = number
         victim = known.told.pods.get(number)
         if victim is None or victim.deleting:
             return
@@ -119,7 +121,7 @@ class Evictions:
     def _judge(self, eviction: Eviction, known: Knowledge) -> None:
         self._check_evictable(eviction, known)
         self._check_borrows(eviction, known)
-        self._check_once(eviction)
+        self._check_once(eviction, known)
         self._check_enough(eviction, known)
         self._check_needed(eviction, known)
 
@@ -150,7 +152,7 @@ class Evictions:
         number, claimant = eviction.victims[0].number, eviction.claimant.number
         return self._cluster.recorded.get((claimant, number), eviction.at)
 
-    def _check_once(self, eviction: Eviction) -> None:
+    def _check_once(self, eviction: Eviction, known: Knowledge) -> None:
         """Once evictions for a claimant have begun, it gets no further victims."""
         chosen_at, claimant = self._chosen_at(eviction), eviction.claimant
         earlier = [e for e in self.log if e.claimant.number == claimant.number and e.at < chosen_at]
@@ -164,9 +166,19 @@ class Evictions:
             self.excused["further victims after a refusal"] += 1
         elif self.set_aside.get(claimant.number, 0) > earlier[-1].at:
             self.excused["further victims after its lift was refused"] += 1
+        elif self._gave_its_room_to_another(earlier[0], known):
+            self.excused["further victims in place of another claimant's"] += 1
         else:
             first = [each.victims for each in earlier]
             raise AssertionError(f"evicted twice for {claimant}: {first}, then {eviction.victims}")
+
+    def _gave_its_room_to_another(self, first: Eviction, known: Knowledge) -> bool:
+        """Whether a later claimant was released, and one of its own victims spared."""
+        running = {pod.number for pod in known.staying(at_most=True)}
+        return any(
+            claimant in running and victim not in self._sent - {self._latest} and at >= first.at
+            for (claimant, victim), at in self._cluster.recorded.items()
+        )
 
     def _check_enough(self, eviction: Eviction, known: Knowledge) -> None:
         unit = known.unit_of(eviction.claimant)
@@ -175,16 +187,27 @@ class Evictions:
 
     def _check_needed(self, eviction: Eviction, known: Knowledge) -> None:
         """Without this victim, the claimant must lack room beside all others that have a record."""
-        tree, unit = tree_of(known.told), known.unit_of(eviction.claimant)
-        running = known.staying(at_most=True)
+        unit, running = known.unit_of(eviction.claimant), known.staying(at_most=True)
+        others = []
         for pod in known.told.pods.values():
-            if pod.in_line and pod.victims is not None and pod not in (*unit, *running):
-                running += [each for each in known.unit_of(pod) if each not in running]
-        # Nobody knows which nodes the unbound pods will take, so they may take from each.
-        unbound = gpus(pod for pod in running if not pod.node)
-        free = {node: left - unbound for node, left in tree.free(running).items()}
-        needed = tree.full(unit, running) or not have_nodes(unit, free)
-        assert needed, f"evicted in vain, as there is room: {eviction.victims} for {unit}"
+            if pod.in_line and pod.victims is not None and pod not in (*unit, *running, *others):
+                others += [each for each in known.unit_of(pod) if each not in running]
+        if _lacks_room(unit, running + others, known):
+            return
+        # Claims are planned one after the other, so none counts on what a later one leaves over.
+        later = (e for e in self.log if e.at >= self._chosen_at(eviction))
+        theirs = [p for e in later if e.claimant.number != unit[0].number for p in e.victims]
+        assert _lacks_room(unit, list({*running, *theirs}), known), (
+            f"evicted in vain, as there is room: {eviction.victims} for {unit}"
+        )
+        self.excused["a victim that another claimant's made needless"] += 1
+
+
+def _lacks_room(unit: list[Pod], running: list[Pod], known: Knowledge) -> bool:
+    """Nobody knows which nodes the unbound pods will take, so they may take from each."""
+    tree, unbound = tree_of(known.told), gpus(pod for pod in running if not pod.node)
+    free = {node: left - unbound for node, left in tree.free(running).items()}
+    return bool(tree.full(unit, running)) or not have_nodes(unit, free)
 
 
 def _after_all_claims(known: Knowledge) -> list[Pod]:

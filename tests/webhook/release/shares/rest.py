@@ -10,12 +10,6 @@ from tests.webhook.release.shares.model import Cluster, Pod, Tree, gpus, tree_of
 MOST_VICTIMS = 3
 
 
-def _ready(cluster: Cluster, tree: Tree) -> list[list[Pod]]:
-    """The pods and gangs that wait, and could go if nothing ran."""
-    waiting = units(pod for pod in cluster.pods.values() if pod.in_line)
-    return [unit for unit in waiting if tree.fits(unit, [])]
-
-
 def _heads(cluster: Cluster, tree: Tree) -> Iterator[list[Pod]]:
     """Each queue's oldest, unless priority puts another before it."""
     waiting = units(pod for pod in cluster.pods.values() if pod.in_line)
@@ -29,15 +23,13 @@ def _heads(cluster: Cluster, tree: Tree) -> Iterator[list[Pod]]:
 def unrest(cluster: Cluster, now: float) -> str | None:
     """A pod that should not be waiting."""
     tree, running = tree_of(cluster), cluster.running
-    for unit in _ready(cluster, tree):
-        team = cluster.queues[unit[0].team]
-        within = not tree.children[team.name] and (
-            tree.use(team.name, running) + gpus(unit) <= team.guaranteed
-        )
-        if within and not unit[0].gang and not team.order and tree.fits(unit, running):
-            if all(pod.node for pod in running) and unit in list(_heads(cluster, tree)):
-                return f"it is within its guarantee, and stays gated: {unit}"
     for unit in _heads(cluster, tree):
+        team = cluster.queues[unit[0].team]
+        within = tree.use(team.name, running) + gpus(unit) <= team.guaranteed
+        # A gang also waits for released pods to bind, and a parent's own pods have no guarantee.
+        plain = len(unit) == 1 and not tree.children[team.name]
+        if within and plain and tree.fits(unit, running):
+            return f"it is within its guarantee, and stays gated: {unit}"
         if victims := _victims_for(unit, cluster, tree, now):
             return f"it starves, though it could take its share back: {unit} from {victims}"
     return None

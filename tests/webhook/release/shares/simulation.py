@@ -1,4 +1,4 @@
-"""The simulation with shares: a tree of queues, borrowers that are evicted, and leaders that fail."""
+"""The simulation with shares: a tree of queues, borrowers to evict, and leaders that fail."""
 
 from dataclasses import replace
 from math import inf
@@ -68,7 +68,7 @@ class SharesSimulation(World):
             self.cut_off_lease: 0.2,
             self.check_totals: 1,
         }
-        for step in [self.borrow_in_fair_weather] + self.choose(steps, STORM_STEPS):
+        for step in [self.borrow_in_fair_weather, *self.choose(steps, STORM_STEPS)]:
             step()
             self.timeline.run(self.random.choice((0.03, 0.1, 0.6, 1.5)) * self.random.random())
 

@@ -86,8 +86,10 @@ class World(simulation.Simulation):
     def unrest(self) -> str | None:
         if leaving := self.some(lambda pod: pod.deleting):
             return f"evictions go on: {leaving}"
-        if self.leader is None:
+        if self.leader is None or self.leader.loop.frozen:
             return "nobody leads"
+        if self.leader.api.told.pods != self.cluster.pods:
+            return "the leader's watch is late"
         return recount.asleep(self.leader) or rest.unrest(self.cluster, self.timeline.now)
 
     def settle(self, quiet: float = QUIET_SECONDS) -> None:
