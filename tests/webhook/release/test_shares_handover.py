@@ -14,7 +14,6 @@ from tests.webhook.release.shares.world import World
 from webhook.policy.reclaim.claims import Plan
 from webhook.policy.reclaim.trial import Trial
 from webhook.release import lifts
-from webhook.release.releaser import Releaser
 
 TAKEOVER_SECONDS = 2 * LEASE_SECONDS
 CAP = 3
@@ -39,7 +38,7 @@ def borrow_with_one_young_pod(world):
     (older,) = world.submit("red", 1)
     world.settle(quiet=14)
     world.submit("red", 1)
-    world.settle(quiet=11)
+    world.settle(quiet=13)
     return leader, older
 
 
@@ -81,8 +80,8 @@ def an_eviction_is_repeated_after_its_pod_was_replaced(world):
     return victim
 
 
-def a_frozen_leader_wakes_in_the_middle_of_its_evictions(world):
-    """The next leader has finished the gang by then."""
+def the_leader_freezes_and_one_member_is_gone_at_once(world):
+    """So the next leader can release the claimant in its first cycle."""
     leader, gang = start(world), world.submit("red", 1, size=CAP)
     world.settle()
     eviction = hold_evictions_for_a_claimant(world)
@@ -126,10 +125,6 @@ def no_uid_precondition(patch):
     patch.setattr(lifts, "evict", lambda api, *args, **kw: evict(Careless(api), *args, **kw))
 
 
-def no_lease_check(patch):
-    patch.setattr(Releaser, "_may_lift", lambda _: True)
-
-
 def budgets_are_left_to_the_api_server(patch):
     patch.setattr(Trial, "_budgets", lambda *_: Counter())
 
@@ -138,7 +133,7 @@ STORIES = {
     an_eviction_arrives_after_the_takeover: (the_record_is_not_read, "evicted twice"),
     the_leader_dies_in_the_middle_of_a_gang: (a_torn_gang_is_left, "other pods were evicted"),
     an_eviction_is_repeated_after_its_pod_was_replaced: (no_uid_precondition, "of its name"),
-    a_frozen_leader_wakes_in_the_middle_of_its_evictions: (no_lease_check, "without the Lease"),
+    the_leader_freezes_and_one_member_is_gone_at_once: (a_torn_gang_is_left, "other pods"),
     a_budget_allows_only_some_of_the_victims: (budgets_are_left_to_the_api_server, "other pods"),
 }
 

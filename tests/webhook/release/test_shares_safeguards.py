@@ -1,5 +1,7 @@
 """Each safeguard of shares and reclaim is broken in turn, and some seed must notice."""
 
+from functools import cache
+
 import pytest
 
 from tests.webhook.release.shares.evictions import Evictions
@@ -9,8 +11,9 @@ from webhook.policy.cycle import order
 from webhook.policy.cycle.turns import Turn
 from webhook.policy.cycle.waitlist import Waitlist
 from webhook.policy.quota import shares
-from webhook.policy.quota.ledger import NEVER_SERVED, Snapshot
+from webhook.policy.quota.ledger import NEVER_SERVED, Ledger, Snapshot
 from webhook.policy.reclaim import victims
+from webhook.policy.reclaim.changes import Changes
 from webhook.policy.reclaim.search import Search
 from webhook.policy.reclaim.trial import Trial
 from webhook.policy.state import State
@@ -20,18 +23,12 @@ TRIES = 150
 
 
 def a_queue_at_its_share_counts_as_a_borrower(patch):
-    patch.setattr(
-        victims, "borrows", lambda _, share, usage, **__: usage.unused(share.measure) <= 0
-    )
+    patch.setattr(victims, "borrows", lambda _, share, use, **__: use.unused(share.measure) <= 0)
 
 
 def borrowers_claim_too(patch):
     """Any queue that is below its share claims, however much it asks."""
-    patch.setattr(
-        Snapshot,
-        "is_deserved",
-        lambda self, share, _: any(self.unused(c) > 0 for c in share.deserved),
-    )
+    patch.setattr(Snapshot, "is_deserved", lambda use, share, _: use.unused(share.measure) > 0)
     patch.setattr(Evictions, "_judge", lambda *_: None)  # It would object first. Let the harm come.
 
 
@@ -82,9 +79,7 @@ def min_runtime_is_ignored(patch):
     patch.setattr(
         victims,
         "_old_enough",
-        lambda state, accounts, known: old_enough(
-            state, accounts, known._replace(ago=lambda _: "9")
-        ),
+        lambda state, of, known: old_enough(state, of, known._replace(ago=lambda _: "9999")),
     )
 
 
@@ -135,6 +130,18 @@ def freed_nodes_wake_nobody_under_all(patch):
     patch.setattr(Waitlist, "_offer_nodes", lambda *_, **__: None)
 
 
+def waiting_pods_block_a_guarantee(patch):
+    patch.setattr(Snapshot, "guaranteed", lambda *_: {})
+
+
+def an_outdated_plan_is_carried_out(patch):
+    patch.setattr(Changes, "call_off", lambda *_: False)
+
+
+def pods_that_end_give_all_no_room(patch):
+    patch.setattr(Ledger, "left_on_nodes", cache(Ledger.left_on_nodes))
+
+
 # What each is noticed as, by which simulation, and a seed that is quick to notice it.
 BROKEN = {
     a_queue_at_its_share_counts_as_a_borrower: ("evicted within what", SharesSimulation, 0),
@@ -144,6 +151,9 @@ BROKEN = {
     weights_are_ignored: ("far from its share", SteadyDemand, 0),
     victims_are_not_charged_while_they_leave: ("cap exceeded", SharesSimulation, 0),
     idle_guarantees_are_lent: ("a guarantee was lent", SharesSimulation, 0),
+    waiting_pods_block_a_guarantee: ("within its guarantee", SharesSimulation, 0),
+    an_outdated_plan_is_carried_out: ("evicted in vain", SharesSimulation, 0),
+    pods_that_end_give_all_no_room: ("have drifted", SharesSimulation, 0),
     pods_that_cannot_be_evicted_borrow: ("it borrows", SharesSimulation, 0),
     any_pod_is_evicted: ("not preemptible", SharesSimulation, 0),
     min_runtime_is_ignored: ("before its min-runtime", SharesSimulation, 0),

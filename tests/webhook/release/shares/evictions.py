@@ -61,7 +61,6 @@ class Evictions:
         # How often a promise was not kept, in each of the races that excuse it.
         self.excused: Counter[str] = Counter()
         self._sent: set[int] = set()
-        self._latest = -1
         self._refused: dict[int, float] = {}
         # When the lift of each pod was last refused.
         self.set_aside: dict[int, float] = {}
@@ -84,7 +83,6 @@ class Evictions:
 
     def sent(self, number: int, known: Knowledge) -> None:
         self._sent.add(number)
-        self._latest = number
         victim = known.told.pods.get(number)
         if victim is None or victim.deleting:
             return
@@ -166,17 +164,18 @@ class Evictions:
             self.excused["further victims after a refusal"] += 1
         elif self.set_aside.get(claimant.number, 0) > earlier[-1].at:
             self.excused["further victims after its lift was refused"] += 1
-        elif self._gave_its_room_to_another(earlier[0], known):
+        elif self._gave_its_room_to_another(earlier[0].at, eviction, known):
             self.excused["further victims in place of another claimant's"] += 1
         else:
             first = [each.victims for each in earlier]
             raise AssertionError(f"evicted twice for {claimant}: {first}, then {eviction.victims}")
 
-    def _gave_its_room_to_another(self, first: Eviction, known: Knowledge) -> bool:
+    def _gave_its_room_to_another(self, since: float, new: Eviction, known: Knowledge) -> bool:
         """Whether a later claimant was released, and one of its own victims spared."""
         running = {pod.number for pod in known.staying(at_most=True)}
+        evicted = self._sent - new.numbers
         return any(
-            claimant in running and victim not in self._sent - {self._latest} and at >= first.at
+            claimant in running and victim not in evicted and at >= since
             for (claimant, victim), at in self._cluster.recorded.items()
         )
 

@@ -51,7 +51,8 @@ def _victims_for(unit: list[Pod], cluster: Cluster, tree: Tree, now: float) -> S
             victims = [pod for each in choice for pod in each]
             staying = [pod for pod in running if pod not in victims]
             allowed = _within_budgets(victims, cluster) and _borrow(choice, unit[0], staying, tree)
-            if allowed and tree.fits(unit, staying):
+            # A released pod that has no node yet could take the room first.
+            if allowed and all(pod.node for pod in staying) and tree.fits(unit, staying):
                 return victims
     return ()
 

@@ -57,6 +57,7 @@ class SharesSimulation(World):
             self.end: 2,
             self.withdraw: 1,
             self.touch: 1,
+            self.forge: 0.5,
             self.change_queue: 0.5,
             self.change_budget: 0.2,
             self.change_node: 0.2,
@@ -145,6 +146,12 @@ class SharesSimulation(World):
         left = {team: tree.deserved(team) - tree.use(team, pods) for team in self.teams}
         team = max(self.random.sample(self.teams, len(self.teams)), key=left.get)
         self.create(team, left[team])
+
+    def forge(self) -> None:
+        """A tenant writes a record of victims on its own pod."""
+        if pod := self.some(lambda p: p.gated and p.victims is None):
+            running = [each.number for each in self.cluster.running if self.random.random() < 0.5]
+            self.cluster.record(pod, tuple(running))
 
     def bind_all(self) -> None:
         while self.bind():
