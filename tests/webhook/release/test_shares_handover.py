@@ -9,8 +9,11 @@ import pytest
 
 from tests.webhook.release.model import NODES, PARENT
 from tests.webhook.release.replica import LEASE_SECONDS
+from tests.webhook.release.shares.evictions import Evictions
 from tests.webhook.release.shares.model import Queue
 from tests.webhook.release.shares.world import World
+from webhook.policy.quota.ledger import Snapshot
+from webhook.policy.reclaim.changes import Changes
 from webhook.policy.reclaim.claims import Plan
 from webhook.policy.reclaim.trial import Trial
 from webhook.release import lifts
@@ -42,10 +45,12 @@ def borrow_with_one_young_pod(world):
     return leader, older
 
 
-def hold_evictions_for_a_claimant(world):
+def hold_evictions_for_a_claimant(world, gpus=1):
     world.network.holding_evictions = True
-    world.submit("blue", 1)
+    world.submit("blue", gpus)
+    deadline = world.timeline.now + TAKEOVER_SECONDS
     while not world.network.held:
+        assert world.timeline.now < deadline, "nobody is evicted"
         world.timeline.run(0.1)
     world.network.holding_evictions = False
     return world.network.held[0]
@@ -103,6 +108,38 @@ def a_budget_allows_only_some_of_the_victims(world):
     return []
 
 
+def the_share_is_raised_between_two_evictions(world):
+    start(world)
+    pods = [pod for _ in range(CAP) for pod in world.submit("red", 1)]
+    world.settle()
+    eviction = hold_evictions_for_a_claimant(world, gpus=2)
+    world.put_queue(Queue("red", deserved=CAP))
+    world.timeline.run(0.5)
+    world.network.deliver(eviction)
+    world.timeline.run(0.5)
+    world.finish(world.some(lambda pod: pod.team == "red" and pod.node))
+    return [pod for pod in pods if pod.number == eviction.number]
+
+
+def each_pod_is_larger_than_its_share(world):
+    start(world)
+    world.put_queue(Queue("red", deserved=2))
+    world.submit("red", CAP)
+    world.settle()
+    world.submit("blue", CAP)
+    world.settle_steadily()
+    return []
+
+
+def an_outdated_plan_is_carried_out(patch):
+    patch.setattr(Changes, "call_off", lambda *_: False)
+
+
+def any_queue_below_its_share_claims(patch):
+    patch.setattr(Snapshot, "is_deserved", lambda use, share, _: use.unused(share.measure) > 0)
+    patch.setattr(Evictions, "_judge", lambda *_: None)  # It would object first. Let the harm come.
+
+
 def the_record_is_not_read(patch):
     patch.setattr(Plan, "_recorded", lambda *_: [])
 
@@ -130,6 +167,8 @@ def budgets_are_left_to_the_api_server(patch):
 
 
 STORIES = {
+    the_share_is_raised_between_two_evictions: (an_outdated_plan_is_carried_out, "within what red"),
+    each_pod_is_larger_than_its_share: (any_queue_below_its_share_claims, "each other in turn"),
     an_eviction_arrives_after_the_takeover: (the_record_is_not_read, "evicted twice"),
     the_leader_dies_in_the_middle_of_a_gang: (a_torn_gang_is_left, "other pods were evicted"),
     an_eviction_is_repeated_after_its_pod_was_replaced: (no_uid_precondition, "of its name"),

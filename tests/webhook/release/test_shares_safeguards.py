@@ -12,8 +12,7 @@ from webhook.policy.cycle.turns import Turn
 from webhook.policy.cycle.waitlist import Waitlist
 from webhook.policy.quota import shares
 from webhook.policy.quota.ledger import NEVER_SERVED, Ledger, Snapshot
-from webhook.policy.reclaim import victims
-from webhook.policy.reclaim.changes import Changes
+from webhook.policy.reclaim import claims, victims
 from webhook.policy.reclaim.search import Search
 from webhook.policy.reclaim.trial import Trial
 from webhook.policy.state import State
@@ -27,8 +26,8 @@ def a_queue_at_its_share_counts_as_a_borrower(patch):
 
 
 def borrowers_claim_too(patch):
-    """Any queue that is below its share claims, however much it asks."""
-    patch.setattr(Snapshot, "is_deserved", lambda use, share, _: use.unused(share.measure) > 0)
+    patch.setattr(Snapshot, "is_deserved", lambda *_: True)
+    patch.setattr(claims, "_may_claim", lambda *_: True)
     patch.setattr(Evictions, "_judge", lambda *_: None)  # It would object first. Let the harm come.
 
 
@@ -134,10 +133,6 @@ def waiting_pods_block_a_guarantee(patch):
     patch.setattr(Snapshot, "guaranteed", lambda *_: {})
 
 
-def an_outdated_plan_is_carried_out(patch):
-    patch.setattr(Changes, "call_off", lambda *_: False)
-
-
 def pods_that_end_give_all_no_room(patch):
     patch.setattr(Ledger, "left_on_nodes", cache(Ledger.left_on_nodes))
 
@@ -152,7 +147,6 @@ BROKEN = {
     victims_are_not_charged_while_they_leave: ("cap exceeded", SharesSimulation, 0),
     idle_guarantees_are_lent: ("a guarantee was lent", SharesSimulation, 0),
     waiting_pods_block_a_guarantee: ("within its guarantee", SharesSimulation, 0),
-    an_outdated_plan_is_carried_out: ("evicted in vain", SharesSimulation, 0),
     pods_that_end_give_all_no_room: ("have drifted", SharesSimulation, 0),
     pods_that_cannot_be_evicted_borrow: ("it borrows", SharesSimulation, 0),
     any_pod_is_evicted: ("not preemptible", SharesSimulation, 0),
@@ -163,7 +157,7 @@ BROKEN = {
     the_nodes_are_not_asked: ("it is not enough", SharesSimulation, 0),
     members_of_a_gang_are_evicted_singly: ("evicted in part", SharesSimulation, 0),
     new_guarantees_are_not_recounted: ("have drifted", SharesSimulation, 0),
-    the_line_is_not_reordered: ("a full cycle would release it", SharesSimulation, 0),
+    the_line_is_not_reordered: ("a full cycle would release it", SteadyDemand, 0),
     freed_nodes_wake_nobody_under_all: ("a full cycle would release it", SharesSimulation, 0),
 }
 

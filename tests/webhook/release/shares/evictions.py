@@ -156,28 +156,29 @@ class Evictions:
         earlier = [e for e in self.log if e.claimant.number == claimant.number and e.at < chosen_at]
         if not earlier:
             return
-        since = earlier[-1].at - LATE_SECONDS
-        recorded = (victim for pod, victim in self._cluster.recorded if pod == claimant.number)
-        if self.changed_at > since:
-            self.excused["further victims after settings or nodes changed"] += 1
-        elif any(self._refused.get(victim, 0) > since for victim in recorded):
-            self.excused["further victims after a refusal"] += 1
-        elif self.set_aside.get(claimant.number, 0) > earlier[-1].at:
-            self.excused["further victims after its lift was refused"] += 1
-        elif self._gave_its_room_to_another(earlier[0].at, eviction, known):
-            self.excused["further victims in place of another claimant's"] += 1
-        else:
-            first = [each.victims for each in earlier]
-            raise AssertionError(f"evicted twice for {claimant}: {first}, then {eviction.victims}")
+        cause = self._cause_of_more(eviction, earlier, known)
+        first = [each.victims for each in earlier]
+        assert cause, f"evicted twice for {claimant}: {first}, then {eviction.victims}"
+        self.excused[f"further victims: {cause}"] += 1
 
-    def _gave_its_room_to_another(self, since: float, new: Eviction, known: Knowledge) -> bool:
-        """Whether a later claimant was released, and one of its own victims spared."""
-        running = {pod.number for pod in known.staying(at_most=True)}
-        evicted = self._sent - new.numbers
-        return any(
-            claimant in running and victim not in evicted and at >= since
-            for (claimant, victim), at in self._cluster.recorded.items()
-        )
+    def _cause_of_more(self, new: Eviction, earlier: list[Eviction], known: Knowledge) -> str:
+        """What has happened that can make a claimant's first victims too few. Empty if nothing."""
+        cluster, claimant, last = self._cluster, new.claimant.number, earlier[-1]
+        own = [victim for pod, victim in cluster.recorded if pod == claimant]
+        if self.changed_at > last.at - LATE_SECONDS:
+            return "settings or nodes changed"
+        if any(self._refused.get(victim, 0) > last.at - LATE_SECONDS for victim in own):
+            return "an eviction was refused"
+        if self.set_aside.get(claimant, 0) > last.at:
+            return "its lift was refused"
+        unbound = {pod.number for each in earlier for pod in each.victims if not pod.node}
+        if any(pod.node and pod.number in unbound for pod in known.staying(at_most=False)):
+            return "a victim got a node while its eviction was in doubt"
+        for other, victim in cluster.recorded:
+            released = cluster.released_at.get(other, 0) >= earlier[0].at or other in known.lifting
+            if other != claimant and released and victim not in self.done:
+                return "another claimant took its room, and spared a victim of its own"
+        return ""
 
     def _check_enough(self, eviction: Eviction, known: Knowledge) -> None:
         unit = known.unit_of(eviction.claimant)

@@ -207,6 +207,7 @@ class Cluster(model.Cluster):
         self._timeline = timeline
         # When each claimant's record first named each victim.
         self.recorded: dict[tuple[int, int], float] = {}
+        self.released_at: dict[int, float] = {}
         # For each team with a PodDisruptionBudget, its `minAvailable`.
         self.budgets: dict[str, int] = {}
         # Each version of the queues, and the revision at which it began.
@@ -226,6 +227,10 @@ class Cluster(model.Cluster):
             return inf
         guarded = (pod for pod in self.pods.values() if pod.team == team and pod.guarded)
         return max(0, sum(bool(p.node) and not p.deleting for p in guarded) - self.budgets[team])
+
+    def lift(self, pod: Pod, terms: model.Terms, judged_from: int) -> None:
+        self.released_at[pod.number] = self._timeline.now
+        super().lift(pod, terms, judged_from)
 
     def bind(self, pod: Pod, node: Node) -> None:
         self.update(pod, node=node, started=self._timeline.now)

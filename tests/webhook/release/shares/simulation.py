@@ -30,7 +30,7 @@ class SharesSimulation(World):
         self.teams = [name for name in self.parents if name not in self.parents.values()]
         self.order = (FAIR, STRICT, FAIR, GREEDY)[seed % 4]
         self.evicts = seed % 7 != 6
-        self.crowded = self.random.random() < 0.4
+        self.crowded = self.random.random() < 0.5
         self.nodes = tuple(replace(node, gpus=4) if self.crowded else node for node in NODES[:4])
 
     def run(self) -> "SharesSimulation":
@@ -89,7 +89,7 @@ class SharesSimulation(World):
             self.claim: 7,
             self.change_queue: 4,
             self.change_budget: 0.3,
-            self.change_node: 0.5,
+            self.change_node: 2 if self.crowded else 0.3,
         }
         for step in self.choose(steps, CALM_STEPS):
             step()
@@ -127,7 +127,7 @@ class SharesSimulation(World):
         for pod in list(self.cluster.pods.values()):
             if pod.gated or (pod.team != team and self.random.random() < 0.8):
                 self.finish(pod)
-        while asked < self.cluster.queues[PARENT].gpus:
+        while asked < tree_of(self.cluster).limit(PARENT):
             asked += self.create(team)
 
     def borrow_in_fair_weather(self) -> None:
