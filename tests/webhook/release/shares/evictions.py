@@ -174,10 +174,18 @@ class Evictions:
         unbound = {pod.number for each in earlier for pod in each.victims if not pod.node}
         if any(pod.node and pod.number in unbound for pod in known.staying(at_most=False)):
             return "a victim got a node while its eviction was in doubt"
-        for other, victim in cluster.recorded:
-            released = cluster.released_at.get(other, 0) >= earlier[0].at or other in known.lifting
-            if other != claimant and released and victim not in self.done:
+        since = {n for n, at in cluster.released_at.items() if at >= earlier[0].at} | known.lifting
+        for (other, victim), at in cluster.recorded.items():
+            competes = other != claimant and (other in since or at >= earlier[0].at)
+            if competes and victim not in self.done:
                 return "another claimant took its room, and spared a victim of its own"
+        tree, passed = (
+            tree_of(known.told),
+            (p for p in known.told.pods.values() if p.number in since),
+        )
+        shared = {name for pod in passed for name in tree.line(pod)} & {*tree.line(new.claimant)}
+        if any(tree.queues[name].guaranteed for name in shared & tree.queues.keys()):
+            return "another pod used its queue's guarantee"
         return ""
 
     def _check_enough(self, eviction: Eviction, known: Knowledge) -> None:
@@ -192,15 +200,8 @@ class Evictions:
         for pod in known.told.pods.values():
             if pod.in_line and pod.victims is not None and pod not in (*unit, *running, *others):
                 others += [each for each in known.unit_of(pod) if each not in running]
-        if _lacks_room(unit, running + others, known):
-            return
-        # Claims are planned one after the other, so none counts on what a later one leaves over.
-        later = (e for e in self.log if e.at >= self._chosen_at(eviction))
-        theirs = [p for e in later if e.claimant.number != unit[0].number for p in e.victims]
-        assert _lacks_room(unit, list({*running, *theirs}), known), (
-            f"evicted in vain, as there is room: {eviction.victims} for {unit}"
-        )
-        self.excused["a victim that another claimant's made needless"] += 1
+        needed = _lacks_room(unit, running + others, known)
+        assert needed, f"evicted in vain, as there is room: {eviction.victims} for {unit}"
 
 
 def _lacks_room(unit: list[Pod], running: list[Pod], known: Knowledge) -> bool:

@@ -31,7 +31,8 @@ class SharesSimulation(World):
         self.order = (FAIR, STRICT, FAIR, GREEDY)[seed % 4]
         self.evicts = seed % 7 != 6
         self.crowded = self.random.random() < 0.5
-        self.nodes = tuple(replace(node, gpus=4) if self.crowded else node for node in NODES[:4])
+        nodes = *NODES[:3], replace(NODES[0], name="spare")
+        self.nodes = tuple(replace(node, gpus=4) if self.crowded else node for node in nodes)
 
     def run(self) -> "SharesSimulation":
         for node in self.nodes[:3]:
