@@ -7,8 +7,7 @@ from tests.webhook.release.loop import Timeline
 from tests.webhook.release.model import Objects
 from tests.webhook.release.shares.model import Cluster, Pod, gpus, have_nodes, tree_of, units
 
-# The longest that a replica's watch of the queues or nodes is late, or that it avoids a pod whose
-# eviction was refused.
+# Longer than a watch of the queues or nodes is late, or than a refusal is remembered.
 LATE_SECONDS = 11
 
 
@@ -20,6 +19,7 @@ class Knowledge:
     told: Objects
     lifting: set[int]
     evicted: set[int]
+    # False if what it had been told is not known.
     certain: bool = True
 
     def is_leaving(self, pod: Pod) -> bool:
@@ -44,7 +44,7 @@ class Eviction:
     claimant: Pod
     sender: str
     at: float
-    # Some request for it failed, or its sender lost the Lease before all were sent.
+    # Some request for it failed, or its sender ended before all were sent.
     interrupted: bool = False
 
     @property
@@ -74,6 +74,7 @@ class Evictions:
             each.interrupted |= number in each.numbers
 
     def interrupt(self, sender: str) -> None:
+        """Call this when a replica ends."""
         for each in self.log:
             each.interrupted |= each.sender == sender and not each.numbers <= self._sent
 
@@ -86,11 +87,9 @@ class Evictions:
         victim = known.told.pods.get(number)
         if victim is None or victim.deleting:
             return
-        earlier = [each for each in self.log if number in each.numbers]
-        if victim.gang and any(each.numbers & self._sent - {number} for each in earlier):
+        fellows = {n for each in self.log if number in each.numbers for n in each.numbers}
+        if (fellows - {number}) & self._sent:
             return  # The rest of a gang must follow, whatever has changed.
-        if victim.gang and any(each.numbers & self.done.keys() for each in earlier):
-            return
         claimants = self._claimants(victim, known)
         unit, complaints = known.unit_of(victim), []
         for claimant in claimants:
@@ -179,10 +178,8 @@ class Evictions:
             competes = other != claimant and (other in since or at >= earlier[0].at)
             if competes and victim not in self.done:
                 return "another claimant took its room, and spared a victim of its own"
-        tree, passed = (
-            tree_of(known.told),
-            (p for p in known.told.pods.values() if p.number in since),
-        )
+        tree = tree_of(known.told)
+        passed = (pod for pod in known.told.pods.values() if pod.number in since)
         shared = {name for pod in passed for name in tree.line(pod)} & {*tree.line(new.claimant)}
         if any(tree.queues[name].guaranteed for name in shared & tree.queues.keys()):
             return "another pod used its queue's guarantee"

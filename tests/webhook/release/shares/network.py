@@ -1,7 +1,6 @@
 """The network, with evictions and records of victims among what it delays, loses and refuses."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from tests.webhook.release import invariants, network
 from tests.webhook.release.apiserver import Answer, pod_number
@@ -80,9 +79,9 @@ class Connection(network.Connection):
         """The complaint is raised outside the replica's task, which could swallow it."""
         told, network = self.told, self.network
         lifting = {p.number for p in told.pods.values() if (p.number, p.version) in self.patched}
-        knowledge = Knowledge(self.identity, told, lifting, self._evicted)
         # A process that wakes reads and decides all at once, so what it had read is not known.
-        knowledge = replace(knowledge, certain=self.loop.woke_at < self.loop.time())
+        certain = self.loop.woke_at < self.loop.time()
+        knowledge = Knowledge(self.identity, told, lifting, self._evicted, certain)
         try:
             if not network.closed:
                 invariants.check_sender(self.identity, network.server.lease_holder)

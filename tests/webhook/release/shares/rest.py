@@ -79,6 +79,7 @@ def check_not_in_turn(steady: Sequence[Eviction]) -> None:
 
 
 def check_claimants_run(steady: Sequence[Eviction], cluster: Cluster, evictions: Evictions) -> None:
+    """A claimant is not pinned to the node that was cleared, so the scheduler may give it away."""
     for each in steady:
         if claimant := cluster.pods.get(each.claimant.number):
             assert not claimant.gated, f"evicted in vain, as its claimant stays gated: {each}"
@@ -90,6 +91,7 @@ def check_claimants_run(steady: Sequence[Eviction], cluster: Cluster, evictions:
 
 
 def check_gangs_went_whole(log: Sequence[Eviction], cluster: Cluster, evictions: Evictions) -> None:
+    """Once a claimant is released or deleted, nobody takes up its interrupted evictions again."""
     for each in log:
         if each.numbers & evictions.done.keys() and each.numbers & cluster.pods.keys():
             assert each.interrupted, f"a gang was evicted in part: {each}"

@@ -22,8 +22,6 @@ class SteadyDemand(World):
         self.parents = FLAT if self.even else self.random.choice((FLAT, DEEP, DEEPER))
         self.teams = [name for name in self.parents if name not in self.parents.values()]
         self.cap = (8, 3, 2, 6, 12, 4)[seed % 6]
-        # The most pods that ended while one team had none running.
-        self.longest_wait = 0
 
     def run(self) -> "SteadyDemand":
         self.cluster.write("nodes", NODES[0].name, NODES[0])
@@ -60,7 +58,6 @@ class SteadyDemand(World):
             for team in self.teams:
                 waited[team] = 0 if any(pod.team == team for pod in running) else waited[team] + 1
                 assert waited[team] <= patience, f"{team} starves behind {running}"
-            self.longest_wait = max(self.longest_wait, *waited.values())
             self.finish(min(running, key=lambda pod: pod.started))
             if self.random.random() < 0.1:
                 self.random.choice((self.replace_leader, self.freeze))()
