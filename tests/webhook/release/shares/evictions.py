@@ -62,6 +62,8 @@ class Evictions:
         self.excused: Counter[str] = Counter()
         self._sent: set[int] = set()
         self._refused: dict[int, float] = {}
+        # When a policy last denied the eviction of each pod.
+        self.denied: dict[int, float] = {}
         # When the lift of each pod was last refused.
         self.set_aside: dict[int, float] = {}
         # When queues, nodes or budgets last changed.

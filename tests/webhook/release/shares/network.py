@@ -72,6 +72,8 @@ class Connection(network.Connection):
                 self._evicted.add(number)
         elif is_eviction(body):
             evictions.failed(number, refused=is_dry_run(body) or status // 100 == 4)
+            if status == 403:
+                evictions.denied[number] = self.loop.time()
         elif "spec" in body and status == 403:
             evictions.set_aside[number] = self.loop.time()
 

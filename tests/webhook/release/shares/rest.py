@@ -8,6 +8,8 @@ from tests.webhook.release.shares.model import Cluster, Pod, Tree, gpus, tree_of
 
 # The search for victims tries every choice of up to so many pods and gangs.
 MOST_VICTIMS = 3
+# How long a pod is left alone after a policy has denied its eviction.
+DENIED_SECONDS = 121
 
 
 def _heads(cluster: Cluster, tree: Tree) -> Iterator[list[Pod]]:
@@ -20,9 +22,10 @@ def _heads(cluster: Cluster, tree: Tree) -> Iterator[list[Pod]]:
             yield own[0]
 
 
-def unrest(cluster: Cluster, now: float) -> str | None:
+def unrest(cluster: Cluster, evictions: Evictions, now: float) -> str | None:
     """A pod that should not be waiting."""
     tree, running = tree_of(cluster), cluster.running
+    denied = {number for number, at in evictions.denied.items() if now < at + DENIED_SECONDS}
     for unit in _heads(cluster, tree):
         team = cluster.queues[unit[0].team]
         within = tree.use(team.name, running) + gpus(unit) <= team.guaranteed
@@ -30,20 +33,21 @@ def unrest(cluster: Cluster, now: float) -> str | None:
         plain = len(unit) == 1 and not tree.children[team.name]
         if within and plain and tree.fits(unit, running):
             return f"it is within its guarantee, and stays gated: {unit}"
-        if victims := _victims_for(unit, cluster, tree, now):
+        if victims := _victims_for(unit, cluster, denied, now):
             return f"it starves, though it could take its share back: {unit} from {victims}"
     return None
 
 
-def _victims_for(unit: list[Pod], cluster: Cluster, tree: Tree, now: float) -> Sequence[Pod]:
-    running = cluster.running
+def _victims_for(unit: list[Pod], cluster: Cluster, denied: set[int], now: float) -> Sequence[Pod]:
+    tree, running = tree_of(cluster), cluster.running
     if not (full := tree.full(unit, running)):
         return ()
 
     def may_go(pod: Pod) -> bool:
         old = now - pod.started > cluster.queues[pod.team].min_runtime + 1
         shares_a_cap = not full.isdisjoint(tree.line(pod))
-        return old and pod.preemptible and shares_a_cap and tree.may_take(unit, pod, running)
+        evictable = old and pod.preemptible and pod.number not in denied
+        return evictable and shares_a_cap and tree.may_take(unit, pod, running)
 
     candidates = [each for each in units(running) if all(map(may_go, each))]
     for count in range(1, MOST_VICTIMS + 1):

@@ -90,7 +90,8 @@ class World(simulation.Simulation):
             return "nobody leads"
         if self.leader.api.told.pods != self.cluster.pods:
             return "the leader's watch is late"
-        return recount.asleep(self.leader) or rest.unrest(self.cluster, self.timeline.now)
+        now = self.timeline.now
+        return recount.asleep(self.leader) or rest.unrest(self.cluster, self.evictions, now)
 
     def settle(self, quiet: float = QUIET_SECONDS) -> None:
         """Bind pods as they are released, until no pod has changed for a while."""
