@@ -10,8 +10,9 @@ import pytest
 from tests.webhook.release.model import NODES, PARENT
 from tests.webhook.release.replica import LEASE_SECONDS
 from tests.webhook.release.shares.evictions import Evictions
-from tests.webhook.release.shares.model import Queue
+from tests.webhook.release.shares.model import GREEDY, Queue
 from tests.webhook.release.shares.world import World
+from webhook.policy.cycle.turns import Turn
 from webhook.policy.quota.ledger import Snapshot
 from webhook.policy.reclaim.changes import Changes
 from webhook.policy.reclaim.claims import Plan
@@ -131,6 +132,21 @@ def each_pod_is_larger_than_its_share(world):
     return []
 
 
+def one_victim_leaves_long_before_the_other(world):
+    """Its replacement would fit, and under greedy_capacity nothing else holds it."""
+    start(world)
+    world.put_queue(Queue(PARENT, CAP, order=GREEDY, evicts=True))
+    world.submit("red", 1, priority=5)
+    victims = [*world.submit("red", 1), *world.submit("red", 1, grace=10)]
+    world.settle(quiet=12)
+    world.submit("blue", 2)
+    return victims
+
+
+def the_room_is_not_kept_for_the_claimant(patch):
+    patch.setattr(Turn, "blocks", lambda _, cap: cap.strict)
+
+
 def an_outdated_plan_is_carried_out(patch):
     patch.setattr(Changes, "call_off", lambda *_: False)
 
@@ -167,6 +183,7 @@ def budgets_are_left_to_the_api_server(patch):
 
 
 STORIES = {
+    one_victim_leaves_long_before_the_other: (the_room_is_not_kept_for_the_claimant, "twice"),
     the_share_is_raised_between_two_evictions: (an_outdated_plan_is_carried_out, "within what red"),
     each_pod_is_larger_than_its_share: (any_queue_below_its_share_claims, "each other in turn"),
     an_eviction_arrives_after_the_takeover: (the_record_is_not_read, "evicted twice"),

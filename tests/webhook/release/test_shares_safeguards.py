@@ -8,7 +8,6 @@ from tests.webhook.release.shares.evictions import Evictions
 from tests.webhook.release.shares.simulation import SharesSimulation
 from tests.webhook.release.shares.steady import SteadyDemand
 from webhook.policy.cycle import order
-from webhook.policy.cycle.turns import Turn
 from webhook.policy.cycle.waitlist import Waitlist
 from webhook.policy.quota import shares
 from webhook.policy.quota.ledger import NEVER_SERVED, Ledger, Snapshot
@@ -87,10 +86,6 @@ def victims_that_are_leaving_count_as_staying(patch):
     patch.setattr(Trial, "__init__", lambda self, state, known, _: start(self, state, known, ()))
 
 
-def the_room_is_not_kept_for_the_claimant(patch):
-    patch.setattr(Turn, "blocks", lambda _, cap: cap.strict)
-
-
 def too_few_victims_are_evicted_anyway(patch):
     needed = Trial.needed
     patch.setattr(Trial, "needed", lambda self, taken, done: needed(self, taken, done) or taken)
@@ -149,14 +144,13 @@ BROKEN = {
     waiting_pods_block_a_guarantee: ("within its guarantee", SharesSimulation, 13),
     pods_that_end_give_all_no_room: ("have drifted", SharesSimulation, 21),
     pods_that_cannot_be_evicted_borrow: ("it borrows", SharesSimulation, 0),
-    any_pod_is_evicted: ("not preemptible", SharesSimulation, 5),
+    any_pod_is_evicted: ("not preemptible", SharesSimulation, 12),
     min_runtime_is_ignored: ("before its min-runtime", SharesSimulation, 2),
-    victims_that_are_leaving_count_as_staying: ("evicted twice", SharesSimulation, 2),
-    the_room_is_not_kept_for_the_claimant: ("evicted twice", SharesSimulation, 51),
+    victims_that_are_leaving_count_as_staying: ("evicted twice", SharesSimulation, 11),
     too_few_victims_are_evicted_anyway: ("it is not enough", SharesSimulation, 4),
     the_nodes_are_not_asked: ("it is not enough", SharesSimulation, 12),
     members_of_a_gang_are_evicted_singly: ("evicted in part", SharesSimulation, 2),
-    new_guarantees_are_not_recounted: ("have drifted", SharesSimulation, 0),
+    new_guarantees_are_not_recounted: ("have drifted", SharesSimulation, 3),
     the_line_is_not_reordered: ("a full cycle would release it", SteadyDemand, 5),
     freed_nodes_wake_nobody_under_all: ("a full cycle would release it", SharesSimulation, 14),
 }

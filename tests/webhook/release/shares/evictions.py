@@ -89,8 +89,9 @@ class Evictions:
         victim = known.told.pods.get(number)
         if victim is None or victim.deleting:
             return
-        fellows = {n for each in self.log if number in each.numbers for n in each.numbers}
-        if (fellows - {number}) & self._sent:
+        of_gang = (each for each in self.log if victim.gang and each.victims[0].gang == victim.gang)
+        chosen = (each for each in of_gang if number in (each.claimant.victims or ()))
+        if any((each.numbers - {number}) & self._sent for each in chosen):
             return  # The rest of a gang must follow, whatever has changed.
         claimants = self._claimants(victim, known)
         unit, complaints = known.unit_of(victim), []
