@@ -89,9 +89,7 @@ class Evictions:
         victim = known.told.pods.get(number)
         if victim is None or victim.deleting:
             return
-        of_gang = (each for each in self.log if victim.gang and each.victims[0].gang == victim.gang)
-        chosen = (each for each in of_gang if number in (each.claimant.victims or ()))
-        if any((each.numbers - {number}) & self._sent for each in chosen):
+        if self._follows_its_gang(victim):
             return  # The rest of a gang must follow, whatever has changed.
         claimants = self._claimants(victim, known)
         unit, complaints = known.unit_of(victim), []
@@ -106,6 +104,14 @@ class Evictions:
                 self.log.append(eviction)
                 return
         raise complaints[0]
+
+    def _follows_its_gang(self, victim: Pod) -> bool:
+        """Whether an eviction was sent for another member that is on one record with it."""
+        recorded = self._cluster.recorded
+        members = (p for each in self.log for p in each.victims if p.gang and p.gang == victim.gang)
+        sent = {pod.number for pod in members} & self._sent - {victim.number}
+        claimants = (claimant for claimant, number in recorded if number == victim.number)
+        return any((claimant, number) in recorded for claimant in claimants for number in sent)
 
     def _claimants(self, victim: Pod, known: Knowledge) -> list[Pod]:
         """Those whose record names it, the latest first. An outdated record can name it too."""
