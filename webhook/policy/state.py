@@ -173,6 +173,9 @@ class State:
                 # The condition of a pod that was gated has the time of its creation.
                 since = old.scheduled_at or max(self._timestamp, new.scheduled_at)
                 new = replace(new, scheduled_at=since, stalled=old.stalled)
+            if not (new.version or new.node):
+                # Nor does anything on the pod tell when its gate was lifted.
+                new = replace(new, started=old.started or max(self._timestamp, new.started))
             if not new.version and _counted_by(old) == _counted_by(new):
                 return
             if new.request.requests != old.request.requests:

@@ -228,6 +228,15 @@ def test_min_runtime_is_inherited_and_is_ten_minutes_by_default():
         assert org.evict() == ["b-0"]
 
 
+def test_the_time_at_the_gate_is_no_runtime():
+    org = Org(*nodes(1), evicting(min_runtime="1m"), *HALVES)
+    org.scheduling = False
+    org.submit("b", job("b", 8))
+    org.submit("a", job("a"))
+    org.shows(b="pending")
+    assert org.evict() == []
+
+
 def test_between_departments_only_a_team_above_its_own_share_loses_pods():
     teams = team("thrifty", 2, parent="lab"), team("b", 2, parent="lab")
     org = Org(*nodes(1), evicting(), team("a", 4), team("lab", 4), *teams)

@@ -20,6 +20,9 @@ def adjust(hold: Hold, needs: Mapping[Cap, Number], exempt: Set[Cap], usage: Sna
     """`exempt` are the caps at which the pod is within its guarantee."""
     waits_for = {cap: least for cap, least in hold.waits_for.items() if cap not in exempt}
     guaranteed = {cap: least for cap, least in hold.waits_for.items() if cap in exempt}
+    # `needs` ends at a gang's first member that had no room. These are for all of its members.
+    options = [each.usage for each in hold.turn.landings]
+    whole = {c: min((o.get(c.resource, n) for o in options), default=n) for c, n in needs.items()}
     blocks = {}
     for cap, need in needs.items():
         never = cap.follows_nodes and need > cap.most_within(usage.limit(cap))
@@ -31,14 +34,9 @@ def adjust(hold: Hold, needs: Mapping[Cap, Number], exempt: Set[Cap], usage: Sna
         # A pod that the nodes cannot take as they are, as when cordoned, must not stop its queue.
         if cap in hold.blocks and not never:
             blocks[cap] = hold.blocks[cap] - usage.own_guarantees(cap)
-        blocks |= {each: need for each in cap.guarantees if each.strict}
-    # A pod that its own share holds could not use the room of any other cap. A gang needs it whole.
-    landings = hold.turn.landings
-    own_share = {
-        cap: min((each.usage[cap.resource] for each in landings), default=need)
-        for cap, need in needs.items()
-        if cap.not_preemptible
-    }
+        blocks |= {each: max(need, whole[cap]) for each in cap.guarantees if each.strict}
+    # A pod that its own share holds could not use the room of any other cap.
+    own_share = {cap: whole[cap] for cap in needs if cap.not_preemptible}
     waits_for = {c: n for c, n in own_share.items() if n > usage.available(c)} | waits_for
     if own := [cap for cap in waits_for if cap.not_preemptible]:
         blocks, own_share = {cap: blocks[cap] for cap in own if cap in blocks}, {}

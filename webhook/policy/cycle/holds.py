@@ -82,6 +82,20 @@ class HoldsByCap:
         lines = self._holds.get(cap.key, {})
         return ((place, amount) for amount, line in lines.items() for place in line)
 
+    def firsts_in_queue(self, cap: Cap) -> list[Place[Hold]]:
+        """Of each amount, in the queue whose pods meet the cap in this way."""
+        lines = self._holds.get(cap.key, {}).values()
+        return [place for line in lines if (place := line.first_in(cap.shares))]
+
+    def passing(
+        self, head: Place[Hold], cap: Cap, suits: Callable[[Number], bool], usage: Snapshot
+    ) -> Place[Hold] | None:
+        """One in a queue above `head` that is ahead of it, though the first of all is not."""
+        lines = [line for amount, line in self._holds.get(cap.key, {}).items() if suits(amount)]
+        above = [head.shares[:level] for level in range(1, len(head.shares))]
+        places = filter(None, (line.first_in(shares) for line in lines for shares in above))
+        return next((place for place in places if is_ahead(place, head, usage)), None)
+
     def in_own_queue(
         self, own: Place[None], cap: Cap, suits: Callable[[Number], bool], usage: Snapshot
     ) -> Place[Hold] | None:

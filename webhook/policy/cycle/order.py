@@ -3,6 +3,10 @@
 So a line is a tree of the queues that have pods in it, with each queue's children in order. A
 change in a queue's use moves one branch at each level, however many queues wait. Where no cap is
 divided, the tree is a single list in the order of `Rank`.
+
+Whether a queue stays within what it deserves depends on which of its pods is asked about. So three
+pods can each be ahead of the next in a ring, and the first of a line is not always ahead of all
+the others. The waitlist therefore also looks at the first within a pod's own queues.
 """
 
 from bisect import bisect_left, insort

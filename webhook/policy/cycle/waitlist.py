@@ -141,7 +141,17 @@ class Waitlist:
         self._activate(waiting, start)
         self._pass_on(waiting)
 
+    def _wake_former_heads(self, hold: Hold) -> None:
+        """A later pod of its queue may have blocked in its place, while it waited for nodes."""
+        for cap in [each for each in hold.blocks if each.shares and not hold.behind]:
+            own = Place(hold, hold.turn, cap.shares)
+            for later in self._blocking.firsts_in_queue(cap):
+                stale = not later.item.behind and later.item not in self._new_holds
+                if stale and is_ahead(own, later, self._state.ledger):
+                    self.wake(later.turn.waiting)
+
     def hold(self, hold: Hold) -> None:
+        self._wake_former_heads(hold)
         self._holds[hold.turn.waiting] = hold
         self._new_holds[hold] = None
         self._blocking.add(hold, hold.blocks)
@@ -195,6 +205,8 @@ class Waitlist:
             # Usually all others are then blocked too. If not, its turn passes the cap on to them.
             if not blocked or (head and outranks_above(first, head, usage)):
                 self._activate(first.turn.waiting, 0)
+            elif head and (other := self._waiting.passing(head, cap, lambda n: n <= room, usage)):
+                self._activate(other.turn.waiting, 0)
         if first := self._guaranteed.first(cap, lambda least: least <= unused, usage):
             self._activate(first.turn.waiting, 0)
 

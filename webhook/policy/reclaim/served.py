@@ -24,6 +24,7 @@ class Served:
         self._pods = [_landed(pod, landing) for pod in batch]
         self._domains = members_by_domain(state, batch, landing)
         self._placed: list[tuple[int, Shape]] = []
+        self.at_first: tuple[bool, ...] = ()
 
     def admit(self) -> tuple[bool, bool]:
         """Whether its caps had room for it, and whether the nodes had."""
@@ -33,6 +34,7 @@ class Served:
             trial.usage.charge(pod)
         members = next((each for each in self._domains if trial.has_room(cluster, each)), None)
         self._placed = occupy(trial.free(cluster), members or {})
+        self.at_first = self.at_first or (in_caps, members is not None)
         return in_caps, members is not None
 
     def withdraw(self) -> None:
@@ -59,11 +61,12 @@ def spare(trial: Trial, served: Sequence[Served], victims: Iterable[Victim]) -> 
         return [had_room for each in served for had_room in each.admit()]
 
     full, spared = {cap for each in served for cap in each.full_caps}, []
+    # As they were first admitted: placed anew, one claimant may take another's node.
+    before = [had_room for each in served for had_room in each.at_first]
     for victim in victims:
         # Most victims leave nothing over, which is quick to tell.
         if any(victim.amount(c) > trial.usage.available(c) for c in full if victim.path.meets(c)):
             continue
-        before = admit_again()
         trial.put_back(victim)
         if all(now or not then for then, now in zip(before, admit_again(), strict=True)):
             spared.append(victim)

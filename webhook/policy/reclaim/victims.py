@@ -37,7 +37,7 @@ class Victim(Struct, eq=False, gc=False):
     # Victims of one kind free the same amounts of the same queues, so one answer serves for all.
     kind: Hashable
     gang: Gang | None = None
-    # Its place in the order of preference: lowest priority first, then newest.
+    # Its place in the order of preference: lowest priority first, then not started, then newest.
     position: int = 0
 
     @property
@@ -75,7 +75,7 @@ def find(state: State, accounts: Iterable[QueueAccount], obstacles: Obstacles) -
     """Those of these accounts, in the order of preference. A gang has the place of its last pod."""
     pods = list(_old_enough(state, filter(can_be_evicted, accounts), obstacles))
     pods.sort(key=attrgetter("started", "created", "name"), reverse=True)
-    pods.sort(key=attrgetter("request.priority"))
+    pods.sort(key=lambda pod: (pod.request.priority, bool(pod.node)))
     victims: list[Victim] = []
     gangs: dict[Gang, Victim] = {}
     for position, pod in enumerate(pods):
