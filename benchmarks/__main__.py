@@ -31,6 +31,7 @@ from gpugate.demo.processes import DemoError
 
 ALONE = {
     "cpu": cpu.measure,
+    "shares": shares.measure,
     "burst": burst.measure,
     "check": check.measure,
     "scaling": scaling.measure,
@@ -42,13 +43,23 @@ ON_FILLED = {
     "startup": startup.measure,
     "soak": soak.measure,
     "release": release.measure,
-    "shares": shares.measure,
     "gang": gang.measure,
     "latency": latency.measure,
 }
 # These print their own figures, which other pages of the docs hold.
 PRINTING = ("labeler", "placement")
-ORDER = ("profile", "cpu", *ON_FILLED, "burst", "check", "scaling", "caches", *PRINTING, "report")
+ORDER = (
+    "profile",
+    "cpu",
+    *ON_FILLED,
+    "shares",
+    "burst",
+    "check",
+    "scaling",
+    "caches",
+    *PRINTING,
+    "report",
+)
 DEFAULT = tuple(part for part in ORDER if part not in ("profile", "soak", "report"))
 
 

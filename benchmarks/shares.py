@@ -54,7 +54,13 @@ class FairLine(Line):
         self._await_lift(self._running)
 
 
-def measure(cluster: Filled, options: Options) -> Outcome:
+def measure(options: Options) -> Outcome:
+    """On a cluster of its own, since its thousands of queues would weigh on other parts."""
+    with Filled(options.nodes) as cluster:
+        return _measure(cluster, options)
+
+
+def _measure(cluster: Filled, options: Options) -> Outcome:
     replica, many = cluster.leading(), options.waiting_queues // DEPARTMENTS * DEPARTMENTS
     costs = {}
     for queues in FEW, many:  # The few come first, since a Namespace here is never deleted.
