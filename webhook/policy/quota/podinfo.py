@@ -111,7 +111,7 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     other_gates: bool = False
     # Where no scheduler runs, as in `check`: the node on which it is taken to use room.
     assumed_node: str = ""
-    # When it began to run; until then, when it was bound or released. Its `min-runtime` counts from then.
+    # For `min-runtime`: when it began to run; or until it does, when it was bound or released.
     started: str = ""
     # The uids of the pods that are evicted for it, once the releaser has recorded its claim.
     victims: tuple[str, ...] | None = None
