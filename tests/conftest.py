@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("tests.webhook.policy.rig", "tests.webhook.policy.live")
+
 E2E = Path(__file__).with_name("e2e")
 
 
