@@ -20,6 +20,7 @@ from webhook.policy.messages import gangs, words
 from webhook.policy.model.objects import Owner
 from webhook.policy.model.refusals import GangIncomplete, NoNodeFits
 from webhook.policy.quota.podinfo import Phase, PodInfo
+from webhook.release import parallel
 from webhook.release.owners import top_owner
 
 log = logging.getLogger(__name__)
@@ -68,11 +69,6 @@ async def _write(api: Api, namespace: str, about: Owner, notice: Notice, clock: 
         log.debug("cannot write an Event on %s %s/%s: %s", about.kind, namespace, about.name, error)
 
 
-async def _one_by_one(writes: Iterator[Awaitable[None]]) -> None:
-    for write in writes:
-        await write
-
-
 class Announcer:
     """Says each thing once: to each pod, and to each owner whatever the number of its pods."""
 
@@ -110,7 +106,7 @@ class Announcer:
             watched = self._clusters.all_informers
             apis = {each.store.cluster: each.api for each in watched if not each.problem()}
             events = islice(self._events(apis), PER_SECOND)
-            await asyncio.gather(*(_one_by_one(events) for _ in range(IN_FLIGHT)))
+            await parallel.for_each(events, lambda write: write, at_once=IN_FLIGHT)
 
     def _events(self, apis: dict[ClusterState, Api]) -> Iterator[Awaitable[None]]:
         clock = self._clusters.clock

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping
 
 from common.logs import LogOnce
 from webhook.clock import Clock
@@ -12,11 +11,10 @@ from webhook.policy.cluster import ClusterState
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.reclaim.victims import Obstacles
 from webhook.policy.state import State
-from webhook.release import budgets, lifts
+from webhook.release import budgets, lifts, parallel
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Apis = Mapping[ClusterState, Api]
 Namespace = tuple[ClusterState, str]
 
@@ -72,7 +70,7 @@ class Evictor:
             except ApiError as error:
                 self._refuse(namespace, namespace[0], error)
 
-        await a_few_at_a_time(read, namespaces)
+        await parallel.for_each(namespaces, read, at_once=IN_FLIGHT)
         self._budgets |= {key: (each, self._clock.monotonic()) for key, each in found.items()}
         return True
 
@@ -115,13 +113,3 @@ async def _failure(api: Api, pod: PodInfo, *, dry_run: bool) -> ApiError | None:
 
 def _namespace(pod: PodInfo) -> Namespace:
     return pod.account.cluster, pod.namespace
-
-
-async def a_few_at_a_time(work: Callable[[T], Awaitable[object]], items: Iterable[T]) -> None:
-    rest = iter(items)
-
-    async def one_by_one() -> None:
-        for item in rest:
-            await work(item)
-
-    await asyncio.gather(*(one_by_one() for _ in range(IN_FLIGHT)))

@@ -1,15 +1,15 @@
 """The writes that release pods: a new leader's fence, the lift of a gate, and an eviction."""
 
-import asyncio
 from typing import Any
 
 from webhook.cache import sources
 from webhook.kube.api import Api, ApiError
 from webhook.kube.listing import list_objects
 from webhook.policy.model import keys
-from webhook.policy.model.objects import Affinity, NodeAffinity, NodeSelector, Pod, Term
+from webhook.policy.model.objects import Affinity, Metadata, NodeAffinity, NodeSelector, Pod, Term
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request import podfacts
+from webhook.release import parallel
 
 PARALLEL = 16
 _STRATEGIC = "application/strategic-merge-patch+json"
@@ -74,13 +74,11 @@ async def fence(api: Api, term: str) -> dict[str, str]:
     pods = [pod.metadata for pod in await gated_pods(api)]
     failed = {}
 
-    async def work() -> None:
-        while pods:
-            meta = pods.pop()
-            try:
-                await stamp(api, meta.namespace, meta.name, term)
-            except ApiError:
-                failed[meta.uid] = meta.resource_version
+    async def write(meta: Metadata) -> None:
+        try:
+            await stamp(api, meta.namespace, meta.name, term)
+        except ApiError:
+            failed[meta.uid] = meta.resource_version
 
-    await asyncio.gather(*(work() for _ in range(PARALLEL)))
+    await parallel.for_each(reversed(pods), write, at_once=PARALLEL)
     return failed

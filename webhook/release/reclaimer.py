@@ -21,9 +21,9 @@ from webhook.policy.messages import shares
 from webhook.policy.pending import EquivalenceClass
 from webhook.policy.reclaim.changes import Changes
 from webhook.policy.reclaim.claims import Claim, Plan
-from webhook.release import lifts
+from webhook.release import lifts, parallel
 from webhook.release.events import Announcer, Notice
-from webhook.release.evictor import REFUSED_SECONDS, Apis, Evictor, a_few_at_a_time
+from webhook.release.evictor import IN_FLIGHT, REFUSED_SECONDS, Apis, Evictor
 
 log = logging.getLogger(__name__)
 
@@ -131,12 +131,13 @@ class Reclaimer:
                     self._paused[pod.uid] = self._clock.monotonic() + REFUSED_SECONDS
 
         victims = [pod for claim in claims for pod in claim.victims]
-        await a_few_at_a_time(partial(self._evictor.evict, apis, dry_run=True), victims)
+        dry_run = partial(self._evictor.evict, apis, dry_run=True)
+        await parallel.for_each(victims, dry_run, at_once=IN_FLIGHT)
         refused = [claim for claim in claims if any(map(self._evictor.is_refused, claim.victims))]
         for claim in refused:
             self._paused[claim.pod.uid] = self._clock.monotonic() + IDLE_SECONDS[0]
         if not refused:
-            await a_few_at_a_time(record, claims)
+            await parallel.for_each(claims, record, at_once=IN_FLIGHT)
 
     async def _evict(self, claims: list[Claim], apis: Apis) -> bool:
         """False if some eviction was refused, or got no answer."""
@@ -156,5 +157,5 @@ class Reclaimer:
                 self._announcer.announce(pod, notice)
 
         with Changes(self._state, claims) as changes:
-            await a_few_at_a_time(evict, claims)
+            await parallel.for_each(claims, evict, at_once=IN_FLIGHT)
         return self._outcomes["refused"] == refused

@@ -94,6 +94,21 @@ class World:
     def stall(self, replica: Replica, kind: str, seconds: float) -> None:
         replica.api.stalled_until[kind] = self.timeline.now + seconds
 
+    def storm_then_calm(self) -> None:
+        with self.running():
+            self.start_replica()
+            self.start_replica()
+            self.storm()
+            self.calm()
+
+
+def run(kind, seed: int):
+    try:
+        return kind(seed).run()
+    except AssertionError as error:
+        error.add_note(f"Replay it with {kind.__name__}({seed}).run()")
+        raise
+
 
 class Simulation(World):
     nodes = tuple(NODES)
@@ -110,11 +125,7 @@ class Simulation(World):
             self.set_queue(name)
         for node in self.random.sample(self.nodes, self.random.randint(1, 4)):
             self.cluster.write("nodes", node.name, node)
-        with self.running():
-            self.start_replica()
-            self.start_replica()
-            self.storm()
-            self.calm()
+        self.storm_then_calm()
         return self
 
     def storm(self) -> None:

@@ -3,20 +3,13 @@
 import pytest
 
 from tests.webhook.release.crowded import SEEDS, CrowdedSimulation
+from tests.webhook.release.simulation import run
 from webhook.policy.cycle.waitlist import Waitlist
 from webhook.policy.room import certainty, placement
 
 
-def run(seed: int) -> CrowdedSimulation:
-    try:
-        return CrowdedSimulation(seed).run()
-    except AssertionError as error:
-        error.add_note(f"Replay it with CrowdedSimulation({seed}).run()")
-        raise
-
-
 def test_the_invariants_hold_in_every_order():
-    assert sum(run(seed).started_whole for seed in range(SEEDS)) > SEEDS
+    assert sum(run(CrowdedSimulation, seed).started_whole for seed in range(SEEDS)) > SEEDS
 
 
 def free_places_are_taken_to_be_enough(patch):
@@ -42,4 +35,4 @@ BROKEN = {
 def test_a_broken_safeguard_is_noticed(monkeypatch, breaks, noticed):
     breaks(monkeypatch)
     with pytest.raises(AssertionError, match=noticed):
-        list(map(run, range(SEEDS)))
+        [run(CrowdedSimulation, seed) for seed in range(SEEDS)]

@@ -1,22 +1,11 @@
 """With shares, gangs and changes of leader, seeded orders of events keep the invariants."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from tests.webhook.release.shares import simulation, steady
 from tests.webhook.release.shares.simulation import SharesSimulation
 from tests.webhook.release.shares.steady import SteadyDemand
-
-
-def run(kind, seed: int):
-    try:
-        return kind(seed).run()
-    except AssertionError as error:
-        error.add_note(f"Replay it with {kind.__name__}({seed}).run()")
-        raise
+from tests.webhook.release.simulation import run
 
 
 def test_the_invariants_hold_in_every_order():
@@ -36,12 +25,3 @@ def test_a_seed_repeats_its_run_exactly():
     first, again = run(SharesSimulation, 0), run(SharesSimulation, 0)
     assert first.network.history == again.network.history
     assert first.cluster.logs == again.cluster.logs
-
-
-def test_the_judges_import_nothing_of_the_product():
-    code = (
-        "import sys; from tests.webhook.release.shares import apiserver, evictions, model, rest;"
-        "print([name for name in sys.modules if name.startswith(('webhook', 'gpugate'))])"
-    )
-    root = Path(__file__).parents[3]
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True) == "[]\n"

@@ -36,7 +36,7 @@ def obstacle(state: State, job: Metadata, queue: str, minimum: PodSpec) -> str |
         need = needs[cap.resource]
         # Volcano queues for its own limits, and may preempt to make room under them. And only
         # pods that exist can have others evicted, or nodes added.
-        gets_room = any(state.ledger.may_reclaim(share, needs) for share in cap.shares)
+        gets_room = state.ledger.may_reclaim_any(cap.shares, needs)
         held = cap in path.holding and not (gets_room or (cap.follows_nodes and grows))
         usage = state.ledger if held else Snapshot()
         if usage.short_of([cap], needs):

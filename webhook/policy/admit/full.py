@@ -66,7 +66,7 @@ def queue_full(state: State, pod: PodInfo, sent: Pod) -> QueueFull | None:
     waitable = [
         (needs, short)
         for needs, short in full
-        if patient or all(cap.waits or _reclaims(ledger, cap, needs) for cap in short)
+        if patient or all(cap.waits or ledger.may_reclaim_any(cap.shares, needs) for cap in short)
     ]
     # A pod without our gate cannot wait, unless nothing is enforced and so no pod has one.
     waits = bool(waitable) and (bool(pod.version) or not pod.account.enforced)
@@ -80,7 +80,7 @@ def queue_full(state: State, pod: PodInfo, sent: Pod) -> QueueFull | None:
         waits=waits,
         controlled=podfacts.controller(sent.metadata) is not None,
         untyped=not viable,
-        reclaims=waits and _reclaims(ledger, cap, needs),
+        reclaims=waits and ledger.may_reclaim_any(cap.shares, needs),
     )
     return measured(found, ledger)
 
@@ -98,7 +98,3 @@ def _short_of(ledger: Ledger, caps: list[Cap], needs: Usage) -> list[Cap]:
     return [
         c for c in caps if (need := needs[c.resource]) and need + ahead(c) > ledger.available(c)
     ]
-
-
-def _reclaims(ledger: Ledger, cap: Cap, needs: Usage) -> bool:
-    return any(ledger.may_reclaim(share, needs) for share in cap.shares)

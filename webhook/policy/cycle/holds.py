@@ -91,7 +91,7 @@ class HoldsByCap:
         self, head: Place[Hold], cap: Cap, suits: Callable[[Number], bool], usage: Snapshot
     ) -> Place[Hold] | None:
         """One in a queue above `head` that is ahead of it, though the first of all is not."""
-        lines = [line for amount, line in self._holds.get(cap.key, {}).items() if suits(amount)]
+        lines = self._lines(cap, suits)
         above = [head.shares[:level] for level in range(1, len(head.shares))]
         places = filter(None, (line.first_in(shares) for line in lines for shares in above))
         return next((place for place in places if is_ahead(place, head, usage)), None)
@@ -101,8 +101,8 @@ class HoldsByCap:
     ) -> Place[Hold] | None:
         """The first in the queue of this place, if it is ahead of it."""
         found = None
-        for amount, line in self._holds.get(cap.key, {}).items():
-            place = line.first_in(own.shares) if suits(amount) else None
+        for line in self._lines(cap, suits):
+            place = line.first_in(own.shares)
             if place and is_ahead(place, found or own, usage):
                 found = place
         return found
@@ -111,7 +111,10 @@ class HoldsByCap:
         self, cap: Cap, suits: Callable[[Number], bool], usage: Snapshot
     ) -> Place[Hold] | None:
         found = None
-        for amount, line in self._holds.get(cap.key, {}).items():
-            if suits(amount) and (place := line.first()):
+        for line in self._lines(cap, suits):
+            if place := line.first():
                 found = found if found and is_ahead(found, place, usage) else place
         return found
+
+    def _lines(self, cap: Cap, suits: Callable[[Number], bool]) -> list[Line[Hold]]:
+        return [line for amount, line in self._holds.get(cap.key, {}).items() if suits(amount)]

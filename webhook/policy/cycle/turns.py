@@ -44,8 +44,9 @@ class Turn(NamedTuple):
 
     def may_reclaim(self, usage: Snapshot) -> bool:
         path = self.head.account.path
-        options = ((share, each.usage) for share in path.shares for each in self.landings)
-        return path.evicts and any(usage.may_reclaim(*each) for each in options)
+        return path.evicts and any(
+            usage.may_reclaim_any(path.shares, n.usage) for n in self.landings
+        )
 
 
 def turn_of(waiting: EquivalenceClass, start: int, usage: Snapshot) -> Turn:

@@ -103,6 +103,9 @@ class Snapshot:
         asks = share.evicts and any(usage.get(each.resource) for each in share.deserved)
         return asks and self.is_deserved(share, usage)
 
+    def may_reclaim_any(self, shares: Iterable[QueueShare], usage: Usage) -> bool:
+        return any(self.may_reclaim(share, usage) for share in shares)
+
     def guaranteed(self, caps: Sequence[Cap], usage: Usage) -> dict[Cap, Cap]:
         """The caps at which no waiting pod counts against this usage, each with the guarantee why.
 

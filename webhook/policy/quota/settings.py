@@ -191,7 +191,8 @@ def read(system: System, source: QueueObject) -> Queue:
 
 
 def _caps(queue: QueueId, spec: QueueSpec, reader: _Reader) -> tuple[Cap, ...]:
-    setting, volcano = reader.annotation, keys.VOLCANO_SCHEDULER * (queue.system == "Volcano")
+    setting = reader.annotation
+    volcano = keys.VOLCANO_SCHEDULER if queue.system == "Volcano" else ""
     by_group = setting(keys.GROUP_LIMITS, limits.group_limits, "all")
     found = [
         ("max-gpus", "", setting(keys.MAX_GPUS, limits.max_gpus, "accelerators")),

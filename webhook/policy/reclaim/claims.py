@@ -116,7 +116,7 @@ class Plan:
         """If it can be met, the trial is changed to match."""
         usage, head = self._trial.usage, turn.head
         shares = head.account.path.shares
-        landings = [n for n in turn.landings if any(usage.may_reclaim(s, n.usage) for s in shares)]
+        landings = [n for n in turn.landings if usage.may_reclaim_any(shares, n.usage)]
         recorded = self._recorded(head)
         torn = tuple(p for each in self._torn_gangs(batch, landings, recorded) for p in each.pods)
         found = [

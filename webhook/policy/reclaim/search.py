@@ -57,8 +57,7 @@ class Search:
     @property
     def is_hopeless(self) -> bool:
         """Whether some full cap is not one at which the claimant may take anything back."""
-        may_reclaim, needs = self._usage.may_reclaim, self._needs
-        return not all(any(may_reclaim(s, needs) for s in cap.shares) for cap in self._short)
+        return not all(self._usage.may_reclaim_any(cap.shares, self._needs) for cap in self._short)
 
     def may_evict(self, victim: Victim) -> bool:
         return self._borrows(victim) and self._trial.allows(victim)

@@ -40,11 +40,7 @@ class SharesSimulation(World):
         for name in PARENT, *sorted(self.parents, key=lambda name: self.parents[name] != PARENT):
             self.put_queue(self.draw_queue(name))
         self.change_budget()
-        with self.running():
-            self.start_replica()
-            self.start_replica()
-            self.storm()
-            self.calm()
+        self.storm_then_calm()
         return self
 
     def storm(self) -> None:
