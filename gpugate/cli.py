@@ -15,7 +15,9 @@ COMMANDS = {
     "labeler": "Publish this node's GPU labels.",
     "nodes": "Show each kind of GPU node.",
     "queues": "Show the queue tree and the use of each cap.",
+    "simulate": "Replay a trace of pods on a cluster, in simulated time.",
     "ungate": "Lift gpugate's scheduling gates.",
+    "usage": "Report GPU-hours and waits from Prometheus.",
     "webhook": "Serve admission reviews.",
     "why": "Explain why a pod waits or is pending.",
 }

@@ -55,6 +55,10 @@ reclaim:
   # Set it in member clusters too.
   enabled: false
 
+tenantView:
+  # Lets a user with rights in one namespace run `nodes`, `queues`, `why` and `check`.
+  enabled: true
+
 # On `helm uninstall`, remove the webhook configurations and lift every gate first.
 ungateOnUninstall: true
 
