@@ -13,9 +13,10 @@ from webhook.cache.store import Store
 from webhook.errors import InputError
 from webhook.files.config_file import load_config
 from webhook.files.documents import read_documents
-from webhook.offline import kinds, replay
+from webhook.offline import replay
 from webhook.offline.apiserver import Json
-from webhook.offline.checker import Checker, Result
+from webhook.offline.checker import Result
+from webhook.offline.files import check_documents
 
 if TYPE_CHECKING:
     from webhook.kube.api import Api
@@ -65,19 +66,7 @@ def command(
 def _check(origin: Origin, files: tuple[str, ...], namespace: str | None) -> list[Result]:
     found = [each for path in files for each in read_documents(path)]
     store, default, _ = _read(origin, for_replay=False)
-    documents = []
-    for document in found:
-        if kinds.is_checked(document, store.state.config):
-            documents.append(document)
-        elif remark := kinds.unchecked(document):
-            warn(remark)
-    checker = Checker(store.state, namespace or default)
-    results = [checker.check(document) for document in documents]
-    # A snapshot of nodes alone is a way to ask what fits, and needs no warning.
-    if known := {queue.name for queue in store.state.queues.by_id if queue.system == "Namespace"}:
-        for name in sorted({result.namespace for result in results} - known):
-            warn(f"the cluster has no namespace {name!r}, so it is taken to have no caps")
-    return results
+    return check_documents(store, found, namespace or default, warn)
 
 
 def _replay(origin: Origin, namespace: str | None) -> list[Result]:
