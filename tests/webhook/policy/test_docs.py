@@ -1,14 +1,17 @@
-"""The refusals that the users' pages quote are the ones that the product gives."""
+"""The manual quotes the refusals that the product gives, and has no broken link."""
 
 import re
 from pathlib import Path
+
+import pytest
 
 from tests.webhook.policy import build as b
 from tests.webhook.policy.build import fraction, gpus, memory, namespace, pod, running, whole
 from tests.webhook.policy.rig import Cluster
 
-DOCS = Path(__file__).parents[3] / "docs"
-PAGES = ("requests.md", "modes.md", "queues.md", "troubleshooting.md")
+ROOT = Path(__file__).parents[3]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TROUBLESHOOTING = ROOT / "docs" / "troubleshooting.md"
 NODES = [whole("a100", 8, "a"), whole("a100", 8, "b"), whole("t4")]
 
 
@@ -39,8 +42,33 @@ def messages():
     }
 
 
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def anchors(page):
+    """The names that GitHub gives to a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Each relative link of a page, as the file and the anchor in it."""
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
 def test_every_quoted_message_is_real():
-    text = "".join((DOCS / page).read_text() for page in PAGES)
-    blocks = re.findall(r"```text\n(.*?)```", text, re.DOTALL)
+    blocks = re.findall(r"(?s)```text\n(.*?)```", TROUBLESHOOTING.read_text())
     quoted = {" ".join(each.split()) for block in blocks for each in block.split("\n\n")}
     assert quoted == set(messages().values())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    broken = [
+        (target, anchor)
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
