@@ -60,6 +60,7 @@ class PodSink:
 
     def delete(self, pod: Pod) -> None:
         """The event for a pod that has finished is the same, but it has no deletion time."""
+        self._store.on_pod_end(pod)
         if pod.metadata.deletion_timestamp:
             self._store.delete(sources.PODS, pod.metadata)
         else:
@@ -67,6 +68,7 @@ class PodSink:
 
     def end(self) -> None:
         for uid in self._unlisted:
+            self._store.on_pod_end(Pod(Metadata(uid=uid)))
             self._store.delete(sources.PODS, Metadata(uid=uid))
         self._unlisted = set()
 

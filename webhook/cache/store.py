@@ -52,6 +52,8 @@ class Store:
         self.pod_group_cache = PodGroupCache(state, self.cluster)
         self.gang_cache = GangCache(state, self.cluster)
         self.on_change = on_change
+        # Called with each pod that leaves the watch, before the state forgets it.
+        self.on_pod_end: Callable[[Pod], None] = lambda _: None
         self._autoscalers: set[tuple[str, str]] = set()
         self._policies: dict[str, tuple[bool, bool]] = {}
         if not self.cluster.name:
