@@ -75,6 +75,22 @@ webhooks:
                 ['nvidia.com/gpu', 'nvidia.com/mig-', 'volcano.sh/vgpu-', 'amd.com/gpu', 'google.com/tpu',
                  'aws.amazon.com/neuron', 'habana.ai/gaudi'].exists(prefix, k.startsWith(prefix))))))
           )
+  - name: tenant-view.gpugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {name: gpugate-webhook, namespace: "gpugate-system", path: /view, port: 443}
+    objectSelector:
+      matchExpressions: [{key: gpugate.io/question, operator: Exists}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}
+    matchConditions:
+      - name: is-a-dry-run-by-one-who-may-list-the-pods
+        expression: |-
+          has(request.dryRun) && request.dryRun &&
+          authorizer.group('').resource('pods').namespace(request.namespace).check('list').allowed()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -152,7 +152,7 @@ def test_the_line_is_one_for_both_clusters(pair):
     there.submit("b", gpus=2)
     there.event("b", "QueueFull", "uses 1 of max-gpus 2")
     here.submit("c")
-    here.event("c", "QueueFull", "behind line/b in cluster east")
+    here.event("c", "QueueFull", "behind a pod in cluster east")
     here.finish("a")
     there.runs("b")
     here.runs()

@@ -23,7 +23,7 @@ from webhook.policy.cycle.reasons import reason_to_wait
 from webhook.policy.messages import words
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Pod
-from webhook.policy.model.refusals import InvalidRequest
+from webhook.policy.model.refusals import InvalidRequest, Refusal
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
 from webhook.policy.quota.ledger import Snapshot
@@ -56,9 +56,13 @@ class Result:
     pod: Json | None
     # The fields that admission changes, beyond putting the pod in the line. Not in the output.
     changed: tuple[str, ...] = field(default=(), repr=False)
+    # What `message` says, as facts. Nor is this in the output.
+    refusal: Refusal | None = field(default=None, repr=False, compare=False)
 
     def output(self) -> Json:
-        return {key: value for key, value in vars(self).items() if key != "changed"}
+        return {
+            key: value for key, value in vars(self).items() if key not in ("changed", "refusal")
+        }
 
 
 class Checker:
@@ -265,6 +269,7 @@ def _result(
         message or _admitted(pod or {}),
         list(dict.fromkeys(verdict.warnings)),
         None if verdict.outcome == "reject" else pod,
+        refusal=refusal,
     )
 
 

@@ -16,7 +16,7 @@ from webhook.policy.cycle.cycle import Cycles
 from webhook.policy.cycle.reasons import reason_to_wait
 from webhook.policy.gangs import partly_bound
 from webhook.policy.gangs.gang import Gang
-from webhook.policy.messages import gangs, words
+from webhook.policy.messages import gangs, private, words
 from webhook.policy.model.objects import Owner
 from webhook.policy.model.refusals import GangIncomplete, NoNodeFits
 from webhook.policy.quota.podinfo import Phase, PodInfo
@@ -140,7 +140,9 @@ class Announcer:
         if why is None or told == (why.code, stuck):
             return None
         self._told[pod.uid] = why.code, stuck
-        return Notice(why.code.title().replace("_", ""), words.say(why), why.infeasible or stuck)
+        cluster = pod.account.cluster
+        text = private.without_others(words.say(why), why, self._state, cluster, pod.namespace)
+        return Notice(why.code.title().replace("_", ""), text, why.infeasible or stuck)
 
     def _note_partly_bound(self) -> None:
         before = self._clusters.clock.ago(partly_bound.SECONDS)

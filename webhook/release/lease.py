@@ -53,6 +53,11 @@ class Election:
         """Once false, it stays false for the rest of that term."""
         return self._clock.monotonic() < self._held_until
 
+    @property
+    def vacant(self) -> bool:
+        """Whether no replica leads, as far as this one can tell."""
+        return not self.held and self._clock.monotonic() >= self._free_at
+
     async def run(self, lead: Callable[[str], Awaitable[None]]) -> None:
         while True:
             try:

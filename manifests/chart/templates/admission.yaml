@@ -9,6 +9,9 @@ webhooks:
     reinvocationPolicy: IfNeeded
     {{- include "gpugate.admission.newPods" (list $ "/mutate" .) | nindent 4 }}
   {{- end }}
+  {{- if (.Values.tenantView).enabled }}
+  {{- include "gpugate.tenantView" $ | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
