@@ -3,6 +3,7 @@
 The reports are also the commands' JSON. Users rely on their fields: add to them, and rename none.
 """
 
+from webhook.policy.query.explained import Explained, Reason, explain
 from webhook.policy.query.gangs import PARTLY_BOUND_SECONDS, PartlyBoundGang, partly_bound_gangs
 from webhook.policy.query.gaps import (
     caps_on_unknown_types,
@@ -29,5 +30,5 @@ from webhook.policy.query.queues import (
     queue_uses,
     waiting_in_deleted_queues,
 )
-from webhook.policy.query.report import Report
+from webhook.policy.query.report import PodName, Report
 from webhook.policy.query.shares import ShareUse, all_share_uses, evicting_queues, overdrawn_caps
