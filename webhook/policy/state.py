@@ -6,12 +6,13 @@ to a pod ends in `_swap`, which keeps the ledger, the room, the gangs and the li
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
 from webhook.policy.cluster import ClusterState
+from webhook.policy.convert import annotation
 from webhook.policy.gangs.gang import Gang
 from webhook.policy.gangs.index import Gangs
 from webhook.policy.model.cache import shared
@@ -55,6 +56,8 @@ class State:
         self.ledger = Ledger(self._left_on_nodes)
         self.gangs = Gangs()
         self.pending = PendingQueue(self.gangs)
+        # Called with the old and the new record at each change to a pod.
+        self.listeners: list[Callable[[PodInfo | None, PodInfo | None], None]] = []
         self._rooms: dict[ClusterState, Room] = {}
         # The time of the last sweep.
         self._timestamp = ""
@@ -153,6 +156,7 @@ class State:
             other_gates=bool(podfacts.held_by_others(pod)),
             started="" if version else sys.intern(podfacts.started(pod)),
             victims=podfacts.victims(meta) if not node else None,
+            asked=annotation.asked(meta) if node else "",
         )
 
     def observe(self, cluster: ClusterState, pod: Pod, now: float) -> None:
@@ -341,6 +345,8 @@ class State:
             self.ledger.update(old, new)
             self.room(pod.account.cluster).update(old, new)
             self.pending.update(old, new)
+            for listener in self.listeners:
+                listener(old, new)
 
 
 def _counted_by(pod: PodInfo) -> tuple[object, ...]:

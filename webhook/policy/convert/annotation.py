@@ -3,7 +3,11 @@
 import msgspec
 
 from webhook.policy.model import keys
+from webhook.policy.model.cache import shared
 from webhook.policy.model.objects import ApiObject, Metadata
+
+# Users can edit the annotation, so the state keeps no more of it than this.
+MAX_ASKED_LENGTH = 512
 
 
 class ConvertedAnnotation(ApiObject, frozen=True):
@@ -29,3 +33,8 @@ def read(meta: Metadata) -> ConvertedAnnotation | None:
         return None if text is None else msgspec.json.decode(text, type=ConvertedAnnotation)
     except (ValueError, RecursionError):
         return ConvertedAnnotation(0)
+
+
+def asked(meta: Metadata) -> str:
+    record = read(meta)
+    return shared(record.asked[:MAX_ASKED_LENGTH]) if record else ""

@@ -115,6 +115,8 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     started: str = ""
     # The uids of the pods that are evicted for it, once the releaser has recorded its claim.
     victims: tuple[str, ...] | None = None
+    # What it asked for before it was converted, in the annotation's words. Only once it is bound.
+    asked: str = ""
 
     @property
     def namespace(self) -> str:
