@@ -48,7 +48,16 @@ own_namespace = click.option(
     show_default=True,
     help="Where gpugate is installed.",
 )
+tenant_namespace = click.option(
+    "-n",
+    "--namespace",
+    help="Whose view to show, if you may not read the whole cluster. Default: the context's.",
+)
 output = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+
+
+class Forbidden(InputError):
+    """The caller may not read the whole cluster."""
 
 
 def echo_json(value: object) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gpugate import options
-from gpugate.options import Origin, echo_json
+from gpugate.options import Forbidden, Origin, echo_json
 from gpugate.terminal import plain, warn
 from webhook.cache import sources
 from webhook.cache.store import Store
@@ -49,8 +49,8 @@ def command(
     nothing = "no pod to check"
     if not existing:
         results = _check(origin, files, namespace)
-    elif replayed := _replay(origin, namespace):
-        results = list(filter(replay.is_affected, replayed))
+    elif (affected := _replay(origin, namespace)) is not None:
+        results = affected
         nothing = "no pod would be changed or refused"
     else:
         where = f"namespace {namespace!r}" if namespace else "the cluster"
@@ -65,19 +65,32 @@ def command(
 
 def _check(origin: Origin, files: tuple[str, ...], namespace: str | None) -> list[Result]:
     found = [each for path in files for each in read_documents(path)]
-    store, default, _ = _read(origin, for_replay=False)
+    try:
+        store, default, _ = _read(origin, for_replay=False)
+    except Forbidden:
+        from gpugate.inspection import asking, tenant
+
+        own = namespace or tenant.namespace_in(found)
+        return asking.run(origin, own, lambda asker: tenant.check(asker, found))
     return check_documents(store, found, namespace or default, warn)
 
 
-def _replay(origin: Origin, namespace: str | None) -> list[Result]:
-    store, _, pods = _read(origin, for_replay=True)
+def _replay(origin: Origin, namespace: str | None) -> list[Result] | None:
+    """The pods that are affected. None if there is no pod."""
+    try:
+        store, _, pods = _read(origin, for_replay=True)
+    except Forbidden:
+        from gpugate.inspection import asking, tenant
+
+        return asking.run(origin, namespace, tenant.replay)
     pods += replay.pods_of(origin.snapshot_objects)
     if not pods and not origin.live:
         raise InputError(
             "--existing has nothing to replay: the snapshot holds no Pod. "
             "Add the output of `kubectl get pods -A -o yaml`, or read a cluster with --context."
         )
-    return [each for each in replay.replay(store, pods) if namespace in (None, each.namespace)]
+    replayed = [each for each in replay.replay(store, pods) if namespace in (None, each.namespace)]
+    return list(filter(replay.is_affected, replayed)) if replayed else None
 
 
 def _read(origin: Origin, *, for_replay: bool) -> tuple[Store, str, list[Json]]:
@@ -85,6 +98,7 @@ def _read(origin: Origin, *, for_replay: bool) -> tuple[Store, str, list[Json]]:
     if not origin.live:
         return origin.read_files(pods=not for_replay), "default", []
     # Imported here: they load aiohttp, which checking files does not need.
+    from gpugate.inspection.reading import with_role_hint
     from gpugate.installed import installed_config
     from webhook.kube.listing import list_objects
 
@@ -98,7 +112,7 @@ def _read(origin: Origin, *, for_replay: bool) -> tuple[Store, str, list[Json]]:
         pods = list_objects(api, sources.PODS.path, Json, sources.PODS.params)
         return store, api.namespace, [pod async for pod in pods] if for_replay else []
 
-    return origin.with_api(read)
+    return origin.with_api(lambda api: with_role_hint(read(api)))
 
 
 def _print(results: list[Result], nothing: str) -> None:

@@ -5,13 +5,17 @@ import time
 import click
 
 from gpugate import options
-from gpugate.inspection import nodes, reading, screen
-from gpugate.options import Origin
+from gpugate.inspection import asking, nodes, reading, screen, tenant
+from gpugate.options import Forbidden, Origin
 
 
 @click.command("nodes")
+@options.tenant_namespace
 @options.live_or_snapshot
-def command(output: str, origin: Origin) -> None:
+def command(namespace: str | None, output: str, origin: Origin) -> None:
     """Show each kind of GPU node: what it offers, and how much of that pods hold."""
-    found = nodes.report(reading.read(origin, members=False), time.time())
+    try:
+        found = nodes.report(reading.read(origin, members=False), time.time())
+    except Forbidden:
+        found = asking.run(origin, namespace, tenant.nodes_report)
     screen.show(output, found, nodes.render(found))

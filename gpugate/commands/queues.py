@@ -3,36 +3,46 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import click
 from rich.live import Live
 from rich.text import Text
 
 from gpugate import options
-from gpugate.inspection import follow, queues, reading, screen
+from gpugate.inspection import asking, follow, queues, reading, screen, tenant
 from gpugate.inspection.queues import QueuesReport
-from gpugate.options import Origin, echo_json
+from gpugate.options import Forbidden, Origin, echo_json
 
 
 @click.command("queues")
 @click.argument("name", required=False)
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@options.tenant_namespace
 @options.live_or_snapshot
-def command(name: str | None, watch: bool, output: str, origin: Origin) -> None:
+def command(
+    name: str | None, namespace: str | None, watch: bool, output: str, origin: Origin
+) -> None:
     """Show the queue tree, the use of each cap, and the pod at the head of each line.
 
     NAME narrows it to one queue, with its ancestors and descendants.
     """
     if not watch:
-        found = queues.report(reading.read(origin), name)
+        try:
+            found = queues.report(reading.read(origin), name)
+        except Forbidden:
+            found = asking.run(origin, namespace, partial(tenant.queues_report, name=name), name)
         screen.show(output, found, queues.render(found, time.time()))
         return
     if origin.snapshots:
         raise click.UsageError("--watch needs a live cluster, and --cluster is a snapshot")
     with suppress(KeyboardInterrupt), _display(output) as draw:
-        origin.with_api(
-            lambda api: follow.follow(origin, api, lambda view: draw(queues.report(view, name)))
-        )
+        try:
+            origin.with_api(
+                lambda api: follow.follow(origin, api, lambda view: draw(queues.report(view, name)))
+            )
+        except Forbidden:
+            asking.run(origin, namespace, partial(tenant.follow_queues, name=name, draw=draw), name)
 
 
 @contextmanager

@@ -1,13 +1,13 @@
 """Collects what `gpugate why` reasons from, as far as the caller's rights go."""
 
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from gpugate import installed
-from gpugate.inspection import podstatus, reading, why_workload, workloads
+from gpugate.inspection import asking, podstatus, reading, why_workload, workloads
 from gpugate.inspection.podstatus import Reported
 from gpugate.inspection.reading import View
-from gpugate.inspection.why import Facts
+from gpugate.inspection.why import Facts, Known
 from gpugate.inspection.why_workload import WorkloadFacts
 from gpugate.inspection.workloads import Target, Workload
 from gpugate.options import Origin
@@ -18,7 +18,9 @@ from webhook.files.documents import Document, decode
 from webhook.kube import wire
 from webhook.kube.api import Api, ApiError, tolerating
 from webhook.kube.listing import raw_pages
+from webhook.policy import query
 from webhook.policy.model.objects import Pod
+from webhook.policy.query import Explained
 from webhook.policy.request import podfacts
 
 
@@ -34,11 +36,11 @@ async def of_pod(origin: Origin, api: Api | None, namespace: str, name: str) -> 
     if api is None:
         if (found := _pods_in_files(origin).get((namespace, name))) is None:
             raise installed.no_pod(namespace, name)
-        return _from_document(*found, reading.read(origin))
+        return _explained(_from_document(*found, reading.read(origin)))
     await installed.pod(api, namespace, name)  # A typo should fail before the long list.
     view = await _view(origin, api)
     facts = _from_answer(await api.request("GET", installed.pod_path(namespace, name)), view)
-    await _add_releasers_word(origin, api, facts)
+    await _explain(origin, api, [facts])
     return facts
 
 
@@ -49,7 +51,8 @@ async def of_workload(origin: Origin, api: Api | None, target: Target) -> Worklo
         own = (each for each in _pods_in_files(origin).values() if target.owns(each[0].metadata))
         if not (pods := [_from_document(*each, view) for each in own]):
             raise InputError(f"the snapshot has no pod of {named}; name another with -n")
-        return WorkloadFacts(target, why_workload.grouped(pods, view))
+        groups = why_workload.grouped(pods, query.wait_codes(view.state, _gated(pods)))
+        return WorkloadFacts(target, [[_explained(oldest), *rest] for oldest, *rest in groups])
     facts = WorkloadFacts(target, [])
     try:
         facts.workload = await installed.find(api, target.path, Workload)
@@ -64,9 +67,13 @@ async def of_workload(origin: Origin, api: Api | None, target: Target) -> Worklo
     except ApiError as error:
         facts.notes.append(f"cannot read its Events: {error}")
     live = await _view(origin, api)
-    facts.groups = why_workload.grouped(await _pods_in_cluster(api, target, live), live)
-    for oldest, *_ in facts.groups:
-        await _add_releasers_word(origin, api, oldest)
+    pods = await _pods_in_cluster(api, target, live)
+    if live:
+        codes = query.wait_codes(live.state, _gated(pods))
+    else:
+        codes = await _ask_for_codes(origin, api, target.namespace, _gated(pods))
+    facts.groups = why_workload.grouped(pods, codes)
+    await _explain(origin, api, [oldest for oldest, *_ in facts.groups])
     return facts
 
 
@@ -103,12 +110,58 @@ def _from_answer(answer: bytes, view: View | None) -> Facts:
     facts = Facts(wire.decode(answer, Pod), wire.decode(answer, Reported).status, view)
     if view:
         view.store.put(sources.PODS, facts.pod)
-    else:
-        facts.notes.append(
-            "its place in line, who holds the cap and whether it can ever fit need the right to "
-            "list nodes, namespaces and all pods (ClusterRole gpugate-view), which you lack"
-        )
     return facts
+
+
+def _gated(pods: list[Facts]) -> list[str]:
+    return [each.pod.metadata.uid for each in pods if podfacts.gated(each.pod)]
+
+
+async def _explain(origin: Origin, api: Api, pods: list[Facts]) -> None:
+    """Add all that takes more than the pod itself. The pods are of one namespace."""
+    if pods and pods[0].view is None:
+        await _ask_why(origin, api, pods)
+    for facts in pods:
+        await _add_releasers_word(origin, api, _explained(facts))
+
+
+def _explained(facts: Facts) -> Facts:
+    if view := facts.view:
+        standing = query.explain(view.state, facts.pod.metadata.uid, view.long_ago)
+        facts.known = Known(standing, bool(view.unread) or view.store.queue_cache.homed)
+        facts.notes += view.notes
+    return facts
+
+
+async def _ask_for_codes(
+    origin: Origin, api: Api, namespace: str, uids: list[str]
+) -> dict[str, str]:
+    with suppress(InputError):  # `_ask_why` meets the same cause, and notes it.
+        if len(uids) > 1:
+            asker = await asking.asker(origin, api, namespace)
+            return (await asker.ask("codes", dict[str, str], uids=uids)).found
+    return {}
+
+
+async def _ask_why(origin: Origin, api: Api, pods: list[Facts]) -> None:
+    try:
+        asker = await asking.asker(origin, api, pods[0].pod.metadata.namespace)
+        uids = [each.pod.metadata.uid for each in pods]
+        told = await asker.ask("why", list[Explained | None], uids=uids)
+    except InputError as error:
+        missing = "its place in line, who holds the cap and whether it can ever fit are not known"
+        for facts in pods:
+            facts.notes.append(f"{missing}: {error}")
+        return
+    conditions = told.conditions
+    for facts, standing in zip(pods, told.found, strict=True):
+        facts.notes += [told.heading(), *told.usage_notes]
+        if standing:
+            facts.known = Known(standing, bool(conditions.unread) or conditions.homed)
+        elif not podfacts.finished(facts.pod):
+            facts.notes.append("the webhook has not seen this pod yet")
+        if conditions.leaderless:
+            facts.lease_problem = "none holds the Lease"
 
 
 async def _add_releasers_word(origin: Origin, api: Api, facts: Facts) -> None:

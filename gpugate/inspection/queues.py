@@ -12,9 +12,13 @@ from gpugate.terminal import duration
 from webhook import clock
 from webhook.errors import InputError
 from webhook.policy import query
+from webhook.policy.messages.private import ANOTHER_POD
 from webhook.policy.messages.wording import plural
 from webhook.policy.model import keys, quantity
-from webhook.policy.query import CapUse, Head, PartlyBoundGang, QueueUse, Report
+from webhook.policy.query import CapUse, Head, PartlyBoundGang, PodName, QueueUse, Report
+from webhook.tenants.protocol import OTHERS
+
+WARNS_ONLY = "enforcement is warn: caps hold only in namespaces that are set to enforce"
 
 
 class QueuesReport(Report):
@@ -28,7 +32,7 @@ def report(view: View, name: str | None = None) -> QueuesReport:
     if name is not None and not queues:
         raise InputError(f"there is no Namespace, Volcano Queue or KAI Queue named {name!r}")
     if view.state.config.enforcement == "warn":
-        notes.append("enforcement is warn: caps hold only in namespaces that are set to enforce")
+        notes.append(WARNS_ONLY)
     shown = {queue.id for queue in queues}
     gangs = [each for each in view.partly_bound() if name is None or each.queue in shown]
     return QueuesReport(queues, notes, gangs)
@@ -41,6 +45,10 @@ def shown_as(cap: str, value: float) -> str:
         exact = quantity.binary(round(value))
         return exact if len(exact) <= 7 or value < 2**30 else f"{value / 2**30:.1f}Gi"
     return f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def named(pod: PodName) -> str:
+    return ANOTHER_POD if pod == OTHERS else str(pod)
 
 
 def _tree(queues: list[QueueUse]) -> Iterator[tuple[QueueUse, str, str]]:
@@ -152,7 +160,7 @@ def _settings(queue: QueueUse) -> str:
 
 
 def _head_of_line(queue: QueueUse, cap: CapUse, head: Head) -> Line:
-    who = f"gang {head.gang} ({head.pod})" if head.gang else str(head.pod)
+    who = f"gang {head.gang} ({head.pod})" if head.gang else named(head.pod)
     free = shown_as(cap.name, max(0, cap.limit - cap.used - cap.guaranteed_idle))
     behind = f"; {plural(head.behind, 'pod')} behind it" if head.behind else ""
     return line(

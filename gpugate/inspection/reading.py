@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from gpugate import installed
-from gpugate.options import Origin
+from gpugate.options import Forbidden, Origin
 from webhook.cache.informers import list_once
 from webhook.cache.store import Store
 from webhook.clock import Clock
@@ -39,10 +39,13 @@ class View:
     def state(self) -> State:
         return self.store.state
 
-    def partly_bound(self, uid: str | None = None) -> list[PartlyBoundGang]:
-        """The gangs that have long been so; or of those, the gang of one pod."""
-        before = self.store.clock.ago(query.PARTLY_BOUND_SECONDS)
-        return query.partly_bound_gangs(self.state, before, uid)
+    @property
+    def long_ago(self) -> str:
+        """A gang is reported if it has been partly bound since before then."""
+        return self.store.clock.ago(query.PARTLY_BOUND_SECONDS)
+
+    def partly_bound(self) -> list[PartlyBoundGang]:
+        return query.partly_bound_gangs(self.state, self.long_ago)
 
     @property
     def gaps(self) -> list[str]:
@@ -53,14 +56,17 @@ class View:
     @property
     def notes(self) -> list[str]:
         """Each way in which usage may differ from what the releaser counts."""
-        found = self.gaps
-        found += [f"usage leaves out cluster {name}: {why}" for name, why in self.unread.items()]
-        if self.store.queue_cache.homed:
-            found.append(
-                "a home cluster sets these caps and lifts the gates. "
-                "Usage here leaves out the other clusters; ask the home cluster for all of it"
-            )
-        return found
+        return self.gaps + usage_notes(self.unread, homed=self.store.queue_cache.homed)
+
+
+def usage_notes(unread: dict[str, str], *, homed: bool) -> list[str]:
+    found = [f"usage leaves out cluster {name}: {why}" for name, why in unread.items()]
+    if homed:
+        found.append(
+            "a home cluster sets these caps and lifts the gates. "
+            "Usage here leaves out the other clusters; ask the home cluster for all of it"
+        )
+    return found
 
 
 async def with_role_hint(work: Awaitable[T]) -> T:
@@ -70,7 +76,7 @@ async def with_role_hint(work: Awaitable[T]) -> T:
     except ApiError as error:
         if error.status != 403:
             raise
-        raise InputError(f"{error}. Ask for the ClusterRole gpugate-view.") from None
+        raise Forbidden(f"{error}. Ask for the ClusterRole gpugate-view.") from None
 
 
 def read(origin: Origin, *, members: bool = True) -> View:

@@ -5,21 +5,31 @@ from typing import Any
 
 from gpugate.inspection import scores, screen
 from gpugate.inspection.podstatus import Event, Status
-from gpugate.inspection.queues import shown_as
+from gpugate.inspection.queues import named, shown_as
 from gpugate.inspection.reading import View
 from gpugate.inspection.screen import Line, line
 from gpugate.terminal import duration
 from webhook import clock
-from webhook.policy import query
-from webhook.policy.messages import shares, words
+from webhook.policy.messages import shares
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Pod
-from webhook.policy.model.refusals import Refusal
-from webhook.policy.query import HeldCap, Place, Report, Standing
+from webhook.policy.query import Explained, HeldCap, Place, Reason, Report
 from webhook.policy.request import podfacts
+from webhook.tenants.protocol import OTHERS
 
 HOLDERS_SHOWN = 10
+_OTHERS = "other namespaces", ""
 _COLOURS = {"running": "green", "succeeded": "green", "failed": "red"}
+
+
+@dataclass
+class Known:
+    """What the state says of a pod, whether a command has read it or the webhook has answered."""
+
+    # None if the state does not have the pod.
+    standing: Explained | None
+    # Some cluster's usage is missing.
+    partial: bool
 
 
 @dataclass
@@ -28,15 +38,12 @@ class Facts:
     status: Status
     # None for a caller who may not read the whole cluster.
     view: View | None
+    # None if there is no tenant's view either, or the pod has not been asked about.
+    known: Known | None = None
     event: Event | None = None
     # Why no replica seems to lift gates.
     lease_problem: str | None = None
     notes: list[str] = field(default_factory=list)
-
-
-class Reason(Report):
-    code: str
-    message: str
 
 
 class WhyReport(Report):
@@ -55,9 +62,8 @@ class WhyReport(Report):
 
 
 def report(facts: Facts) -> WhyReport:
-    pod, view = facts.pod, facts.view
-    meta = pod.metadata
-    standing = query.standing(view.state, meta.uid) if view else None
+    pod, meta = facts.pod, facts.pod.metadata
+    standing = facts.known.standing if facts.known else None
     found = WhyReport(
         namespace=meta.namespace,
         name=meta.name,
@@ -66,7 +72,7 @@ def report(facts: Facts) -> WhyReport:
         node=pod.spec.node_name or None,
         queue=standing.queue if standing else meta.annotations.get(keys.CHARGED_TO),
         asks=(standing.asks or None) if standing else None,
-        notes=[*facts.notes, *(view.notes if view else ())],
+        notes=list(facts.notes),
     )
     if found.state == "waiting":
         _explain_gates(found, facts, standing)
@@ -75,10 +81,8 @@ def report(facts: Facts) -> WhyReport:
         found.reasons.append(_scheduler_reason(pod, facts.status))
     elif found.state in ("starting", "failed"):
         found.reasons += _kubelet_reasons(facts.status)
-    if standing and standing.eviction:
-        found.reasons.append(Reason(*standing.eviction))
-    for gang in view.partly_bound(meta.uid) if view else ():
-        found.reasons.append(Reason("gang_partly_bound", gang.message))
+    if standing:
+        found.reasons += filter(None, (standing.eviction, *standing.partly_bound))
     return found
 
 
@@ -92,7 +96,7 @@ def state_of(pod: Pod) -> str:
     return "waiting" if pod.spec.scheduling_gates else "pending"
 
 
-def _explain_gates(found: WhyReport, facts: Facts, standing: Standing | None) -> None:
+def _explain_gates(found: WhyReport, facts: Facts, standing: Explained | None) -> None:
     pod, reasons = facts.pod, found.reasons
     ours = podfacts.gated(pod)
     others = podfacts.held_by_others(pod) if ours else [g.name for g in pod.spec.scheduling_gates]
@@ -102,7 +106,7 @@ def _explain_gates(found: WhyReport, facts: Facts, standing: Standing | None) ->
         reasons.append(Reason("other_gate", text))
         return
     if standing and standing.obstacle:
-        reasons.append(_refusal(standing.obstacle))
+        reasons.append(standing.obstacle)
         found.line, found.cap = standing.place, standing.cap
     if facts.lease_problem:
         text = (
@@ -111,14 +115,14 @@ def _explain_gates(found: WhyReport, facts: Facts, standing: Standing | None) ->
         )
         reasons.append(Reason("no_releaser", text))
     event = facts.event
-    if event and event.reason == "LiftRefused" and not (facts.view and reasons):
+    if event and event.reason == "LiftRefused" and not (facts.known and reasons):
         text = f"The API server refused to lift its gate: {event.message}"
         reasons.append(Reason("lift_refused", text))
-    elif facts.view is None:
+    elif facts.known is None:
         said = f"The releaser last said: {event.message}" if event else "No Event says why."
         reasons.append(Reason("gated", f"It has gpugate's gate. {said}"))
     elif not reasons:
-        partial = facts.view.unread or facts.view.store.queue_cache.homed
+        partial = facts.known.partial
         text = "No cap holds it now, so the releaser is about to lift its gate."
         if partial:
             text = "No cap holds it by the usage that is known here, which is not all of it."
@@ -126,15 +130,11 @@ def _explain_gates(found: WhyReport, facts: Facts, standing: Standing | None) ->
         reasons.append(Reason("gated" if partial else "releasing", text))
 
 
-def _refusal(refusal: Refusal) -> Reason:
-    return Reason(refusal.code, words.detail(refusal))
-
-
-def _no_node_reasons(standing: Standing) -> list[Reason]:
+def _no_node_reasons(standing: Explained) -> list[Reason]:
     if standing.needs_new_node:
         text = "No node that exists now fits it. It waits for an autoscaler or a person to add one."
         return [Reason("no_node_yet", text)]
-    return [_refusal(standing.obstacle)] if standing.obstacle else []
+    return [standing.obstacle] if standing.obstacle else []
 
 
 def _scheduler_reason(pod: Pod, status: Status) -> Reason:
@@ -181,7 +181,8 @@ def render(found: WhyReport, now: float, alike: str = "") -> list[Line]:
     if place := found.line:
         rows.append(["in line", f"{place.position} of {place.length} ({place.scheduling})"])
         if place.behind and place.rule and (place.rule, place.scheduling) != ("age", "strict_fifo"):
-            rows.append(["after", f"{place.behind}, which is ahead {shares.RULES[place.rule]}"])
+            why = shares.RULES[place.rule]
+            rows.append(["after", f"{named(place.behind)}, which is ahead {why}"])
     rows += [["likewise", alike]] if alike else []
     lines += screen.table(rows, "  ")
     for reason in found.reasons:
@@ -196,10 +197,10 @@ def render(found: WhyReport, now: float, alike: str = "") -> list[Line]:
 def _holders(cap: HeldCap) -> list[Line]:
     use = f"{shown_as(cap.name, cap.used)}/{shown_as(cap.name, cap.limit)}"
     title = line(f"{cap.name} of {cap.queue}  ", screen.bar(cap.used, cap.limit), f"  {use}")
-    rows = [
-        [shown_as(cap.name, each.amount), str(each.pod), each.node or "not bound yet"]
-        for each in cap.holders[:HOLDERS_SHOWN]
-    ]
+    rows = []
+    for each in cap.holders[:HOLDERS_SHOWN]:
+        who = str(each.pod), each.node or "not bound yet"
+        rows.append([shown_as(cap.name, each.amount), *(_OTHERS if each.pod == OTHERS else who)])
     lines = [title, *screen.table(rows, "  ")]
     if more := len(cap.holders[HOLDERS_SHOWN:]):
         lines.append(line(f"  and {more} more; -o json lists them all"))

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 
 from gpugate.inspection import screen, why
 from gpugate.inspection.podstatus import Event, Status
-from gpugate.inspection.reading import View
 from gpugate.inspection.screen import Line, line
-from gpugate.inspection.why import Facts, Reason, WhyReport
+from gpugate.inspection.why import Facts, WhyReport
 from gpugate.inspection.workloads import Target, Workload
-from webhook.policy import query
 from webhook.policy.messages.wording import plural, some
-from webhook.policy.query import Report
+from webhook.policy.query import Reason, Report
 
 # The order in which the states are shown: first those that need explaining.
 _STATES = ("waiting", "pending", "starting", "failed", "deleting", "running", "succeeded")
@@ -42,9 +40,11 @@ class WorkloadReport(Report):
     notes: list[str]
 
 
-def grouped(pods: list[Facts], view: View | None) -> list[list[Facts]]:
-    """Pods in one state for one cause, oldest first. A Job may have thousands of them."""
-    codes = query.wait_codes(view.state, (each.pod.metadata.uid for each in pods)) if view else {}
+def grouped(pods: list[Facts], codes: dict[str, str]) -> list[list[Facts]]:
+    """Pods in one state for one cause, oldest first. A Job may have thousands of them.
+
+    `codes` says by uid what holds those at our gate.
+    """
     groups: dict[object, list[Facts]] = defaultdict(list)
     for each in sorted(pods, key=lambda each: (_created(each), each.pod.metadata.name)):
         pod, state = each.pod, why.state_of(each.pod)
