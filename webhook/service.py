@@ -11,7 +11,7 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from webhook import metrics, runtime, server
+from webhook import logs, metrics, runtime, server
 from webhook.admission.counts import Counts
 from webhook.admission.routes import MAX_BODY, Admission
 from webhook.cache.clusters import Clusters
@@ -25,6 +25,7 @@ from webhook.policy.model.config import Config
 from webhook.policy.state import State
 from webhook.release.lease import Election
 from webhook.release.releaser import Releaser
+from webhook.simulation.pod_log import PodLog
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,9 @@ class Service:
     def synced(self) -> bool:
         return self._clusters is None or self._clusters.home.synced.is_set()
 
+    def _leads(self) -> bool:
+        return bool(self._election and self._election.held)
+
     def not_ready(self) -> str | None:
         problem = self._clusters.home.problem() if self._clusters else None
         return problem or (None if self._certificate.ready.is_set() else "no certificate yet")
@@ -114,6 +118,9 @@ class Service:
         loops.append(runtime.return_free_memory())
         if self._clusters and self._releaser:
             loops += [self._clusters.run(), self._release(self._releaser, stop)]
+            # Twice the Lease's time covers the gap between a leader's death and its successor.
+            keep_seconds = 2 * self._settings.lease_seconds
+            loops.append(PodLog(self._store, self._leads, logs.record, keep_seconds).run())
         if path := self._settings.config_file:
             loops.append(follow_config(path, self._configure, self._set_config_error))
         return loops
@@ -146,7 +153,7 @@ class Service:
     def _status(self) -> metrics.Replica:
         return metrics.Replica(
             ready=self.not_ready() is None,
-            leader=bool(self._election and self._election.held),
+            leader=self._leads(),
             config_valid=self._config_error is None,
             certificate_expiry=self._certificate.expires_at,
             informers=self._clusters.all_informers if self._clusters else [],

@@ -1,0 +1,1 @@
+"""`gpugate simulate`: traces of pods, and their replay through admission and release."""

@@ -1,0 +1,119 @@
+"""The API server's part in a replay: it calls the webhooks, keeps pods, and shows each change."""
+
+from itertools import count
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from webhook.cache import sources
+from webhook.offline import apiserver
+from webhook.policy.admit.mutate import mutate
+from webhook.policy.admit.validate import validate
+from webhook.policy.admit.verdict import Reject, Verdict
+from webhook.policy.model import keys
+from webhook.policy.model.objects import (
+    Affinity,
+    Condition,
+    Metadata,
+    NodeAffinity,
+    NodeSelector,
+    Pod,
+    PodStatus,
+    Preference,
+)
+from webhook.policy.model.refusals import InvalidRequest
+from webhook.policy.model.requests import Invalid
+from webhook.policy.quota.podinfo import PodInfo
+from webhook.simulation.cluster import Cluster
+
+
+class ApiServer:
+    def __init__(self, cluster: Cluster) -> None:
+        self._store, self._state, self._clock = cluster.store, cluster.state, cluster.clock
+        self._pods: dict[str, Pod] = {}
+        self._versions = count(1)
+        # The members that have Succeeded, by namespace and gang.
+        self._succeeded: dict[tuple[str, str], list[Metadata]] = {}
+
+    def create(self, submitted: Pod) -> tuple[Verdict, str | None]:
+        """The webhooks' verdict, and the pod's uid if it is created."""
+        now = self._clock.monotonic()
+        try:
+            verdict, pod = self._mutate(submitted, now)
+        except Invalid as error:
+            return Reject(InvalidRequest(str(error))), None
+        if not isinstance(verdict, Reject):
+            verdict = validate(self._state, pod, now, reserve=False)
+        if isinstance(verdict, Reject):
+            return verdict, None
+        self._put(pod)
+        return verdict, pod.metadata.uid
+
+    def _mutate(self, submitted: Pod, now: float) -> tuple[Verdict, Pod]:
+        body = msgspec.json.decode(msgspec.json.encode(submitted))
+        body["metadata"]["uid"] = f"pod-{next(self._versions):012}"
+        body["metadata"]["creationTimestamp"] = self._clock.timestamp()
+        body["spec"]["preemptionPolicy"] = "Never"  # So that no gang counts on preemption.
+        apiserver.default(body)
+        # It is created before the next pod is reviewed, so it needs no room to be kept for it.
+        verdict = mutate(self._state, msgspec.convert(body, Pod))
+        apiserver.apply(body, verdict.patch)
+        if found := self._state.cluster.runtime_classes.get(body["spec"].get("runtimeClassName")):
+            apiserver.merge_runtime_class(body, found)
+        return verdict, msgspec.convert(body, Pod)
+
+    def preferences(self, uid: str) -> tuple[Preference, ...]:
+        return _node_affinity(self._pods[uid]).preferred_during_scheduling_ignored_during_execution
+
+    def lift(self, lifted: PodInfo) -> None:
+        """The watch shows this together with the scheduler's answer, which comes at once."""
+        pod = self._pods[lifted.uid]
+        spec = replace(pod.spec, scheduling_gates=())
+        if terms := lifted.steering:
+            required = NodeSelector(terms)
+            spec = replace(
+                spec, affinity=Affinity(NodeAffinity(required, self.preferences(lifted.uid)))
+            )
+        self._pods[lifted.uid] = replace(pod, spec=spec)
+
+    def bind(self, uid: str, node: str) -> None:
+        pod = self._pods[uid]
+        status = self._scheduled(status="True")
+        self._put(replace(pod, spec=replace(pod.spec, node_name=node), status=status))
+
+    def mark_unschedulable(self, uid: str) -> None:
+        status = self._scheduled(status="False", reason="Unschedulable")
+        self._put(replace(self._pods[uid], status=status))
+
+    def _scheduled(self, **fields: Any) -> PodStatus:
+        since = self._clock.timestamp()
+        return PodStatus(
+            conditions=(Condition("PodScheduled", last_transition_time=since, **fields),)
+        )
+
+    def record_victims(self, claimant: PodInfo, victims: list[PodInfo]) -> None:
+        pod = self._pods[claimant.uid]
+        written = {keys.VICTIMS: " ".join(sorted(each.uid for each in victims))}
+        meta = replace(pod.metadata, annotations=pod.metadata.annotations | written)
+        self._put(replace(pod, metadata=meta))
+
+    def remove(self, uid: str, *, succeeded: bool) -> None:
+        """A member that has Succeeded counts for its gang, so it stays until the last has ended."""
+        meta, gang = self._pods.pop(uid).metadata, self._state.gangs.counting(uid)
+        if gang and succeeded:
+            self._succeeded.setdefault((meta.namespace, gang.name), []).append(meta)
+            self._store.put(sources.SUCCEEDED, sources.Bare(meta))
+        self._store.delete(sources.PODS, meta)
+        if gang and succeeded and not gang.members:
+            for each in self._succeeded.pop((meta.namespace, gang.name)):
+                self._store.delete(sources.SUCCEEDED, each)
+
+    def _put(self, pod: Pod) -> None:
+        meta = replace(pod.metadata, resource_version=str(next(self._versions)))
+        self._pods[meta.uid] = pod = replace(pod, metadata=meta)
+        self._store.put(sources.PODS, pod)
+
+
+def _node_affinity(pod: Pod) -> NodeAffinity:
+    return (pod.spec.affinity and pod.spec.affinity.node_affinity) or NodeAffinity()

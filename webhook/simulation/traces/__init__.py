@@ -1,0 +1,1 @@
+"""Where a trace comes from: a CSV file, the leader's log, or the pods of a snapshot."""
