@@ -82,7 +82,7 @@ class Cluster:
             yield f"these namespaces are not in the cluster, and so have no caps: {names}"
         if self.gpu_pods and not existing:
             count = plural(len(self.gpu_pods), "GPU pod")
-            yield f"the cluster's {count} left out; --existing replays those"
+            yield f"the replay starts without the cluster's {count}; see --existing"
         if state.cluster.autoscaler or state.config.node_pools:
             yield "no node is added, whatever an autoscaler or a node pool would do"
         if state.config.clusters:

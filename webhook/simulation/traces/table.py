@@ -75,7 +75,7 @@ def parse(text: str, source: str) -> Trace:
 def _rows(text: str, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with the line on which it starts."""
     lines = io.StringIO(text.replace("\ufeff", ""), newline="")
-    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
     try:
         for row in reader:
             if any(row := [cell.strip() for cell in row]):
