@@ -26,6 +26,7 @@ from webhook.policy.state import State
 from webhook.release.lease import Election
 from webhook.release.releaser import Releaser
 from webhook.simulation.pod_log import PodLog
+from webhook.tenants.route import TenantView, conditions
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class Settings:
     drain_seconds: float
     lease_seconds: float
     watch_seconds: float
+    tenant_view: bool = True
 
 
 class Service:
@@ -78,6 +80,13 @@ class Service:
             self._store = Store(self.state, clock)
             snapshot.load(self._store, snapshot.read(settings.snapshots, settings.namespace))
         self._extender = Extender(self._store, api, self.synced, client_certs=settings.client_certs)
+        self._tenant_view = TenantView(
+            self._store,
+            lambda: conditions(self._store, self._clusters, self._election),
+            self.synced,
+            enabled=settings.tenant_view,
+            client_certs=settings.client_certs,
+        )
 
     def synced(self) -> bool:
         return self._clusters is None or self._clusters.home.synced.is_set()
@@ -99,7 +108,7 @@ class Service:
             self.state, self._clock, counts, self.synced, client_certs=settings.client_certs
         )
         serving = server.serve(
-            routes=[*admission.routes(), *self._extender.routes()],
+            routes=[*admission.routes(), *self._extender.routes(), *self._tenant_view.routes()],
             host=settings.host,
             port=settings.port,
             metrics_port=settings.metrics_port,
@@ -115,7 +124,7 @@ class Service:
 
     def _loops(self, stop: asyncio.Event) -> list[Coroutine[Any, Any, None]]:
         loops = [self._certificate.run(), self._finish_loading(), self._extender.run()]
-        loops.append(runtime.return_free_memory())
+        loops += [self._tenant_view.run(), runtime.return_free_memory()]
         if self._clusters and self._releaser:
             loops += [self._clusters.run(), self._release(self._releaser, stop)]
             # Twice the Lease's time covers the gap between a leader's death and its successor.
