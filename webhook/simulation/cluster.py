@@ -17,6 +17,7 @@ from webhook.policy.model.value import quote
 from webhook.policy.request import podfacts
 from webhook.policy.state import State
 from webhook.simulation import gpus
+from webhook.simulation.traces.submitted import asked_for
 from webhook.simulation.traces.trace import Trace, namespaces
 
 Objects = Sequence[tuple[Source, Document]]
@@ -65,7 +66,7 @@ class Cluster:
 
     def _add(self, pod: Pod, document: Document) -> None:
         try:
-            if self.state.read(self.state.cluster, pod).request.gpus:
+            if asked_for(self.state.read(self.state.cluster, pod), pod):
                 self.gpu_pods.append(document)
             elif pod.spec.node_name and not podfacts.finished(pod):
                 self.store.put(sources.PODS, pod)

@@ -2,6 +2,7 @@
 
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Pod
+from webhook.policy.model.requests import GpuRequest
 from webhook.policy.nodes.assignments import Assignment, assign, whole_node
 from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.quota.podinfo import PodInfo
@@ -17,10 +18,14 @@ def capacity(nodes: NodeIndex) -> float:
     return sum(_total(whole_node(n.flavor, n.others)) for n in nodes.each(nodes.schedulable))
 
 
+def request(pod: Pod) -> GpuRequest:
+    """What a pod asks for, in any style. Raises Invalid."""
+    return reading.asked(resources.split(pod)[0], reading.gpu_annotations(pod.metadata.annotations))
+
+
 def asked(pod: Pod, card_mib: int) -> float:
-    """What a pod asks before admission, with memory as its part of such a card. Raises Invalid."""
-    written = reading.gpu_annotations(pod.metadata.annotations)
-    gpus = reading.asked(resources.split(pod)[0], written)
+    """Memory counts as its part of a card of this size. Raises Invalid."""
+    gpus = request(pod)
     if not (card_mib and any(share.memory for share in gpus.shares)):
         return _total(assign(None, gpus))
     return float(sum(s.devices * min(1, (s.memory or 0) / card_mib) for s in gpus.shares))

@@ -64,7 +64,7 @@ def test_the_text_shows_both_runs(simulator):
     lines = simulator.run(ROWS, CLUSTER, vs=[namespace()]).stdout.splitlines()
     words = [" ".join(line.split()) for line in lines]
     assert "team as it is 4 1 0 0 60m 2h 2h 9 6" in words
-    assert "team with change.json 4 0 0 0 90m 3h 3h 9 9" in words
+    assert "team with change.json 4 0 0 0 30m 2h 2h 9 9" in words
     assert any(line.startswith("as it is exceeds_cap 1 team/large: ") for line in words)
 
 

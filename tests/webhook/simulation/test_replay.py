@@ -108,10 +108,10 @@ CASES = {
         [row("a", gang="g"), row("b", 30, gang="g", namespace="other")],
         {"a": 0, "b": 30},
     ),
-    "a pod that has had no node for 60 s no longer holds a gang back": (
-        [whole("t4", 4)],
-        [row("a", 0, 500, 2), row("large", gpus=4), row("b", 1, gang="g"), row("c", 1, gang="g")],
-        {"a": 0, "large": 500, "b": 61, "c": 61},
+    "a pod that has had no node for 60 s no longer counts against `all`": (
+        [whole("t4", 4), namespace(max_gpus="all")],
+        [row("a", 0, 500, 2), row("large", gpus=4, namespace="other"), row("b", 1)],
+        {"a": 0, "large": 500, "b": 61},
     ),
     "the fair order serves the team that has less": (
         pool(),
@@ -161,10 +161,14 @@ def test_a_preferred_node_group_is_filled_first(simulator):
 )
 def test_shares_are_packed_card_by_card(simulator, mode, node):
     """The node has 0.8 left, but no card has 0.6."""
-    rows = [row(name, gpus=0.6) for name in "abc"] + [row("d", 1, gpus=0.4), row("e", 2, gpus=1)]
-    starts = simulator.starts(rows[:4] if mode == "VolcanoVgpu" else rows, [node], mode=mode)
-    assert starts.items() >= {"a": 0, "b": 0, "c": 100, "d": 1}.items()
-    assert starts.get("e", 101) == 101
+    rows = [row(name, gpus=0.6) for name in "abc"] + [row("d", 1, gpus=0.4)]
+    assert simulator.starts(rows, [node], mode=mode) == {"a": 0, "b": 0, "c": 100, "d": 1}
+
+
+def test_a_whole_gpu_needs_a_card_that_holds_no_share(simulator):
+    rows = [row("a", gpus=0.1), row("b", gpus=0.1), row("c"), row("d", 1)]
+    starts = simulator.starts(rows, [whole("t4", 2)], mode="NonMemoryEnforced")
+    assert starts == {"a": 0, "b": 0, "c": 0, "d": 100}
 
 
 def test_a_share_is_taken_back_after_min_runtime_and_the_victim_starts_again(simulator):

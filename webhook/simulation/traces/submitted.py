@@ -5,17 +5,20 @@ It keeps only what decisions read: no image, command or environment, and no othe
 
 import math
 import re
+from contextlib import suppress
 
 from webhook.policy.convert import annotation
 from webhook.policy.messages import wording
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.caps import Gpus, QueueId
 from webhook.policy.model.objects import Affinity, Container, Metadata, Pod, PodSpec, Resources
+from webhook.policy.model.requests import Invalid
 from webhook.policy.quota.charge import most_of
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request import reading, scheduling
 from webhook.policy.request.styles import kai
 from webhook.policy.state import State
+from webhook.simulation import gpus
 
 # One share, as `wording.brief` writes it. A type may follow, but no further amount.
 _ONE_SHARE = re.compile(
@@ -35,7 +38,7 @@ def as_submitted(state: State, info: PodInfo, pod: Pod) -> Pod:
     if record and record.default_type:
         annotations.pop(keys.GPU_TYPE, None)
     annotations[keys.PREEMPTIBLE] = str(info.account.ref.preemptible).lower()
-    share = _share(record.asked if record else wording.brief(info.request.gpus))
+    share = _share(asked_for(info, pod))
     gang_label, gang_annotations = _gang(state, info)
     resources = Resources(_requests(info), {} if share else _limits(info))
     # Our terms cannot be told from the author's, so they go together where ours would bind it.
@@ -55,6 +58,15 @@ def as_submitted(state: State, info: PodInfo, pod: Pod) -> Pod:
     )
 
 
+def asked_for(info: PodInfo, pod: Pod) -> str:
+    """In words; empty if it has no GPU. A pod that gpugate never saw is still as it was written."""
+    if recorded := annotation.asked(pod.metadata) or info.asked:
+        return recorded
+    with suppress(Invalid):
+        return wording.brief(gpus.request(pod) or info.request.gpus)
+    return wording.brief(info.request.gpus)
+
+
 def _share(asked: str) -> dict[str, str]:
     """KAI's annotations for it. Empty unless one share is all that was asked."""
     if not (match := _ONE_SHARE.match(asked)):
@@ -65,10 +77,9 @@ def _share(asked: str) -> dict[str, str]:
 
 def _limits(info: PodInfo) -> dict[str, str]:
     """The devices that it was given. Several shares become whole GPUs."""
-    gpus = info.request.gpus
-    if gpus.shares:
+    if info.request.gpus.shares or not info.request.gpus:
         return {keys.GPU: str(math.ceil(most_of(Gpus(), info.feasible)) or 1)}
-    return {name: str(count) for name, count in gpus.units()}
+    return {name: str(count) for name, count in info.request.gpus.units()}
 
 
 def _requests(info: PodInfo) -> dict[str, str]:

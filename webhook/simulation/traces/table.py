@@ -12,9 +12,9 @@ from webhook.policy.model import gputype, keys, spelling
 from webhook.policy.model.objects import Container, Metadata, Pod, PodSpec, Resources, Toleration
 from webhook.policy.model.requests import Invalid
 from webhook.policy.model.value import quote
-from webhook.policy.request import reading, resources
 from webhook.policy.request.styles import kai
 from webhook.policy.request.values import read_value
+from webhook.simulation.gpus import request as gpu_request
 from webhook.simulation.traces import cells
 from webhook.simulation.traces.trace import Trace, TracePod, from_zero, with_gang_sizes
 
@@ -155,7 +155,7 @@ class _Row(NamedTuple):
                 (Container("main", Resources(requests, limits)),), tolerations=_GPU_TOLERATIONS
             ),
         )
-        reading.asked(resources.split(pod)[0], reading.gpu_annotations(annotations))
+        gpu_request(pod)  # To name the line of a malformed gpu_memory.
         return pod
 
     def _gpus(self) -> tuple[dict[str, str], dict[str, str]]:
