@@ -2,12 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice, tee
+from functools import partial
+from itertools import accumulate, islice, tee
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
 from webhook.cache.informers import Informers
@@ -20,12 +26,15 @@ from webhook.policy.model.quantity import Number
 from webhook.policy.quota.settings import Queue
 from webhook.policy.quota.tree import CYCLE
 from webhook.policy.state import State
+from webhook.usage.totals import WAIT_BUCKETS, Usage
 
 Samples = Iterable[tuple[tuple[str, ...], float]]
 
 # With thousands of queues, a scrape takes too long for reviews to wait. So a family is collected
 # and formatted in parts of this many samples, and reviews get a turn between them.
 PART_SAMPLES = 10
+# Not `namespace`: the Prometheus Operator gives that label to the replica's own, and renames ours.
+USAGE_LABELS = ("queue", "pod_namespace", "type")
 
 
 class Replica(NamedTuple):
@@ -63,16 +72,25 @@ async def scrape(registry: CollectorRegistry) -> bytes:
     return b"".join(texts)
 
 
-def _gauge(name: str, text: str, labels: tuple[str, ...], samples: Samples) -> Iterator[Metric]:
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    text: str,
+    labels: tuple[str, ...],
+    samples: Samples,
+) -> Iterator[Metric]:
     """A family, in one or more parts."""
     rest = iter(samples)
     while True:
-        part = GaugeMetricFamily(f"gpugate_{name}", text, labels=labels)
+        part = kind(f"gpugate_{name}", text, labels=labels)
         for values, value in islice(rest, PART_SAMPLES):
             part.add_metric(values, value)
         yield part
         if len(part.samples) < PART_SAMPLES:
             return
+
+
+_gauge, _counter = partial(_family, GaugeMetricFamily), partial(_family, CounterMetricFamily)
 
 
 def _sample(cap: Cap, amount: Number) -> tuple[tuple[str, str], float]:
@@ -83,12 +101,41 @@ class _Collector(Collector):
     def __init__(self, state: State, clock: Clock, status: Callable[[], Replica]) -> None:
         self._state, self._clock, self._status = state, clock, status
         self._started = self._clock.monotonic()
+        self._usage = Usage(state, clock)
 
     def collect(self) -> Iterator[Metric]:
+        replica = self._status()
+        self._usage.set_ready(replica.ready)
+        self._usage.drop_unused()
+        yield from self._gpus()
+        yield from self._waits()
         yield from self._queues()
         yield from self._shares()
         yield from self._gangs()
-        yield from self._replica()
+        yield from self._replica(replica)
+
+    def _gpus(self) -> Iterator[Metric]:
+        usage, totals = self._usage, list(self._usage.totals.items())
+        text = "Time for which this replica has counted GPU-seconds and waits."
+        yield from _counter("counted_seconds", text, (), [((), usage.counted_seconds)])
+        for name, words in ("asked", "asked for"), ("charged", "are charged"):
+            amounts = [(key, getattr(total, name)) for key, total in totals]
+            gpus = ((key, float(amount.gpus)) for key, amount in amounts)
+            yield from _gauge(f"{name}_gpus", f"GPUs that bound pods {words}.", USAGE_LABELS, gpus)
+            seconds = ((key, amount.gpu_seconds(usage.counted_seconds)) for key, amount in amounts)
+            text = f"GPUs that bound pods {words}, summed over time."
+            yield from _counter(f"{name}_gpu_seconds", text, USAGE_LABELS, seconds)
+
+    def _waits(self) -> Iterator[Metric]:
+        text = "Time from a GPU pod's creation until it is bound."
+        part = partial(HistogramMetricFamily, "gpugate_wait_seconds", text, labels=USAGE_LABELS)
+        bounds = [*(str(float(bound)) for bound in WAIT_BUCKETS), "+Inf"]
+        yield part()
+        for key, total in list(self._usage.totals.items()):
+            if any(total.waits):
+                buckets = list(zip(bounds, accumulate(total.waits), strict=True))
+                (histogram := part()).add_metric(key, buckets, total.waited_seconds)
+                yield histogram
 
     def _queues(self) -> Iterator[Metric]:
         ledger, queues = self._state.ledger, list(self._state.queues.by_id.values())
@@ -148,8 +195,8 @@ class _Collector(Collector):
             *dict.fromkeys((*own, *looping)),
         ]
 
-    def _replica(self) -> Iterator[Metric]:
-        replica, cluster = self._status(), self._state.cluster
+    def _replica(self, replica: Replica) -> Iterator[Metric]:
+        cluster = self._state.cluster
         for name, text, value in (
             ("ready", "1 if this replica answers from a fresh cache.", replica.ready),
             ("leader", "1 if this replica holds the Lease.", replica.leader),
@@ -168,15 +215,11 @@ class _Collector(Collector):
             ages.setdefault((member.name, "pods"), self._clock.monotonic() - self._started)
         text = "Time since the API server last confirmed a cache."
         yield from _gauge("cache_age_seconds", text, ("cluster", "resource"), ages.items())
-        lifts = CounterMetricFamily("gpugate_lifts", "Attempts to lift a gate.", labels=["outcome"])
-        for outcome in "lifted", "conflict", "failed":
-            lifts.add_metric([outcome], replica.lifts[outcome])
-        yield lifts
+        lifts = (((each,), replica.lifts[each]) for each in ("lifted", "conflict", "failed"))
+        yield from _counter("lifts", "Attempts to lift a gate.", ("outcome",), lifts)
+        evictions = (((each,), replica.evictions[each]) for each in ("evicted", "refused"))
         text = "Attempts to evict a pod that borrows."
-        evictions = CounterMetricFamily("gpugate_evictions", text, labels=["outcome"])
-        for outcome in "evicted", "refused":
-            evictions.add_metric([outcome], replica.evictions[outcome])
-        yield evictions
+        yield from _counter("evictions", text, ("outcome",), evictions)
         features = [(("cdi",), cluster.cdi), (("nri",), cluster.nri)]
         text = "1 if the ClusterPolicy has it on."
         yield from _gauge("gpu_operator_feature", text, ("feature",), features)

@@ -11,7 +11,6 @@ import threading
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlencode
 
 import pytest
 import yaml
@@ -21,6 +20,7 @@ from gpugate.demo.cluster import GPUGATE
 from gpugate.demo.processes import Processes, free_port
 from tests.e2e import build
 from tests.e2e.direct import ask
+from tests.e2e.prometheus import Prometheus
 from tests.e2e.sandbox import Sandbox
 from tests.e2e.wait import eventually
 
@@ -44,13 +44,15 @@ class Rig:
         self.sandbox = Sandbox(cluster)
         stack.callback(self.sandbox.close)
         self._processes = stack.enter_context(Processes())
-        self._port, labeler = free_port(), free_port()
+        labeler = free_port()
         webhook = self.sandbox.replica.metrics_port
         self.ports = dict(zip(TARGETS, (webhook, webhook, labeler), strict=True))
         # (targets, pattern of a series, its value)
         self.faults = []
         self._start_prometheus(self._start_relay(stack))
         self._start_labeler(labeler)
+        self.prometheus.wait_ready()
+        eventually(lambda: self.values("gpugate_counted_seconds_total > 0"))
         self._fill_a_queue()
 
     def _start_labeler(self, port):
@@ -102,16 +104,7 @@ class Rig:
             "rule_files": [str(MONITORING / "rules.yaml"), str(folder / "hasty.yaml")],
             "scrape_configs": [{"job_name": "any", "static_configs": targets}],
         }
-        (folder / "prometheus.yaml").write_text(json.dumps(config))
-        self.prometheus = self._processes.start(
-            "prometheus",
-            [
-                tools.fetch("prometheus") / "prometheus",
-                f"--config.file={folder / 'prometheus.yaml'}",
-                f"--storage.tsdb.path={folder / 'data'}",
-                f"--web.listen-address=127.0.0.1:{self._port}",
-            ],
-        )
+        self.prometheus = Prometheus(self._processes, config)
 
     def _fill_a_queue(self):
         sandbox = self.sandbox
@@ -121,22 +114,21 @@ class Rig:
         settings = share | {"max-gpus": "4", "when-full": "wait"}
         self.namespace = sandbox.namespace({f"gpugate.io/{k}": v for k, v in settings.items()})
         self.queue = f"Namespace/{self.namespace}"
-        sandbox.running(sandbox.api.create(build.pod(self.namespace, gpus=3)))
+        # A wait has a rate only once Prometheus has seen an earlier one.
+        for gpus in 1, 2:
+            sandbox.running(sandbox.api.create(build.pod(self.namespace, gpus=gpus)))
+            waits = f'gpugate_wait_seconds_count{{queue="{self.queue}"}} == {gpus}'
+            eventually(lambda waits=waits: self.values(waits))
         sandbox.api.create(build.pod(self.namespace, gpus=2))
-
-    def ask(self, path, **query):
-        answer = json.loads(get(self._port, f"/api/v1/{path}?{urlencode(query)}"))
-        assert answer["status"] == "success", answer
-        return answer["data"]
 
     def values(self, expr, queue=".*"):
         expr = expr.replace("$__rate_interval", "1m").replace("$queue", queue)
-        return [float(each["value"][1]) for each in self.ask("query", query=expr)["result"]]
+        return self.prometheus.values(expr)
 
     def alerts(self, name, *, hasty=True):
         return [
             alert
-            for alert in self.ask("alerts")["alerts"]
+            for alert in self.prometheus.ask("alerts")["alerts"]
             if alert["labels"]["alertname"] == name and ("copy" in alert["labels"]) == hasty
         ]
 
@@ -145,7 +137,6 @@ class Rig:
 def started(shared_cluster):
     with ExitStack() as stack:
         rig = Rig(stack, shared_cluster)
-        rig.prometheus.wait_until(lambda: "ready to receive web requests" in rig.prometheus.log())
         waiting = f'gpugate_waiting_pods{{queue="{rig.queue}"}}'
         eventually(lambda: rig.values(waiting) == [1, 1])
         eventually(lambda: rig.values("gpugate_labeler_ready") == [1])
@@ -172,7 +163,7 @@ def test_every_query_of_the_dashboard_gives_numbers(rig):
             eventually(lambda target=target: answers(target["expr"]))
     variable = DASHBOARD["templating"]["list"][1]["query"]
     series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable).groups()
-    assert rig.queue in rig.ask(f"label/{label}/values", **{"match[]": series})
+    assert rig.queue in rig.prometheus.ask(f"label/{label}/values", **{"match[]": series})
 
 
 SHOWN = {
@@ -180,6 +171,10 @@ SHOWN = {
     "GPUs charged, and their caps": [[3], [4]],
     "GPUs used, deserved and guaranteed": [[3], [2], [0.5]],
     "GPUs borrowed": [[1]],
+    "GPUs held, by queue": [[3]],
+    "GPUs held, by namespace": [[3]],
+    "GPUs held, by type": [[3]],
+    "GPUs asked and charged": [[3], [3]],
     "Waiting pods": [[1]],
     "Waiting pods by queue": [[1]],
     "Ready replicas": [[2]],

@@ -1,0 +1,1 @@
+"""What bound pods hold and how long they waited, as running totals for the metrics."""
