@@ -48,7 +48,7 @@ class UsePlot:
 
 @dataclass(frozen=True)
 class Waits:
-    """Each queue's waits in seconds, one for each of the plot's `measures`."""
+    """Each queue's waits in seconds, one for each of the plot's `measures`. Infinite: not known."""
 
     title: str
     by_queue: Mapping[str, Sequence[float]]
@@ -63,3 +63,10 @@ class WaitsPlot:
 
 
 Block = Heading | Note | Table | UsePlot | WaitsPlot
+
+
+def wait_text(seconds: float) -> str:
+    """Such as `45s` or `2.5h`."""
+    units = ("d", 86400), ("h", 3600), ("m", 60)
+    unit, size = next(((unit, size) for unit, size in units if seconds >= size), ("s", 1))
+    return f"{round(seconds / size, 1):g}{unit}"

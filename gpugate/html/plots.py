@@ -1,6 +1,7 @@
 """Draws the plots as SVG. Their legends are left to the page, which can wrap long names."""
 
 import io
+import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from gpugate.html.blocks import Use, UsePlot, WaitsPlot
+from gpugate.html.blocks import Use, UsePlot, WaitsPlot, wait_text
 from gpugate.terminal import plain
 
 Floats = NDArray[np.float64]
@@ -23,7 +24,7 @@ Floats = NDArray[np.float64]
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#332288")
 OTHER_COLOUR, GAP_COLOUR = "#999999", "#f6dede"
 WAIT_COLOURS = ("#08519c", "#4292c6", "#9ecae1")
-MOST_STEPS = 600
+MOST_STEPS = 750
 MOST_WAITING_QUEUES = 15
 LONGEST_NAME = 36
 WIDTH_INCHES = 11
@@ -117,23 +118,26 @@ def _waits(plot: WaitsPlot) -> Drawing:
     longest: dict[str, float] = {}
     for waits in plot.panels:
         for queue, values in waits.by_queue.items():
-            longest[queue] = max(longest.get(queue, 0), *values)
+            longest[queue] = max(longest.get(queue, 0), 0, *filter(math.isfinite, values))
     queues = sorted(longest, key=lambda queue: (-longest[queue], queue))[:MOST_WAITING_QUEUES]
     legend = list(zip(plot.measures, WAIT_COLOURS, strict=False))
 
     unit, size = _unit(max(longest.values(), default=0))
-    figure, panels = _panels([waits.title for waits in plot.panels], 1.2 + 0.42 * len(queues))
+    figure, panels = _panels([waits.title for waits in plot.panels], 1.2 + 0.5 * len(queues))
     thickness = 0.75 / len(legend)
     for axes, waits in zip(panels, plot.panels, strict=True):
         for i, (_, colour) in enumerate(legend):
             places = np.arange(len(queues)) + thickness * (i - (len(legend) - 1) / 2)
-            lengths = [waits.by_queue[q][i] / size if q in waits.by_queue else 0 for q in queues]
-            axes.barh(places, lengths, thickness, color=colour)
+            seconds = [waits.by_queue[q][i] if q in waits.by_queue else math.inf for q in queues]
+            lengths = [each / size if math.isfinite(each) else 0 for each in seconds]
+            labels = [wait_text(each) if math.isfinite(each) else "-" for each in seconds]
+            bars = axes.barh(places, lengths, thickness, color=colour)
+            axes.bar_label(bars, labels, padding=3, fontsize=8, color="#555555")
         axes.set_xlabel(unit)
         axes.grid(axis="x")
         axes.tick_params(axis="y", length=0)
     panels[0].set_yticks(range(len(queues)), [_short(queue) for queue in queues])
-    panels[0].set_xlim(0, None if any(longest.values()) else 1)
+    panels[0].set_xlim(0, 1.08 * max([1, *longest.values()]) / size)
     panels[0].invert_yaxis()
     if len(longest) > len(queues):
         panels[0].set_ylabel(f"the {len(queues)} of {len(longest):,} that wait longest")

@@ -1,0 +1,1 @@
+"""`gpugate usage`: GPU-hours, waits and idle pods, read from Prometheus."""
