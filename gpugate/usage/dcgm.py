@@ -99,7 +99,8 @@ def _idle_since(prometheus: Prometheus, span: Span, devices: list[Device]) -> di
     for labels, points in prometheus.over(query, times) if devices else ():
         if (device := _device(labels)) in first_held:
             first_held[device] = min([first_held[device], *(times[i] for i in points)])
-            last_used |= {device: times[i] for i, used in points.items() if used}
+            if used := [times[i] for i in points if points[i]]:
+                last_used[device] = max(used)
     return {device: max(span.start, time) for device, time in (first_held | last_used).items()}
 
 
