@@ -43,6 +43,11 @@ _SECONDS = click.FloatRange(1, 3600)
 )
 @click.option("--lease-seconds", type=_SECONDS, default=15.0, help="How long a lost leader lasts.")
 @click.option("--watch-seconds", type=_SECONDS, default=30.0, help="Longest silence of a watch.")
+@click.option(
+    "--tenant-view/--no-tenant-view",
+    default=True,
+    help="Answer the commands of users who may read only their own namespace.",
+)
 def command(
     kubeconfig: str | None,
     context: str | None,

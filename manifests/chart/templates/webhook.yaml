@@ -50,6 +50,9 @@ spec:
             {{- if $tls.clientCAConfigMap }}
             - --client-ca=/etc/gpugate/client-ca/ca.crt
             {{- end }}
+            {{- if not (.Values.tenantView).enabled }}
+            - --no-tenant-view
+            {{- end }}
             {{- range $webhook.extraArgs }}
             - {{ quote . }}
             {{- end }}
