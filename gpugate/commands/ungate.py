@@ -30,6 +30,8 @@ def command(
 ) -> None:
     """Lift gpugate's scheduling gate, whatever the caps say. Works with the webhook down.
 
+    It also takes gpugate's finalizer off the resource claims of those pods or namespaces.
+
     Exits 1 if a gate could not be lifted, and 2 if nothing could be tried.
     """
     if all_namespaces == bool(pods or namespace):

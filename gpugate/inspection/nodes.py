@@ -64,7 +64,8 @@ def _memory(device: Device) -> str:
 
 
 def _use(flavor: FlavorUse, offer: OfferUse) -> list[str | Text]:
-    return [offer.resource.removeprefix("nvidia.com/"), _used(flavor, offer)]
+    how = " (DRA, by claim)" if offer.claim_only else " (DRA)" if offer.dra else ""
+    return [offer.resource.removeprefix("nvidia.com/") + how, _used(flavor, offer)]
 
 
 def _sharing(offer: OfferUse) -> str:

@@ -28,6 +28,7 @@ webhooks:
           !(has(object.metadata.annotations) && 'kubernetes.io/config.mirror' in object.metadata.annotations &&
             has(object.spec.nodeName)) &&
           (
+            has(object.spec.resourceClaims) ||
             (has(object.metadata.annotations) && (
               'gpu-fraction' in object.metadata.annotations ||
               'gpu-memory' in object.metadata.annotations ||
@@ -39,7 +40,8 @@ webhooks:
                has(c.resources.requests) ? c.resources.requests : {}
               ].exists(amounts, amounts.exists(k, k.contains('/') && string(amounts[k]) != '0' &&
                 ['nvidia.com/gpu', 'nvidia.com/mig-', 'volcano.sh/vgpu-', 'amd.com/gpu', 'google.com/tpu',
-                 'aws.amazon.com/neuron', 'habana.ai/gaudi'].exists(prefix, k.startsWith(prefix))))))
+                 'aws.amazon.com/neuron', 'habana.ai/gaudi',
+                 'deviceclass.resource.kubernetes.io/'].exists(prefix, k.startsWith(prefix))))))
           )
   - name: other-pods.gpugate.io
     reinvocationPolicy: IfNeeded
@@ -62,6 +64,7 @@ webhooks:
           !(has(object.metadata.annotations) && 'kubernetes.io/config.mirror' in object.metadata.annotations &&
             has(object.spec.nodeName)) &&
           !(
+            has(object.spec.resourceClaims) ||
             (has(object.metadata.annotations) && (
               'gpu-fraction' in object.metadata.annotations ||
               'gpu-memory' in object.metadata.annotations ||
@@ -73,7 +76,8 @@ webhooks:
                has(c.resources.requests) ? c.resources.requests : {}
               ].exists(amounts, amounts.exists(k, k.contains('/') && string(amounts[k]) != '0' &&
                 ['nvidia.com/gpu', 'nvidia.com/mig-', 'volcano.sh/vgpu-', 'amd.com/gpu', 'google.com/tpu',
-                 'aws.amazon.com/neuron', 'habana.ai/gaudi'].exists(prefix, k.startsWith(prefix))))))
+                 'aws.amazon.com/neuron', 'habana.ai/gaudi',
+                 'deviceclass.resource.kubernetes.io/'].exists(prefix, k.startsWith(prefix))))))
           )
   - name: tenant-view.gpugate.io
     admissionReviewVersions: [v1]
@@ -119,6 +123,7 @@ webhooks:
           !(has(object.metadata.annotations) && 'kubernetes.io/config.mirror' in object.metadata.annotations &&
             has(object.spec.nodeName)) &&
           (
+            has(object.spec.resourceClaims) ||
             (has(object.metadata.annotations) && (
               'gpu-fraction' in object.metadata.annotations ||
               'gpu-memory' in object.metadata.annotations ||
@@ -130,7 +135,8 @@ webhooks:
                has(c.resources.requests) ? c.resources.requests : {}
               ].exists(amounts, amounts.exists(k, k.contains('/') && string(amounts[k]) != '0' &&
                 ['nvidia.com/gpu', 'nvidia.com/mig-', 'volcano.sh/vgpu-', 'amd.com/gpu', 'google.com/tpu',
-                 'aws.amazon.com/neuron', 'habana.ai/gaudi'].exists(prefix, k.startsWith(prefix))))))
+                 'aws.amazon.com/neuron', 'habana.ai/gaudi',
+                 'deviceclass.resource.kubernetes.io/'].exists(prefix, k.startsWith(prefix))))))
           )
   - name: other-pods.gpugate.io
     admissionReviewVersions: [v1]
@@ -152,6 +158,7 @@ webhooks:
           !(has(object.metadata.annotations) && 'kubernetes.io/config.mirror' in object.metadata.annotations &&
             has(object.spec.nodeName)) &&
           !(
+            has(object.spec.resourceClaims) ||
             (has(object.metadata.annotations) && (
               'gpu-fraction' in object.metadata.annotations ||
               'gpu-memory' in object.metadata.annotations ||
@@ -163,7 +170,8 @@ webhooks:
                has(c.resources.requests) ? c.resources.requests : {}
               ].exists(amounts, amounts.exists(k, k.contains('/') && string(amounts[k]) != '0' &&
                 ['nvidia.com/gpu', 'nvidia.com/mig-', 'volcano.sh/vgpu-', 'amd.com/gpu', 'google.com/tpu',
-                 'aws.amazon.com/neuron', 'habana.ai/gaudi'].exists(prefix, k.startsWith(prefix))))))
+                 'aws.amazon.com/neuron', 'habana.ai/gaudi',
+                 'deviceclass.resource.kubernetes.io/'].exists(prefix, k.startsWith(prefix))))))
           )
   - name: gpu-pod-updates.gpugate.io
     admissionReviewVersions: [v1]
@@ -184,6 +192,9 @@ webhooks:
       - name: resizes-or-changes-a-queue-or-gpu-key
         expression: |-
           (has(request.subResource) && request.subResource == 'resize' ||
+          has(oldObject.status) && has(oldObject.status.resourceClaimStatuses) &&
+            !oldObject.status.resourceClaimStatuses.all(made,
+              has(object.status.resourceClaimStatuses) && made in object.status.resourceClaimStatuses) ||
           [has(object.metadata.labels) ? object.metadata.labels : {}].exists(now,
             [oldObject != null && has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}].exists(was,
               now != was && [now, was].exists(side, side.exists(k,
@@ -204,6 +215,7 @@ webhooks:
             has(object.spec.nodeName)) &&
           (
             [object, oldObject].exists(pod,
+              has(pod.spec.resourceClaims) ||
               (has(pod.metadata.annotations) && (
                 'gpu-fraction' in pod.metadata.annotations ||
                 'gpu-memory' in pod.metadata.annotations ||
@@ -215,7 +227,8 @@ webhooks:
                  has(c.resources.requests) ? c.resources.requests : {}
                 ].exists(amounts, amounts.exists(k, k.contains('/') && string(amounts[k]) != '0' &&
                   ['nvidia.com/gpu', 'nvidia.com/mig-', 'volcano.sh/vgpu-', 'amd.com/gpu', 'google.com/tpu',
-                   'aws.amazon.com/neuron', 'habana.ai/gaudi'].exists(prefix, k.startsWith(prefix)))))))
+                   'aws.amazon.com/neuron', 'habana.ai/gaudi',
+                   'deviceclass.resource.kubernetes.io/'].exists(prefix, k.startsWith(prefix)))))))
           )
   - name: other-pod-updates.gpugate.io
     admissionReviewVersions: [v1]
@@ -236,6 +249,9 @@ webhooks:
       - name: resizes-or-changes-a-queue-or-gpu-key
         expression: |-
           (has(request.subResource) && request.subResource == 'resize' ||
+          has(oldObject.status) && has(oldObject.status.resourceClaimStatuses) &&
+            !oldObject.status.resourceClaimStatuses.all(made,
+              has(object.status.resourceClaimStatuses) && made in object.status.resourceClaimStatuses) ||
           [has(object.metadata.labels) ? object.metadata.labels : {}].exists(now,
             [oldObject != null && has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}].exists(was,
               now != was && [now, was].exists(side, side.exists(k,
@@ -256,6 +272,7 @@ webhooks:
             has(object.spec.nodeName)) &&
           !(
             [object, oldObject].exists(pod,
+              has(pod.spec.resourceClaims) ||
               (has(pod.metadata.annotations) && (
                 'gpu-fraction' in pod.metadata.annotations ||
                 'gpu-memory' in pod.metadata.annotations ||
@@ -267,7 +284,8 @@ webhooks:
                  has(c.resources.requests) ? c.resources.requests : {}
                 ].exists(amounts, amounts.exists(k, k.contains('/') && string(amounts[k]) != '0' &&
                   ['nvidia.com/gpu', 'nvidia.com/mig-', 'volcano.sh/vgpu-', 'amd.com/gpu', 'google.com/tpu',
-                   'aws.amazon.com/neuron', 'habana.ai/gaudi'].exists(prefix, k.startsWith(prefix)))))))
+                   'aws.amazon.com/neuron', 'habana.ai/gaudi',
+                   'deviceclass.resource.kubernetes.io/'].exists(prefix, k.startsWith(prefix)))))))
           )
   # An early answer only: each pod is judged when it is created, so this one can fail open.
   - name: workloads.gpugate.io
@@ -325,6 +343,24 @@ webhooks:
         expression: |-
           has(object.spec) && !has(object.metadata.deletionTimestamp) &&
           (oldObject == null || !has(oldObject.spec) || object.spec != oldObject.spec)
+  # Only warns. A claim that has an owner was made from a template, which has been seen.
+  - name: claims.gpugate.io
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {name: gpugate-webhook, namespace: "gpugate-system", path: /validate, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","gpu-operator","kai-resource-reservation","gpugate-system"]
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [resourceclaims, resourceclaimtemplates]}
+    matchConditions:
+      - name: has-no-owner
+        expression: "!has(object.metadata.ownerReferences)"
   - name: queues.gpugate.io
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun

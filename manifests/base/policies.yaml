@@ -67,6 +67,29 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: gpugate-claims
+  labels:
+    app.kubernetes.io/name: gpugate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims]}
+  matchConditions:
+    - name: removes-our-finalizer
+      expression: |-
+        has(oldObject.metadata.finalizers) && 'gpugate.io/charged' in oldObject.metadata.finalizers &&
+        !(has(object.metadata.finalizers) && 'gpugate.io/charged' in object.metadata.finalizers)
+  validations:
+    - expression: authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
+      reason: Forbidden
+      message: >-
+        removing the finalizer gpugate.io/charged needs the verb lift on gates.gpugate.io
+        (ClusterRole gpugate-ungate). It goes by itself once the claim's pods are bound or deleted.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: gpugate-labeler
   labels:
     app.kubernetes.io/name: gpugate
@@ -136,6 +159,16 @@ metadata:
     app.kubernetes.io/name: gpugate
 spec:
   policyName: gpugate-gates
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpugate-claims
+  labels:
+    app.kubernetes.io/name: gpugate
+spec:
+  policyName: gpugate-claims
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -20,6 +20,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, patch]}
   - {apiGroups: [gpugate.io], resources: [gates], verbs: [lift]}
 ---
 # Runs `gpugate check`, `nodes`, `queues`, `why` and `doctor`. Reads no Secret.
@@ -38,6 +39,7 @@ rules:
   - {apiGroups: [kai.scheduler], resources: [configs], verbs: [get, list, watch]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
@@ -75,6 +77,7 @@ rules:
   - {apiGroups: [kai.scheduler], resources: [configs], verbs: [get, list, watch]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
@@ -83,9 +86,11 @@ rules:
   - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, patch]}
   - {apiGroups: [gpugate.io], resources: [gates], verbs: [lift]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

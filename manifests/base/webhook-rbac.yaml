@@ -22,6 +22,7 @@ rules:
   - {apiGroups: [kai.scheduler], resources: [configs], verbs: [get, list, watch]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
@@ -30,9 +31,11 @@ rules:
   - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, patch]}
   - {apiGroups: [gpugate.io], resources: [gates], verbs: [lift]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create, delete]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [00-gpugate], verbs: [get, patch]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [gpugate], verbs: [get, patch]}
 ---

@@ -55,6 +55,11 @@ reclaim:
   # Set it in member clusters too.
   enabled: false
 
+claims:
+  # The API server cannot tell which resource claims (DRA) are for GPUs, so while the webhook is
+  # down it refuses every pod that has one. If false, such pods start then, past their caps.
+  failClosed: true
+
 tenantView:
   # Lets a user with rights in one namespace run `nodes`, `queues`, `why` and `check`.
   enabled: true

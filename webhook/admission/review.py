@@ -9,12 +9,14 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from webhook.kube import wire
+from webhook.policy.admit.claims import validate_claim
 from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.queues import validate_queue
 from webhook.policy.admit.updates import validate_update
 from webhook.policy.admit.validate import validate
 from webhook.policy.admit.verdict import Admit, Verdict
 from webhook.policy.admit.workloads import validate_workload
+from webhook.policy.dra.objects import ResourceClaim, ResourceClaimTemplate
 from webhook.policy.messages import words
 from webhook.policy.model.cache import caches
 from webhook.policy.model.caps import System
@@ -31,6 +33,7 @@ _QUEUES: dict[tuple[str, str], System] = {
     ("scheduling.volcano.sh", "Queue"): "Volcano",
     ("scheduling.run.ai", "Queue"): "KAI",
 }
+_CLAIMS = {"ResourceClaim": ResourceClaim, "ResourceClaimTemplate": ResourceClaimTemplate}
 _NULL = Raw(b"null")
 MAX_WARNINGS = 16
 
@@ -132,6 +135,8 @@ def on_validate(state: State, request: Request, now: float) -> Verdict:
     if row := kinds.find(state.config, group, kind, request.kind.version):
         workload = _object(request.object, Workload, request)
         return validate_workload(state, row, workload, _old(Workload, request))
+    if group == "resource.k8s.io" and kind in _CLAIMS:
+        return validate_claim(state, _object(request.object, _CLAIMS[kind], request))
     if system := _QUEUES.get((group, kind)):
         queue = _object(request.object, QueueObject, request)
         return validate_queue(state, system, queue, _old(QueueObject, request))

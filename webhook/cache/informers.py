@@ -134,7 +134,11 @@ class Informers:
         return None
 
     async def relist_pods(self) -> None:
-        await self.watches[sources.PODS].relist()
+        """With their claims, by which they are charged."""
+        wanted = sources.CLAIMS, sources.PODS
+        await asyncio.gather(
+            *(self.watches[each].relist() for each in wanted if each in self.watches)
+        )
 
 
 async def read_own_config_maps(api: Api, store: Store) -> bool:
@@ -162,6 +166,7 @@ async def list_once(api: Api, store: Store, *, pods: bool = True) -> list[str]:
         except ApiError as error:
             if source in needed or (source.essential and error.status not in (403, 404)):
                 raise
+            store.set_served(source, False)
             own = source.namespace == store.state.own_namespace and source is not sources.AUTOSCALER
             if error.status == 403 and not (own and await read_own_config_maps(api, store)):
                 denied.append(source.name)

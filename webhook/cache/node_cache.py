@@ -13,6 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.policy.cluster import ClusterState
+from webhook.policy.dra import slices
+from webhook.policy.dra.objects import Device
 from webhook.policy.model import config, keys
 from webhook.policy.model.cache import shared
 from webhook.policy.model.config import Config
@@ -40,6 +42,8 @@ class NodeTemplate(ApiObject, frozen=True):
     node: Node
     # When such a node was last known to exist, in Unix seconds.
     seen: int
+    # What the DRA driver published for it.
+    devices: tuple[Device, ...] = ()
 
 
 class StoredNodes(ApiObject, frozen=True):
@@ -75,9 +79,23 @@ class NodeCache:
         if revision == cluster.nodes.revision:
             return
         self._untrack(name)
-        if not info.flavor.blank:
-            self._track(node, info)
+        self._track(node, info)
         self._recharge(info)
+
+    def devices_changed(self, name: str) -> None:
+        """Call this when a node's DRA devices have changed, or the classes that serve them."""
+        nodes = self._cluster.nodes
+        if (
+            (info := nodes.by_name.get(name))
+            and nodes.set_flavor(info, info.own_flavor)
+            and info.present
+        ):
+            room = self._state.room(self._cluster)
+            room.recount(name)
+            room.gpus.node_changed(name)
+            self._recharge(info)
+            if info.flavor.devices and self._keys.get(name) in self._gone:
+                self._forget(self._keys[name])
 
     def _recharge(self, info: NodeInfo) -> None:
         """Charge a node's pods by its new flavor, unless it has merely lost its labels."""
@@ -89,21 +107,27 @@ class NodeCache:
             self._state.recharge(self._state.pods.on_node(cluster, info.name))
 
     def remove(self, name: str, now: float) -> None:
-        cluster = self._cluster
+        cluster, info = self._cluster, self._cluster.nodes.by_name.get(name)
         cluster.nodes.remove(name)
         self._state.room(cluster).gpus.node_changed(name)
         cluster.fraction_nodes.discard(name)
-        if last := self._untrack(name):
-            key, template = last
-            self._remember(key, NodeTemplate(_renamed(template, name), int(now)), now)
+        if (last := self._untrack(name)) and info and not info.flavor.blank:
+            key, node = last
+            devices = slices.write(info.flavor.devices)
+            self._remember(key, NodeTemplate(_renamed(node, name), int(now), devices), now)
 
     def _track(self, node: Node, info: NodeInfo) -> None:
         key = self._keys[info.name] = _template_key(node)
         if key not in self._present:
             self._present[key] = _template(node, info), set()
         self._present[key][1].add(info.name)
-        if self._gone.pop(key, None):
-            self._cluster.nodes.remove(f"gone/{key}")
+        if key in self._gone and (info.flavor.devices or not self._gone[key].devices):
+            self._forget(key)
+
+    def _forget(self, key: int) -> None:
+        del self._gone[key]
+        self._cluster.nodes.remove(f"gone/{key}")
+        self._cluster.nodes.devices.pop(f"gone/{key}", None)
 
     def _untrack(self, name: str) -> tuple[int, Node] | None:
         """Return the node's key and template, if it was the last node with that key."""
@@ -120,6 +144,8 @@ class NodeCache:
 
     def _index_gone(self, key: int) -> None:
         node = _renamed(self._gone[key].node, f"gone/{key}")
+        if devices := self._gone[key].devices:
+            self._cluster.nodes.devices[node.metadata.name] = slices.read(devices)
         self._cluster.nodes.put(node, present=False, remembered=True)
 
     def _flavor(self, name: str) -> Flavor:
@@ -152,8 +178,7 @@ class NodeCache:
         gone = ((each, self._flavor(f"gone/{each}"), s.seen) for each, s in self._gone.items())
         for rank, key in enumerate(_by_priority(gone)):
             if self._gone[key].seen <= cutoff or rank >= MAX_REMEMBERED:
-                del self._gone[key]
-                nodes.remove(f"gone/{key}")
+                self._forget(key)
         if len(cluster.charged_as) > len(self._keys):
             for name in cluster.charged_as.keys() - nodes.by_name.keys():
                 if not self._state.pods.on_node(cluster, name):
@@ -162,7 +187,7 @@ class NodeCache:
         if before is None and not any(flavor.stale for flavor in nodes.flavors):
             return
         for node in list(nodes.by_name.values()):
-            stamp, flavor = node.labelled_at, node.flavor
+            stamp, flavor = node.labelled_at, node.own_flavor
             stale = bool(before and stamp is not None and stamp < before and flavor.offers)
             if stale != flavor.stale:
                 nodes.set_flavor(node, replace(flavor, stale=stale))
@@ -182,15 +207,17 @@ class NodeCache:
     def dump(self, now: float) -> str:
         """The templates as JSON, for `restore`. Times are rounded to the hour, to save writes."""
         hour = int(now) // STAMP_SECONDS * STAMP_SECONDS
-        found = [
-            ((s.node.metadata.name, s.node, s.seen), self._flavor(f"gone/{each}"), s.seen)
-            for each, s in self._gone.items()
-        ]
+        gone = ((each, self._flavor(f"gone/{key}")) for key, each in self._gone.items())
+        found = [((t.node.metadata.name, t.node, t.seen, f), f, t.seen) for t, f in gone]
         for node, names in self._present.values():
-            name = min(names)
-            found.append(((name, node, hour), self._flavor(name), hour))
+            name = min(names, key=lambda each: (not self._flavor(each).devices, each))
+            if not (flavor := self._flavor(name)).blank:
+                found.append(((name, node, hour, flavor), flavor, hour))
         best = _by_priority(sorted(found, key=lambda each: each[0][0]))[: 3 * MAX_REMEMBERED]
-        templates = [NodeTemplate(_renamed(node, name), seen) for name, node, seen in best]
+        templates = [
+            NodeTemplate(_renamed(node, name), seen, slices.write(flavor.devices))
+            for name, node, seen, flavor in best
+        ]
         # A ConfigMap holds 1 MiB.
         while len(text := msgspec.json.encode(StoredNodes(1, tuple(templates)))) > 900_000:
             del templates[len(templates) * 3 // 4 :]

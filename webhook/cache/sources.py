@@ -1,10 +1,13 @@
 """The kinds of object that we read, from a cluster or from a snapshot of one."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from webhook.policy.dra import objects as dra
 from webhook.policy.model import keys
 from webhook.policy.model.caps import System
+from webhook.policy.model.devices import DRIVER
 from webhook.policy.model.objects import ApiObject, Metadata, Node, Pod, PriorityClass, RuntimeClass
 from webhook.policy.quota.settings import QueueObject
 from webhook.policy.workloads.sizes import WorkloadObject
@@ -166,6 +169,20 @@ AUTOSCALER = Source(
     params={"fieldSelector": f"metadata.name={AUTOSCALER_STATUS}"},
 )
 
+_DRA = partial(Source, api_version="resource.k8s.io/v1", optional=True, may_be_forbidden=True)
+DEVICE_CLASSES = _DRA("DeviceClass", plural="deviceclasses", type=dra.DeviceClass)
+SLICES = _DRA(
+    "ResourceSlice",
+    plural="resourceslices",
+    type=dra.ResourceSlice,
+    params={"fieldSelector": f"spec.driver={DRIVER}"},
+)
+CLAIM_TEMPLATES = _DRA(
+    "ResourceClaimTemplate", plural="resourceclaimtemplates", type=dra.ResourceClaimTemplate
+)
+CLAIMS = _DRA("ResourceClaim", plural="resourceclaims", type=dra.ResourceClaim)
+DRA = (DEVICE_CLASSES, SLICES, CLAIM_TEMPLATES, CLAIMS)
+
 # The workloads that tell a gang's size. Without one, its pods go singly.
 WORKLOADS = tuple(
     Source(
@@ -195,7 +212,7 @@ WORKLOADS = tuple(
 QUEUES = (NAMESPACES, VOLCANO_QUEUES, KAI_QUEUES)
 POD_GROUPS: dict[Source, System] = {VOLCANO_POD_GROUPS: "Volcano", KAI_POD_GROUPS: "KAI"}
 # What a home cluster needs of a member, pods apart.
-OF_MEMBERS = (NODES, *POD_GROUPS, KARPENTER_POOLS, AUTOSCALER, *WORKLOADS)
+OF_MEMBERS = (NODES, *POD_GROUPS, KARPENTER_POOLS, AUTOSCALER, *DRA, *WORKLOADS)
 # Pods are not among these: they are read last, so that each is charged once.
 BEFORE_PODS = (
     *QUEUES,

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from webhook.cache import node_cache, queue_cache, sources
+from webhook.cache.claim_cache import ClaimCache
+from webhook.cache.device_cache import DeviceCache
 from webhook.cache.gang_cache import GangCache
 from webhook.cache.node_cache import NodeCache
 from webhook.cache.pod_group_cache import PodGroupCache
@@ -48,6 +50,8 @@ class Store:
         self.clock = clock
         self.cluster = cluster or state.cluster
         self.node_cache = NodeCache(state, self.cluster)
+        self.device_cache = DeviceCache(self.cluster.nodes, self.node_cache)
+        self.claim_cache = ClaimCache(state, self.cluster)
         self.queue_cache = QueueCache(state)
         self.pod_group_cache = PodGroupCache(state, self.cluster)
         self.gang_cache = GangCache(state, self.cluster)
@@ -77,13 +81,17 @@ class Store:
 
     def finished(self, meta: Metadata) -> None:
         """A pod has Succeeded or failed, and so has left the watch of pods."""
+        pod = self.state.pods.by_uid.get(meta.uid)
         self.gang_cache.finished(meta.uid, self.clock.monotonic())
+        self.claim_cache.pod_ended(pod)
         self.on_change()
 
     def set_served(self, source: Source, served: bool) -> None:
         """Say whether the API server has a kind at all. A snapshot does not tell."""
         if system := sources.POD_GROUPS.get(source):
             self.pod_group_cache.set_served(system, served)
+        elif source is sources.CLAIMS:
+            self.claim_cache.set_served(served)
 
     def drop_cluster(self) -> None:
         """Stop counting the pods of a member cluster."""
@@ -100,6 +108,7 @@ class Store:
     def tick(self) -> None:
         """Apply what the passing of time changes. Call it about once a second."""
         now, state = self.clock.now(), self.state
+        self.device_cache.tick(now)
         self.node_cache.tick(now)
         self.queue_cache.tick(now)
         self.pod_group_cache.tick()
@@ -117,7 +126,9 @@ class Store:
         if source is sources.PODS and obj:
             self._pod(obj)
         elif source is sources.PODS:
+            pod = self.state.pods.by_uid.get(meta.uid)
             self.state.forget(meta.uid)
+            self.claim_cache.pod_ended(pod)
         elif source is sources.SUCCEEDED:
             self.gang_cache.succeeded(meta, exists=obj is not None)
         elif source.type is WorkloadObject:
@@ -126,6 +137,14 @@ class Store:
             self.node_cache.put(obj, self.clock.now())
         elif source is sources.NODES:
             self.node_cache.remove(name, self.clock.now())
+        elif source is sources.CLAIMS:
+            self.claim_cache.claim(meta, obj)
+        elif source is sources.CLAIM_TEMPLATES:
+            self.claim_cache.template(meta, obj)
+        elif source is sources.SLICES:
+            self.device_cache.slice(name, obj, self.clock.now())
+        elif source is sources.DEVICE_CLASSES:
+            self.device_cache.device_class(name, obj)
         elif system := SYSTEMS.get(source):
             self.queue_cache.update(QueueId(system, name), obj)
         elif system := sources.POD_GROUPS.get(source):

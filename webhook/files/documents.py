@@ -128,8 +128,9 @@ def normalised(document: Document, *, lenient: bool = False) -> dict[str, Any]:
                 if item is not None or key in _TEXT_MAPS
             }
         if isinstance(value, list):
+            # A claim's `requests` is a list, and holds no quantities.
             return [
-                clean(item, holder, key, (*path, index))
+                clean(item, holder, "" if key in _QUANTITY_MAPS else key, (*path, index))
                 for index, item in enumerate(value)
                 if item is not None or (holder, key) in _TEXT_FIELDS
             ]

@@ -19,7 +19,8 @@ from webhook.policy.request.resources import milli
 
 log = logging.getLogger(__name__)
 
-_NAMESPACED = ("Pod", "PodGroup", "ResourceQuota", *(each.kind for each in sources.WORKLOADS))
+_NAMESPACED = {"Pod", "PodGroup", "ResourceQuota", "ResourceClaim", "ResourceClaimTemplate"}
+_NAMESPACED |= {each.kind for each in sources.WORKLOADS}
 
 
 def read(paths: Sequence[str], namespace: str) -> list[tuple[Source, Document]]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from webhook.errors import InputError
 from webhook.files.documents import Document, decode, normalised
-from webhook.offline import apiserver, kinds, scheduler, template_pods
+from webhook.offline import apiserver, claims, kinds, scheduler, template_pods
 from webhook.offline.apiserver import Json
 from webhook.policy.admit.evaluate import untouchable
 from webhook.policy.admit.mutate import mutate
@@ -165,7 +165,7 @@ class Checker:
     def _store(self, pod: Pod) -> PodInfo | None:
         """Add the pod to the state, as the watch would. Return its record if it is gated."""
         try:
-            self._state.observe(self._state.cluster, pod, 0)
+            self._state.observe(self._state.cluster, claims.with_generated(self._state, pod), 0)
         except Invalid:
             return None  # Only warned of, and the API server will refuse it.
         if not podfacts.gated(pod):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from webhook.policy.claims import ClaimIndex
 from webhook.policy.model.cache import shared
 from webhook.policy.model.caps import Cap, PodGroup, System
 from webhook.policy.model.config import Config
@@ -42,6 +43,10 @@ class ClusterState:
     nri: bool = False
     # Nodes that report that they are ready for NvFractions.
     fraction_nodes: set[str] = field(default_factory=set)
+    claims: ClaimIndex = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.claims = ClaimIndex(self.nodes, self.charged_as)
 
     def tolerates_unfit(self, config: Config) -> bool:
         """Whether any pod that fits no known node is let through, with a warning."""

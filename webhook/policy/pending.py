@@ -105,8 +105,10 @@ def _needs(pod: PodInfo) -> Hashable:
     needs = [tuple(_need(cap, each[cap.resource]) for cap in caps) for each in charge.on.values()]
     path = pod.account.path
     rank = pod.request.priority if path.by_pod_priority else 0, pod.victims is None
+    awaits = bool(pod.awaited_claim)
     # A gang holds back only the pods that can use its nodes.
-    return pod.account, tuple(needs), charge.avoidable, pod.request.constraints, pod.feasible, rank
+    nodes = pod.request.constraints, pod.feasible
+    return pod.account, tuple(needs), charge.avoidable, nodes, rank, awaits
 
 
 def _need(cap: Cap, amount: Number) -> Number:

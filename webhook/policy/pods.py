@@ -1,10 +1,12 @@
 """Every pod that the state knows, by uid, and the subsets that must be found without a search."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from webhook.policy.cluster import ClusterState
 from webhook.policy.quota.podinfo import QUEUED, PodInfo, QueueAccount
 
+K = TypeVar("K")
 _WorkloadKey = tuple[ClusterState, str, str, str]
 
 
@@ -18,6 +20,10 @@ class PodIndex:
         self.queued: dict[str, PodInfo] = {}
         # Unbound pods that the scheduler has called unschedulable, and not for long yet.
         self.unschedulable: dict[str, PodInfo] = {}
+        # Pods whose claims have yet to be made from their templates.
+        self.without_claims: dict[str, PodInfo] = {}
+        # By cluster, namespace and name, of a claim or of a template.
+        self._naming: dict[tuple[ClusterState, str, str], dict[str, None]] = {}
         self._of_workload: dict[_WorkloadKey, dict[str, None]] = {}
         self._on_node: dict[tuple[ClusterState, str], list[PodInfo]] = {}
 
@@ -38,6 +44,17 @@ class PodIndex:
         uids = self._of_workload.get((cluster, kind, namespace, name), ())
         return (self.by_uid[uid] for uid in uids)
 
+    def naming(self, cluster: ClusterState, namespace: str, name: str) -> list[PodInfo]:
+        """Those that use a claim or a template of this name."""
+        return [self.by_uid[uid] for uid in self._naming.get((cluster, namespace, name), ())]
+
+    def is_named(self, cluster: ClusterState, namespace: str, name: str) -> bool:
+        return (cluster, namespace, name) in self._naming
+
+    def sharing_claims_with(self, pod: PodInfo) -> list[PodInfo]:
+        names = [name for name, _ in pod.claims.existing] if pod.claims else []
+        return [p for name in names for p in self.naming(pod.account.cluster, pod.namespace, name)]
+
     def update(self, old: PodInfo | None, new: PodInfo | None) -> None:
         if old:
             del old.account.uids[old.uid]
@@ -47,6 +64,7 @@ class PodIndex:
                 self.terminating,
                 self.queued,
                 self.unschedulable,
+                self.without_claims,
             ):
                 pods.pop(old.uid, None)
             if node := old.node or old.assumed_node:
@@ -54,9 +72,9 @@ class PodIndex:
                 if not self._on_node[place]:
                     del self._on_node[place]
             if key := _workload_key(old):
-                del self._of_workload[key][old.uid]
-                if not self._of_workload[key]:
-                    del self._of_workload[key]
+                _remove(self._of_workload, key, old.uid)
+            for name in set(old.claims.names) if old.claims else ():
+                _remove(self._naming, (old.account.cluster, old.namespace, name), old.uid)
         if new:
             self.by_uid[new.uid] = new
             new.account.uids[new.uid] = None
@@ -72,6 +90,18 @@ class PodIndex:
                 self.queued[new.uid] = new
             if key := _workload_key(new):
                 self._of_workload.setdefault(key, {})[new.uid] = None
+            for name in new.claims.names if new.claims else ():
+                self._naming.setdefault((new.account.cluster, new.namespace, name), {})[new.uid] = (
+                    None
+                )
+            if new.claims and new.claims.pending and not (new.reserved or new.deleted):
+                self.without_claims[new.uid] = new
+
+
+def _remove(index: dict[K, dict[str, None]], key: K, uid: str) -> None:
+    del index[key][uid]
+    if not index[key]:
+        del index[key]
 
 
 def _workload_key(pod: PodInfo) -> _WorkloadKey | None:

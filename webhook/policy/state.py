@@ -127,8 +127,14 @@ class State:
         """A pod's record, not yet in the state. Raises Invalid for what no API server stores."""
         meta, spec = pod.metadata, pod.spec
         request = podfacts.request(pod, self.config)
-        ref = naming.queue_ref(meta, spec.scheduler_name, recorded=True, vouched=bool(request.gpus))
-        account, node = self.account(cluster, ref), sys.intern(spec.node_name)
+        node = sys.intern(spec.node_name)
+        if claims := cluster.claims.of_pod(pod, request.requests, node):
+            known = self.pods.by_uid.get(meta.uid)
+            claims = claims.following(known.claims if known else None)
+            request = claims.added_to(request)
+        vouched = bool(request.gpus or claims)
+        ref = naming.queue_ref(meta, spec.scheduler_name, recorded=True, vouched=vouched)
+        account = self.account(cluster, ref)
         phase, version, member = Phase.RELEASED, "", None
         if podfacts.gated(pod):
             held = meta.deletion_timestamp or podfacts.held_by_others(pod)
@@ -149,7 +155,7 @@ class State:
             deleted=meta.deletion_timestamp,
             version=version,
             member=member,
-            never_held=podfacts.never_held(meta, request.gpus),
+            never_held=podfacts.never_held(meta, request.gpus) and not account.guards(claims),
             seen_at=now,
             owner=None if node and not account.path.evicts else shared(podfacts.owner(meta)),
             scheduled_at=podfacts.scheduled_at(pod) if member or not node else "",
@@ -157,6 +163,7 @@ class State:
             started="" if version else sys.intern(podfacts.started(pod)),
             victims=podfacts.victims(meta) if not node else None,
             asked=annotation.asked(meta) if node else "",
+            claims=claims,
         )
 
     def observe(self, cluster: ClusterState, pod: Pod, now: float) -> None:
@@ -249,9 +256,10 @@ class State:
     # What nodes and the passing of time change.
 
     def recharge(self, pods: Iterable[PodInfo]) -> None:
-        """Charge these pods anew, after a change to the nodes that they are on or could get."""
-        for pod in list(pods):
-            if (new := self.recharged(pod)).feasible != pod.feasible:
+        """Charge these pods anew, after a change to their claims, or to their nodes."""
+        for uid in [pod.uid for pod in pods]:
+            pod = self.pods.by_uid[uid]
+            if _differ(pod, new := self.recharged(pod)):
                 self._swap(pod.uid, new)
 
     def refresh(self, cluster: ClusterState) -> None:
@@ -266,10 +274,16 @@ class State:
         alike: dict[object, list[PodInfo]] = {}
         for pod in self.pods.unbound.values():
             if pod.account.cluster is cluster:
-                key = pod.request, pod.feasible, pod.phase, pod.lift
+                key = (
+                    pod.request,
+                    pod.feasible,
+                    pod.phase,
+                    pod.lift,
+                    pod.claims and (pod.namespace, pod.claims.sources),
+                )
                 alike.setdefault(key, []).append(pod)
         for pods in alike.values():
-            if self.recharged(pods[0]).feasible != pods[0].feasible:
+            if _differ(pods[0], self.recharged(pods[0])):
                 self.recharge(pods)
 
     def stall(self, before: str) -> None:
@@ -302,6 +316,11 @@ class State:
 
     def recharged(self, pod: PodInfo) -> PodInfo:
         """A pod's record with its assignments and charge computed anew. Nothing is changed."""
+        # A lift applies to the claims that it was planned for, or else it fails.
+        if pod.claims and pod.phase not in (Phase.LIFTING, Phase.KEPT):
+            index, key = pod.account.cluster.claims, (pod.namespace, pod.name)
+            claims = index.look_up(pod.claims.entries, key, pod.node).following(pod.claims)
+            pod = replace(pod, claims=claims, request=claims.added_to(pod.request))
         request, feasible = pod.as_scheduled, pod.feasible
         if pod.phase is not Phase.KEPT:  # A kept place costs what its member did.
             keeps_gate = bool(pod.version) and pod.phase is not Phase.LIFTING
@@ -349,11 +368,15 @@ class State:
                 listener(old, new)
 
 
+def _differ(old: PodInfo, new: PodInfo) -> bool:
+    return (old.feasible, old.claims) != (new.feasible, new.claims)
+
+
 def _counted_by(pod: PodInfo) -> tuple[object, ...]:
     """All that the totals depend on, for a pod without our gate. Most updates change none of it."""
     where = pod.account, pod.node, pod.assumed_node, pod.deleted, pod.scheduled_at, pod.other_gates
     started = pod.started if pod.account.path.evicts else ""
-    return *where, started, pod.request, pod.phase, pod.never_held, pod.member
+    return *where, started, pod.request, pod.phase, pod.never_held, pod.member, pod.claims
 
 
 def _inadmissible(pod: PodInfo) -> bool:
@@ -362,6 +385,8 @@ def _inadmissible(pod: PodInfo) -> bool:
     if not pod.account.enforced or pod.never_held:
         return False
     if path.cut_off or path.awaits_pod_group:
+        return True
+    if pod.claims and pod.claims.missing and pod.guards_claims:
         return True
     if path.fault(accelerators=bool(pod.request.gpus), capped=pod.under_cap):
         return True

@@ -12,12 +12,12 @@ from webhook.policy.request import podfacts
 from webhook.release import parallel
 
 PARALLEL = 16
-_STRATEGIC = "application/strategic-merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
 
 
 async def _patch(api: Api, namespace: str, name: str, body: dict[str, Any]) -> None:
     path = f"/api/v1/namespaces/{namespace}/pods/{name}"
-    await api.request("PATCH", path, body=body, content_type=_STRATEGIC)
+    await api.request("PATCH", path, body=body, content_type=STRATEGIC)
 
 
 async def lift(

@@ -16,6 +16,7 @@ from webhook.cache.informers import Informers
 from webhook.kube.api import ApiError
 from webhook.policy.cycle.cycle import SETTLE_SECONDS, Cycles, Outages
 from webhook.release import lifts
+from webhook.release.claim_keeper import ClaimKeeper
 from webhook.release.events import Announcer
 from webhook.release.lease import Election
 from webhook.release.publisher import Publisher
@@ -64,6 +65,7 @@ class Releaser:
                 announcer = Announcer(clusters, cycles)
                 sender = Sender(clusters, self._may_lift, tasks, self.outcomes, announcer)
                 reclaimer = Reclaimer(clusters, self._may_lift, tasks, self.evictions, announcer)
+                keeper = ClaimKeeper(clusters, self._may_lift, tasks, announcer)
                 tasks.create_task(announcer.run())
                 while True:
                     clusters.changed.clear()
@@ -74,6 +76,7 @@ class Releaser:
                         fences[new] = tasks.create_task(self._fence(new, term, publisher, sender))
                     fenced = [each for each, f in fences.items() if f.done() and not f.exception()]
                     again_at = await self._cycle(cycles, fenced, sender, reclaimer)
+                    keeper.step(fenced)
                     await self._rest(self._clock.monotonic() - started, again_at)
         finally:
             cycles.waitlist.unfollow()

@@ -14,7 +14,7 @@ from webhook.cache.clusters import Clusters
 from webhook.cache.informers import Informers
 from webhook.kube.api import Api, ApiError
 from webhook.policy.quota.podinfo import Phase, PodInfo
-from webhook.release import events, lifts
+from webhook.release import claim_writes, events, lifts
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,8 @@ LARGE_GANG_IN_FLIGHT = 4
 SLOW_SECONDS = 1.0
 RETRY_SECONDS = (0.2, 5.0)
 REFUSED_SECONDS = 10.0
+# How long the watch gets to show a claim that has been replaced.
+REPLACED_SECONDS = 0.5
 
 
 class Sender:
@@ -107,10 +109,13 @@ class Sender:
 
     async def _lift(self, api: Api, pod: PodInfo) -> None:
         slow = asyncio.get_running_loop().call_later(SLOW_SECONDS, self._make_room, pod)
-        in_doubt, problem = False, LogOnce(log.warning)
+        guarded, in_doubt, problem = False, False, LogOnce(log.warning)
         try:
             async for _ in self._attempts(pod):
                 try:
+                    if not (guarded or (guarded := await self._guard(api, pod))):
+                        await self._set_aside(pod, REPLACED_SECONDS)
+                        return
                     await lifts.lift(api, pod.namespace, pod.name, pod.version, pod.steering)
                     self._outcomes["lifted"] += 1
                     return
@@ -123,7 +128,9 @@ class Sender:
                     # With no clear refusal, the lift may have happened, so the pod stays charged.
                     in_doubt = in_doubt or not 400 <= error.status < 500
                     if error.status not in (401, 429) and not in_doubt:
-                        await self._set_aside(api, pod, error)
+                        refused = events.Notice("LiftRefused", str(error), warning=True)
+                        told = events.emit(api, pod, refused, self._clock, on_owner=False)
+                        await asyncio.gather(self._set_aside(pod, REFUSED_SECONDS), told)
                         return
         finally:
             slow.cancel()
@@ -133,13 +140,24 @@ class Sender:
         self._in_flight.discard(pod)
         self._changed.set()
 
-    async def _set_aside(self, api: Api, pod: PodInfo, error: ApiError) -> None:
+    async def _guard(self, api: Api, pod: PodInfo) -> bool:
+        """Keep the pod's claims from being replaced. False if one has been already."""
+        try:
+            for name, uid in pod.claims.existing if pod.claims and pod.guards_claims else ():
+                await claim_writes.guard(api, pod.namespace, name, uid)
+        except ApiError as error:
+            if error.status not in (404, 409, 422):
+                raise
+            self._outcomes["conflict"] += 1
+            return False
+        return True
+
+    async def _set_aside(self, pod: PodInfo, seconds: float) -> None:
         """A pod whose lift is refused must hold neither its share of the cap nor the line."""
         self._state.cancel_lift(pod, hold=True)
         self._make_room(pod)
         try:
-            refused = events.Notice("LiftRefused", str(error), warning=True)
-            await events.emit(api, pod, refused, self._clock, on_owner=False)
-            await asyncio.sleep(REFUSED_SECONDS)
+            await asyncio.sleep(seconds)
         finally:
             self._state.cancel_lift(pod)
+            self._changed.set()

@@ -9,6 +9,7 @@ from gpugate import installed
 from gpugate.inspection import reading, screen
 from gpugate.inspection.doctor import (
     certificates,
+    dra,
     eviction,
     hardware,
     installation,
@@ -37,6 +38,7 @@ CHECKS: dict[str, Check] = {
     "certificates": certificates.check,
     "labels": hardware.labels,
     "mode": hardware.mode,
+    "dra": dra.check,
     "volcano": volcano.check,
     "runtime": hardware.runtime,
     "queues": tenants.queues,

@@ -49,7 +49,7 @@ def label_faults(node: Node, flavor: Flavor) -> Iterator[tuple[str, str]]:
     if quantity.label_number(written.get(keys.LOST)):
         yield "a GPU does not answer", "Run nvidia-smi there, and look for Xid errors in dmesg."
     for offer in flavor.offers:
-        if offer.vendor != "nvidia" or offer.register or offer.resource == keys.VGPU:
+        if offer.vendor != "nvidia" or offer.register or offer.dra or offer.resource == keys.VGPU:
             continue
         prefix = offer.prefix
         devices = quantity.label_number(written.get(f"{prefix}.count"))
@@ -78,7 +78,7 @@ async def mode(installation: Installation) -> AsyncIterator[Finding]:
 def mode_finding(state: State, kai: bool, volcano: bool) -> Finding:
     chosen = state.config.mode
     name = f"mode is {chosen.value}"
-    offered = [offer for flavor in query.flavors(state) for offer in flavor.offers]
+    offered = [offer for f in query.flavors(state) for offer in f.offers if not offer.claim_only]
     registers = {offer.register for offer in offered}
     if chosen in KAI_MODES and not kai:
         return fail(f"{name}, but KAI is not installed", "Install KAI, or use mode: DevicePlugin.")
@@ -101,6 +101,9 @@ def mode_finding(state: State, kai: bool, volcano: bool) -> Finding:
                 f"{name}, but {system}'s device plugin runs on some nodes",
                 f"Use mode: {its_mode.value} for fractions to share those nodes' cards.",
             )
+    if chosen is not Mode.DRA and not offered and state.cluster.nodes.has_devices:
+        remedy = "Use mode: DRA, which turns any request into a claim."
+        return warn(f"{name}, but only resource claims can get this cluster's GPUs", remedy)
     if chosen is Mode.DEVICE_PLUGIN and offered and all(offer.whole for offer in offered):
         return ok(f"{name}; no node is time-sliced or partitioned, so a fraction gets a whole GPU")
     return ok(f"{name}, which fits what is installed")

@@ -14,7 +14,11 @@ from webhook.policy.model.caps import PRIORITIES
 APPLY = "Apply the manifests again (kubectl apply -k manifests, or helm upgrade)."
 
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
-_POLICIES = {"gpugate-queues": "raise their own caps", "gpugate-gates": "lift their own gates"}
+_POLICIES = {
+    "gpugate-queues": "raise their own caps",
+    "gpugate-gates": "lift their own gates",
+    "gpugate-claims": "replace a resource claim after its check",
+}
 _PROBE = {
     "metadata": {"generateName": "gpugate-doctor-"},
     "spec": {

@@ -44,5 +44,5 @@ rules:
 matchConditions:
   - name: {{ eq (index . 2) "gpu" | ternary "asks-for-a-gpu" "asks-for-no-gpu" }}
     expression: |-
-      {{- include "gpugate.cel.twin" (list (index . 2) (include "gpugate.cel.asksForGpu" "object")) | nindent 6 }}
+      {{- include "gpugate.cel.twin" (list (index . 2) (include "gpugate.cel.asksForGpu" (list (index . 0) "object"))) | nindent 6 }}
 {{- end }}

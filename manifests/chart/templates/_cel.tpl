@@ -5,8 +5,15 @@ blocks the request, so every optional field is behind has(). Match conditions ha
 which cost a small part of what a regular expression does.
 */}}
 
-{{/* Does this pod ask for an accelerator? Takes "object" or "oldObject". */}}
+{{/* Does this pod ask for an accelerator, or may it? Takes (list $ "object"|"oldObject"). */}}
 {{- define "gpugate.cel.asksForGpu" -}}
+{{- if ((index . 0).Values.claims).failClosed -}}
+has({{ index . 1 }}.spec.resourceClaims) ||
+{{ end -}}
+{{ include "gpugate.cel.namesAGpu" (index . 1) }}
+{{- end }}
+
+{{- define "gpugate.cel.namesAGpu" -}}
 (has({{ . }}.metadata.annotations) && (
   'gpu-fraction' in {{ . }}.metadata.annotations ||
   'gpu-memory' in {{ . }}.metadata.annotations ||
@@ -18,7 +25,8 @@ which cost a small part of what a regular expression does.
    has(c.resources.requests) ? c.resources.requests : {}
   ].exists(amounts, amounts.exists(k, k.contains('/') && string(amounts[k]) != '0' &&
     ['nvidia.com/gpu', 'nvidia.com/mig-', 'volcano.sh/vgpu-', 'amd.com/gpu', 'google.com/tpu',
-     'aws.amazon.com/neuron', 'habana.ai/gaudi'].exists(prefix, k.startsWith(prefix))))))
+     'aws.amazon.com/neuron', 'habana.ai/gaudi',
+     'deviceclass.resource.kubernetes.io/'].exists(prefix, k.startsWith(prefix))))))
 {{- end }}
 
 {{/* Sends a pod to exactly one twin, and a mirror pod to neither. Takes (list "gpu"|"other" test). */}}
@@ -38,6 +46,13 @@ which cost a small part of what a regular expression does.
     now != was && [now, was].exists(side, side.exists(k,
       !(k in now && k in was && now[k] == was[k]) && (
         {{- index . 1 | nindent 8 }})))))
+{{- end }}
+
+{{/* Does the pod's status name another claim for an entry that had one? */}}
+{{- define "gpugate.cel.replacesAClaim" -}}
+has(oldObject.status) && has(oldObject.status.resourceClaimStatuses) &&
+  !oldObject.status.resourceClaimStatuses.all(made,
+    has(object.status.resourceClaimStatuses) && made in object.status.resourceClaimStatuses)
 {{- end }}
 
 {{- define "gpugate.cel.podKey" -}}

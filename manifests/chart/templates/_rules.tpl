@@ -9,6 +9,7 @@
 - {apiGroups: [kai.scheduler], resources: [configs], verbs: [get, list, watch]}
 - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list, watch]}
 - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates], verbs: [get, list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
@@ -20,6 +21,7 @@
 
 {{- define "gpugate.rules.lift" -}}
 - {apiGroups: [""], resources: [pods], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, patch]}
 - {apiGroups: [gpugate.io], resources: [gates], verbs: [lift]}
 {{- end }}
 
@@ -28,6 +30,7 @@
 {{ include "gpugate.rules.lift" . }}
 - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create, delete]}
 {{- if (.Values.reclaim).enabled }}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -21,7 +21,7 @@ webhooks:
   - name: {{ . }}-pods.gpugate.io
     {{- include "gpugate.admission.newPods" (list $ "/validate" .) | nindent 4 }}
   {{- end }}
-  {{- $either := printf "[object, oldObject].exists(pod,\n%s)" (include "gpugate.cel.asksForGpu" "pod" | indent 2) }}
+  {{- $either := printf "[object, oldObject].exists(pod,\n%s)" (include "gpugate.cel.asksForGpu" (list $ "pod") | indent 2) }}
   {{- $key := include "gpugate.cel.podKey" $ }}
   {{- range $twins }}
   - name: {{ . }}-pod-updates.gpugate.io
@@ -34,6 +34,7 @@ webhooks:
       - name: resizes-or-changes-a-queue-or-gpu-key
         expression: |-
           (has(request.subResource) && request.subResource == 'resize' ||
+          {{- include "gpugate.cel.replacesAClaim" $ | nindent 10 }} ||
           {{- include "gpugate.cel.changes" (list "labels" $key) | nindent 10 }} ||
           {{- include "gpugate.cel.changes" (list "annotations" $key) | nindent 10 }}) &&
           {{- include "gpugate.cel.twin" (list . $either) | nindent 10 }}
@@ -66,6 +67,15 @@ webhooks:
         expression: |-
           has(object.spec) && !has(object.metadata.deletionTimestamp) &&
           (oldObject == null || !has(oldObject.spec) || object.spec != oldObject.spec)
+  # Only warns. A claim that has an owner was made from a template, which has been seen.
+  - name: claims.gpugate.io
+    {{- include "gpugate.admission.call" (list $ "/validate" "other") | nindent 4 }}
+    {{- include "gpugate.admission.namespaces" $ | nindent 4 }}
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [resourceclaims, resourceclaimtemplates]}
+    matchConditions:
+      - name: has-no-owner
+        expression: "!has(object.metadata.ownerReferences)"
   - name: queues.gpugate.io
     {{- include "gpugate.admission.call" (list $ "/validate" "other") | nindent 4 }}
     rules:

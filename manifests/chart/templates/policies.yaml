@@ -49,6 +49,28 @@ spec:
         shows what the pod waits for.
 ---
 {{ include "gpugate.policyBinding" "gpugate-gates" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpugate.clusterMeta" "gpugate-claims" }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims]}
+  matchConditions:
+    - name: removes-our-finalizer
+      expression: |-
+        has(oldObject.metadata.finalizers) && 'gpugate.io/charged' in oldObject.metadata.finalizers &&
+        !(has(object.metadata.finalizers) && 'gpugate.io/charged' in object.metadata.finalizers)
+  validations:
+    - expression: authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
+      reason: Forbidden
+      message: >-
+        removing the finalizer gpugate.io/charged needs the verb lift on gates.gpugate.io
+        (ClusterRole gpugate-ungate). It goes by itself once the claim's pods are bound or deleted.
+---
+{{ include "gpugate.policyBinding" "gpugate-claims" }}
 {{- if .Values.labeler.enabled }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

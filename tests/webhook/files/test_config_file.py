@@ -58,7 +58,7 @@ BAD = {
         "clusters[0]: object missing required field kubeconfig",
     ),
     "a choice": ("enforcement: off", "enforcement: 'off' is not one of enforce, warn."),
-    "a mode's case": ("mode: HAMi", "Hami, VolcanoVgpu. Did you mean Hami?"),
+    "a mode's case": ("mode: HAMi", "VolcanoVgpu, DRA. Did you mean Hami?"),
     "false is no class": (
         "runtimeClassName: false",
         "runtimeClassName: expected str or null, got bool",

@@ -145,7 +145,7 @@ class Live(Cluster):
         for name in self._names(names):
             spec = self.pods[name]["spec"]
             spec["schedulingGates"] = [g for g in spec["schedulingGates"] if g["name"] == b.GATE]
-            self._show(name)
+            self.show(name)
         self.settle()
 
     def pass_time(self, seconds: float) -> None:
@@ -205,7 +205,7 @@ class Live(Cluster):
             body = self.pods[lifted.name]
             jsonpatch.apply_patch(body, msgspec.to_builtins(patch.operations), in_place=True)
             body["spec"]["schedulingGates"].remove({"name": b.GATE})
-            self._show(lifted.name)
+            self.show(lifted.name)
         return lifts
 
     def schedule(self) -> bool:
@@ -228,7 +228,7 @@ class Live(Cluster):
                 condition = {"status": "True"}
             condition |= {"type": "PodScheduled", "lastTransitionTime": self._timestamp()}
             pod["status"]["conditions"], changed = [condition], True
-            self._show(name)
+            self.show(name)
         return changed
 
     def _fits(self, pod: Json, name: str, free: Counter) -> bool:
@@ -253,10 +253,10 @@ class Live(Cluster):
         body["metadata"]["creationTimestamp"] = timestamp(1_700_000_000 + next(self._numbers))
         body.setdefault("status", {"phase": "Pending"})
         self.pods[body["metadata"]["name"]] = body
-        self._show(body["metadata"]["name"])
+        self.show(body["metadata"]["name"])
         self.settle()
 
-    def _show(self, name: str) -> None:
+    def show(self, name: str) -> None:
         self.pods[name]["metadata"]["resourceVersion"] = str(next(self._numbers))
         self.store.put(sources.PODS, self._typed(name))
 

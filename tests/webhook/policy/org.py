@@ -56,10 +56,10 @@ class Org(Live):
 
     def record(self, claimant: str, *victims: str) -> None:
         self.pods[claimant]["metadata"].setdefault("annotations", {})[VICTIMS] = " ".join(victims)
-        self._show(claimant)
+        self.show(claimant)
 
     def terminate(self, *names: str) -> None:
         for name in names:
             self.pods[name]["metadata"]["deletionTimestamp"] = self._timestamp()
-            self._show(name)
+            self.show(name)
         self.settle()

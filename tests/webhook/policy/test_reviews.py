@@ -137,10 +137,6 @@ SETTINGS = {
         admit(pod(), has={"priorityClassName": None}),
         priorityClasses=True,
     ),
-    "a DRA claim under a cap": Case(
-        [H100, CAPPED],
-        admit(pod(resourceClaims=[{"name": "gpu", "resourceClaimName": "c"}]), warns="DRA"),
-    ),
 }
 
 

@@ -71,6 +71,11 @@ def _spilled(new: Evaluation, given: Candidate, first: Candidate) -> str:
 
 def _why_whole(state: State, new: Evaluation, share: Share) -> str:
     target = TARGETS[state.config.mode]
+    if target.gives_claims:
+        return (
+            "no device that the pod may use can be shared, or is a partition that is large enough. "
+            "Sharing needs the gate DRAConsumableCapacity, and the driver's ConsumableShares"
+        )
     if target.uses_shared_devices and share.devices > 1:
         return "the device plugin cannot give a share of each of several GPUs"
     if target.uses_shared_devices:

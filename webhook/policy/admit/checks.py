@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from webhook.policy.admit import claims
 from webhook.policy.admit.evaluate import Evaluation
 from webhook.policy.messages import wording, words
 from webhook.policy.model import keys
@@ -95,9 +96,9 @@ def _exceeds_quota(new: Evaluation) -> ExceedsCap | None:
     request, assignments = new.info.request, new.info.feasible.assignments
     for quota in new.info.account.cluster.quotas.get(new.info.namespace, ()):
         needed = min(amount_of(quota.resource, request.requests, each) for each in assignments)
-        # A ResourceQuota does not count another scheduler's shares as we do.
-        of_shares = quota.name.endswith(keys.GPU) and request.gpus.shares
-        if needed > quota.limit and not of_shares:
+        # A ResourceQuota does not count claims, or another scheduler's shares, as we do.
+        of_gpus = quota.counts_nvidia and (request.gpus.shares or request.gpus.claims)
+        if needed > quota.limit and not of_gpus:
             return ExceedsCap(quota, needed)
     return None
 
@@ -118,7 +119,7 @@ def sees_gpus(state: State, new: Evaluation, setting: str = "reject") -> Bypass 
 
 def warnings(state: State, new: Evaluation, *, could_run: bool) -> Iterator[str]:
     """What a pod's author should know, whatever the verdict."""
-    yield from lint.pod_warnings(new.pod, new.containers, asks=bool(new.asked.gpus))
+    yield from lint.pod_warnings(new.pod, new.containers, new.asked.gpus)
     if not could_run:
         return
     info, path = new.info, new.info.account.path
@@ -127,18 +128,15 @@ def warnings(state: State, new: Evaluation, *, could_run: bool) -> Iterator[str]
             yield unfit_warning(state, new)
         # For a converted pod, the mutating webhook has warned of a doubtful fit.
         unwarned = new.conversion.earlier is None or info.request.gpus.shares
-        if new.fits and info.feasible.fit > Fit.SURE and unwarned:
+        if new.fits and info.feasible.fit > Fit.SURE and unwarned and not info.claims:
             yield words.might_fit(info.feasible.assignments[0].flavor, info.request.gpus)
     if path.not_a_leaf:
         yield (
             f"{wording.queue(path.not_a_leaf)} has child queues, and KAI runs pods only in a queue "
             "that has none. Name one of its children."
         )
-    if new.pod.spec.resource_claims and path.holding:
-        yield (
-            "devices that the pod gets through resource claims (DRA) are not counted against "
-            f"the caps of queue {path.queue.id.name}."
-        )
+    if info.claims:
+        yield from claims.warnings(state, info.claims, path)
     if shown := sees_gpus(state, new, "warn"):
         yield words.detail(shown)
 
@@ -148,6 +146,8 @@ def unfit_warning(state: State, new: Evaluation) -> str:
     cluster, request = state.cluster, new.info.request
     if (name := cluster.nodes.unseen_name(request.constraints)) is not None:
         return f"no node is named {quote(name)} yet; the pod stays Pending until one is."
+    if feasibility.awaits_devices(cluster.nodes, request.gpus):
+        return "no ResourceSlice has such a GPU yet; the pod stays Pending until one does."
     if feasibility.too_little_known(cluster.nodes, request):
         what = "GPU node" if request.gpus else "node"
         return f"the cluster has no {what} yet; the pod stays Pending until one that fits joins."

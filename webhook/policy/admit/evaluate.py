@@ -50,6 +50,8 @@ def evaluate(state: State, pod: Pod, now: float = 0, owner: Metadata | None = No
     # 1. Read the request, in whichever style it is written.
     containers, requests = resources.split(pod)
     gpus = reading.asked(containers, reading.gpu_annotations(meta.annotations))
+    if claims := state.cluster.claims.of_pod(pod, requests):
+        gpus = replace(gpus, claims=claims.gpus)
     constraints = scheduling.of(spec)
     if kueue.will_admit(pod):
         constraints = replace(constraints, tolerations=kueue.ANY_TOLERATIONS)
@@ -83,9 +85,10 @@ def evaluate(state: State, pod: Pod, now: float = 0, owner: Metadata | None = No
         Phase.WAITING if gated else Phase.RELEASED,
         version="0" if gated else "",
         member=member,
-        never_held=podfacts.never_held(meta, gpus),
+        never_held=podfacts.never_held(meta, gpus) and not account.guards(claims),
         seen_at=now,
         other_gates=bool(podfacts.held_by_others(pod)),
+        claims=claims,
     )
     # It joins its workload's gang if that was asked for, or if a cap holds it.
     if member and member.gang and not member.joins and (info.under_cap or not member.by_default):

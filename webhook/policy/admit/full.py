@@ -5,7 +5,7 @@ from webhook.policy.model.caps import Cap, QueueId
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueDepth, QueueFull
-from webhook.policy.quota.charge import Usage
+from webhook.policy.quota.charge import Charge, Usage
 from webhook.policy.quota.ledger import Ledger
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request import podfacts
@@ -55,7 +55,7 @@ def queue_full(state: State, pod: PodInfo, sent: Pod) -> QueueFull | None:
     caps = [cap for cap in holding if cap.resource not in charge.avoidable]
     full: list[tuple[Usage, list[Cap]]] = []
     for needs in charge.on.values():
-        if not (short := _short_of(ledger, caps, needs)):
+        if not (short := _short_of(ledger, caps, charge, needs)):
             return None
         full.append((needs, short))
     # An assignment that the pod could never fit is no reason to wait or to refuse, beside others.
@@ -85,7 +85,7 @@ def queue_full(state: State, pod: PodInfo, sent: Pod) -> QueueFull | None:
     return measured(found, ledger)
 
 
-def _short_of(ledger: Ledger, caps: list[Cap], needs: Usage) -> list[Cap]:
+def _short_of(ledger: Ledger, caps: list[Cap], charge: Charge, needs: Usage) -> list[Cap]:
     """Waiting pods go first, unless a guarantee or the cap's order lets this one pass them."""
     guaranteed = ledger.guaranteed(caps, needs)
 
@@ -95,6 +95,5 @@ def _short_of(ledger: Ledger, caps: list[Cap], needs: Usage) -> list[Cap]:
         passes = first or cap in guaranteed or (cap.waits and not cap.strict)
         return 0 if passes else ledger.waiting_ahead(cap)
 
-    return [
-        c for c in caps if (need := needs[c.resource]) and need + ahead(c) > ledger.available(c)
-    ]
+    added = ((cap, needs[cap.resource] - ledger.spoken_for(charge, cap)) for cap in caps)
+    return [cap for cap, need in added if need > 0 and need + ahead(cap) > ledger.available(cap)]

@@ -102,7 +102,7 @@ def _write_gpus(state: State, new: Evaluation, patch: PodPatch) -> list[str]:
     conversion, earlier, warnings = new.conversion, new.conversion.earlier, []
     if conversion.default_types:
         patch.annotate(keys.GPU_TYPE, ",".join(map(str, conversion.default_types)))
-    if new.asked.gpus.shares:
+    if new.asked.gpus.shares or conversion.wanted.converted:
         warnings += _write_shares(state, new, patch)
         _write_tolerations(new, patch)
     if conversion.runtime_class:
@@ -151,7 +151,7 @@ def _hide_gpus(new: Evaluation, patch: PodPatch) -> list[str]:
     """Under NVIDIA's runtime, an image's own NVIDIA_VISIBLE_DEVICES=all would show every GPU."""
     with_gpus, warnings = new.asked.gpus.containers(), []
     for container in new.containers:
-        if container not in with_gpus:
+        if container not in with_gpus and not container.has_claim:
             if podfacts.shows_gpus(patch.container(container)[1]):
                 warnings.append(
                     f"container {quote(container.name)} asks for no GPU, so its "
@@ -192,7 +192,8 @@ def _write_queue(new: Evaluation, patch: PodPatch) -> None:
     """Add our gate if a cap or a gang could hold the pod, and record its queue for good."""
     info, spec, path = new.info, new.pod.spec, new.info.account.path
     may_be_held = info.account.enforced and not info.never_held and not spec.node_name
-    gate = may_be_held and (info.under_cap or info.needs_nodes or path.caps_unknown)
+    capped = info.under_cap or (path.limits_gpus and bool(new.conversion.own_templates))
+    gate = may_be_held and (capped or info.needs_nodes or path.caps_unknown)
     if gate and not podfacts.gated(new.pod):
         patch.append("/spec/schedulingGates", spec.scheduling_gates, Named(keys.GATE))
     # Volcano gives its pods a PodGroup later, which must not move them to another queue.

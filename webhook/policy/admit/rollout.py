@@ -75,7 +75,7 @@ def stall_warning(ledger: Ledger, rollout: Rollout, planned: Snapshot | None) ->
     new = rollout.new
     if rollout.kept <= 0 or not new.under_cap:
         return None
-    caps = [cap for cap in new.account.path.holding if new.charge.least[cap.resource]]
+    caps = [cap for cap in new.account.path.holding if new.charge.least_each(cap.resource)]
     for costliest in False, True:
         for cap in caps:
             # Finding its own pods would take a walk, so they are taken at the most they can cost.

@@ -76,6 +76,7 @@ def _worth_waiting_for(state: State, requests: list[PodRequest], pods: int) -> l
     places, grows = [], []
     for request in requests:
         demand, accepted = shapes.demand_of(request), select(nodes, request.constraints).sure
+        accepted &= shapes.with_devices(nodes, request)
         places.append(nodes.capacity.places(demand, accepted & ~nodes.absent, shapes.UNBOUNDED))
         comes_back = can_grow and nodes.capacity.holding(demand, accepted & nodes.remembered)
         grows.append(bool(comes_back or shapes.pools_for(nodes, request)))

@@ -136,7 +136,7 @@ def _decimal_share(new: Evaluation) -> Refusal | None:
 
 def _scale_warnings(pods: int, pod: PodInfo) -> Iterator[str]:
     """Where the tightest cap cannot hold all of the template's pods."""
-    least = pod.charge.least
+    least = {resource: pod.charge.least_each(resource) for resource in pod.charge.least}
     rooms = {
         c: c.ceiling // least[c.resource] for c in pod.account.path.holding if least[c.resource]
     }

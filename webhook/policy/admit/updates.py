@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from webhook.policy.admit.evaluate import untouchable
 from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced, invalid
+from webhook.policy.dra import entries
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.refusals import Bypass, Refusal
@@ -29,6 +30,8 @@ def validate_update(
             refusal = Bypass("queue", key)
         elif _changes_preemptible(state, old, new):
             refusal = Bypass("preemptible")
+        elif entry := _replaced_claim(state, old, new):
+            refusal = Bypass("claim", entry)
         elif not by_kai and (key := _changed(state, old, new)):
             refusal = Bypass("demand", key)
         else:
@@ -61,6 +64,14 @@ def _changes_preemptible(state: State, old: Pod, new: Pod) -> bool:
     if before == after or (same and after is not None):
         return False
     return state.read(state.cluster, old).account.path.evicts
+
+
+def _replaced_claim(state: State, old: Pod, new: Pod) -> str | None:
+    """If a pod loses its claim, Kubernetes makes another from the template as it is by then."""
+    after = entries.generated(new)
+    replaced = (name for name, claim in entries.generated(old).items() if after.get(name) != claim)
+    entry = None if podfacts.gated(old) else next(replaced, None)
+    return entry if entry and state.read(state.cluster, old).guards_claims else None
 
 
 def _changed(state: State, old: Pod, new: Pod) -> str | None:
@@ -118,6 +129,6 @@ def _resize(state: State, old: Pod, new: Pod, now: float, *, reserve: bool) -> B
             return Bypass("resize", cap=cap, used=state.ledger.used(cap), needed=more)
     if reserve and not after.version:
         growth = PodRequest(GpuRequest(), Requests(grown), after.request.constraints)
-        extra_pod = replace(after, uid=after.uid + RESIZE, request=growth, member=None)
+        extra_pod = replace(after, uid=after.uid + RESIZE, request=growth, member=None, claims=None)
         state.reserve(state.recharged(replace(extra_pod, never_held=True, deleted=None)))
     return None

@@ -51,6 +51,8 @@ def decide(state: State, new: Evaluation, *, by_controller: bool) -> Verdict:
         or full.too_deep(state, new.info)
     ):
         return Reject(refusal)
+    if new.info.guards_claims and new.info.claims and new.info.claims.missing:
+        return Wait(new.info.claims.missing)
     if member and (incomplete := gangs.incomplete(state, new.info)):
         return Wait(incomplete)
     if not _joins_the_line(new):
@@ -86,7 +88,8 @@ def _bypass(state: State, new: Evaluation, *, by_controller: bool) -> Bypass | N
     if named := checks.names_its_node(new):
         return named
     if info.account.enforced:  # In warn mode the mutating webhook adds no gate and no groups.
-        if info.under_cap and new.asked.gpus and not podfacts.gated(new.pod):
+        needs_gate = (info.under_cap and new.asked.gpus) or info.guards_claims
+        if needs_gate and not podfacts.gated(new.pod):
             return Bypass("no_gate")
         if groups and new.asked.constraints.narrowed([groups]) != new.asked.constraints:
             return Bypass("groups")

@@ -29,6 +29,11 @@ def required(
     nodes: NodeIndex, good: Sequence[Flavor], wanted: ConversionRequest, given: Given
 ) -> tuple[Term, ...]:
     """Terms that admit the good flavors, and no other that has the resources given to the pod."""
+    if wanted.to_claims and not wanted.kept.plain:
+        # A claim has selectors for all else, but no device says which mode its card is in.
+        return requirements.merge(
+            Term(_mode(f, wanted.kept.constraints.mode)) for f in good or (None,)
+        )
     gpus, same = wanted.served_by(given), set(map(_as_selected, good))
     bad = [f for f in nodes.flavors if fit_of(f, gpus) < Fit.NEVER and _as_selected(f) not in same]
     terms = []

@@ -4,13 +4,20 @@ They depend on the request and the flavors alone, never on present use, so equal
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from itertools import islice, product
 
+from msgspec.structs import replace
+
+from webhook.policy.convert import claims
+from webhook.policy.convert.claims import ClaimContext
+from webhook.policy.dra.own import OwnTemplate
 from webhook.policy.model import keys
 from webhook.policy.model.flavor import Flavor, Offer
 from webhook.policy.model.quantity import Fraction, Number, ratio
 from webhook.policy.model.requests import GpuConstraints, GpuRequest, Share
 from webhook.policy.model.value import Value
+from webhook.policy.nodes import devices
 from webhook.policy.nodes.assignments import Assignment, Fit, assign, fit_from, fit_of
 from webhook.policy.nodes.constraints import cards_fit, constraints_fit, type_fit
 from webhook.policy.nodes.index import NodeIndex, until_a_flavor_changes
@@ -31,8 +38,12 @@ class DeviceRequest(Value, frozen=True):
     shared: bool
     # For a vGPU that is no whole card: the blocks of each card's memory.
     blocks: int | None = None
+    # In mode DRA: the template of the claim that asks for them.
+    template: OwnTemplate | None = None
 
     def __str__(self) -> str:
+        if self.template:
+            return f"a claim for {self.template}"
         memory = f", {volcano.MEMORY}={self.blocks}" if self.blocks else ""
         return f"{self.resource}={self.count}{memory}"
 
@@ -50,6 +61,8 @@ class ConversionRequest(Value, frozen=True):
     multi_replica: str
     # The shares become Volcano's vGPUs, and not the resources of NVIDIA's plugin.
     to_vgpus: bool = False
+    # Or claims, which then need this.
+    to_claims: ClaimContext | None = None
 
     def served_by(self, given: tuple[DeviceRequest, ...]) -> GpuRequest:
         """What the scheduler sees once these devices stand in for the converted shares."""
@@ -57,14 +70,22 @@ class ConversionRequest(Value, frozen=True):
         types = GpuConstraints(kept.constraints.types)
         if self.to_vgpus:
             vgpus = tuple(device.as_vgpu(share) for share, device in pairs)
-            return GpuRequest(kept.plain, kept.shares + vgpus, types)
-        devices = tuple(
+            return GpuRequest(kept.plain, kept.shares + vgpus, types, kept.claims)
+        if self.to_claims:
+            made = map(self.to_claims.claim, dict(self.entries(given).values()).values())
+            return GpuRequest(kept.plain, (), types, (*kept.claims, *made))
+        units = tuple(
             (share.container.unnamed(), ((device.resource, device.count),))
             for share, device in pairs
         )
-        return GpuRequest(kept.plain + devices, kept.shares, types)
+        return GpuRequest(kept.plain + units, kept.shares, types, kept.claims)
+
+    def entries(self, given: Sequence[DeviceRequest]) -> claims.Entries:
+        return claims.entries(self.converted, [each.template for each in given])
 
     def whole_gpus(self) -> tuple[DeviceRequest, ...]:
+        if context := self.to_claims:
+            return tuple(_claimed(share, context.whole(share), False) for share in self.converted)
         resource = keys.VGPU if self.to_vgpus else keys.GPU
         return tuple(DeviceRequest(resource, each.devices, shared=False) for each in self.converted)
 
@@ -73,7 +94,10 @@ class ConversionRequest(Value, frozen=True):
         if self.to_vgpus:
             offer = flavor.offer(keys.VGPU) or flavor.offer(keys.GPU)
             return [offer] if offer and not offer.profile else []
-        return [o for o in flavor.offers if o.vendor == "nvidia" and o.resource != keys.VGPU]
+        if self.to_claims:
+            return [offer for offer in flavor.offers if offer.dra]
+        nvidia = (offer for offer in flavor.offers if offer.vendor == "nvidia")
+        return [offer for offer in nvidia if offer.resource != keys.VGPU and not offer.claim_only]
 
 
 class Option(Value, frozen=True):
@@ -109,7 +133,7 @@ class Candidate(Value, frozen=True):
         """Whether these devices suffice on this flavor too, perhaps with replicas to spare."""
         for device, least in zip(given, self.given, strict=True):
             offer = self.flavor.offer(device.resource)
-            same = (device.resource, device.blocks) == (least.resource, least.blocks)
+            same = device == replace(least, count=device.count, shared=device.shared)
             alike = same and device.shared and least.shared
             most = most_replicas(offer, multi_replica) if offer and alike else 0
             if device != least and not least.count <= device.count <= most:
@@ -137,15 +161,35 @@ def candidates(nodes: NodeIndex, wanted: ConversionRequest) -> tuple[Candidate, 
 def options(flavor: Flavor, share: Share, wanted: ConversionRequest) -> list[Option]:
     """Each of a flavor's offers that suffices for a share, best first."""
     found = []
-    for offer in wanted.offers(flavor):
-        serve = _vgpu if wanted.to_vgpus else _whole if offer.whole else _shared
-        if option := serve(flavor, offer, share, wanted.multi_replica):
+    for offer, option in _by_offer(flavor, share, wanted):
+        if option:
             typed = type_fit(flavor, offer, wanted.kept.constraints.types, plain=share.whole)
             if cards := wanted.kept.constraints.cards:
                 typed = max(typed, cards_fit(flavor, offer, cards))
             if (fit := max(option.fit, typed)) is not Fit.NEVER:
                 found.append(Option(option.device, fit, option.size))
     return sorted(found, key=lambda option: (option.fit, not option.device.shared, option.size))
+
+
+def _by_offer(
+    flavor: Flavor, share: Share, wanted: ConversionRequest
+) -> Iterator[tuple[Offer, Option | None]]:
+    if context := wanted.to_claims:
+        for group in flavor.devices:
+            offer = devices.offer_on(flavor, group.kind)
+            if found := context.smallest(share, group, offer):
+                template, size = found
+                device = _claimed(share, template, bool(template.share or template.profile))
+                yield offer, Option(device, Fit.SURE, size)
+        return
+    for offer in wanted.offers(flavor):
+        serve = _vgpu if wanted.to_vgpus else _whole if offer.whole else _shared
+        yield offer, serve(flavor, offer, share, wanted.multi_replica)
+
+
+def _claimed(share: Share, template: OwnTemplate, shared: bool) -> DeviceRequest:
+    resource = keys.MIG + template.profile if template.profile else keys.GPU
+    return DeviceRequest(resource, share.devices, shared and not share.whole, template=template)
 
 
 def most_replicas(offer: Offer, multi_replica: str) -> int:
@@ -201,13 +245,13 @@ def _shared(flavor: Flavor, offer: Offer, share: Share, multi_replica: str) -> O
     sure = Fit.MAYBE if flavor.stale else Fit.SURE
     memories = sorted(card.memory or 0 for card in offer.cards)
     if share.fraction:
-        devices: list[tuple[Number, Fit]] = [(offer.portion, sure)]
+        sizes: list[tuple[Number, Fit]] = [(offer.portion, sure)]
     elif all(memories):
         # Of different cards the pod may get any, so only the smallest is sure.
-        devices = [(memories[0], sure), (memories[-1], Fit.MAYBE)]
+        sizes = [(memories[0], sure), (memories[-1], Fit.MAYBE)]
     else:
         return option(1, Fit.MAYBE)
-    for device, fit in devices:
+    for device, fit in sizes:
         if (count := _replicas(share, device, offer.replicas)) <= most:
             return option(count, fit, ratio(count * device, offer.replicas))
     return option(most, Fit.UNLIKELY) if flavor.stale else None

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook.policy.convert import affinity, annotation
+from webhook.policy.cluster import ClusterState
+from webhook.policy.convert import affinity, annotation, claims
 from webhook.policy.convert.annotation import ConvertedAnnotation
 from webhook.policy.convert.blocks import block_size, in_mib
 from webhook.policy.convert.candidates import (
@@ -20,7 +21,7 @@ from webhook.policy.model import gputype, keys
 from webhook.policy.model.config import Config, Mode
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.objects import Pod, Preference, RuntimeClass, Taint, Term
-from webhook.policy.model.requests import CardTypes, GpuRequest, Requests
+from webhook.policy.model.requests import CardTypes, GpuRequest, Invalid, Requests
 from webhook.policy.model.value import Value
 from webhook.policy.nodes.assignments import Fit
 from webhook.policy.nodes.cloud import TYPE_KEYS
@@ -67,6 +68,11 @@ class Conversion(NamedTuple):
         return self.choice.candidate if self.choice else None
 
     @property
+    def own_templates(self) -> bool:
+        """Whether the pod gets claims from templates that we make."""
+        return bool(self.wanted.to_claims and self.choice)
+
+    @property
     def unserved(self) -> bool:
         """Whether it needs an offer, and no known flavor has one."""
         return self.choice is not None and self.choice.candidate is None
@@ -109,7 +115,10 @@ def convert(
     within_groups = replace(before, constraints=constraints) if groups else before
 
     can_grow = account.cluster.can_grow(config)
-    wanted = _split(gpus, nodes, within_groups, config, can_grow=can_grow)
+    if TARGETS[config.mode].gives_claims:
+        wanted = _split_for_claims(gpus, account.cluster, config)
+    else:
+        wanted = _split(gpus, nodes, within_groups, config, can_grow=can_grow)
     earlier, choice = annotation.read(pod.metadata), None
     accepted: list[Candidate] = []
     has_our_affinity = earlier and asked.constraints.terms and not types
@@ -152,7 +161,7 @@ def _card_types(pod: Pod, gpus: GpuRequest, scheduler: str, config: Config) -> C
 def _default_types(asked: PodRequest, account: QueueAccount, config: Config) -> tuple[GpuType, ...]:
     """The default is for a pod that names no type, by annotation or by node selector."""
     of_queue, configured, gpus = account.path.default_types, config.default_gpu_type, asked.gpus
-    if not (of_queue or configured) or not gpus or gpus.constraints.types:
+    if not (of_queue or configured) or not (gpus.plain or gpus.shares) or gpus.constraints.types:
         return ()
     if asked.constraints.pins(TYPE_KEYS):
         return ()
@@ -187,6 +196,20 @@ def _split(
         whole = _accepted(nodes, as_devices, request, remembered=can_grow)
         return as_devices if whole else as_shares
     return as_shares
+
+
+def _split_for_claims(gpus: GpuRequest, cluster: ClusterState, config: Config) -> ConversionRequest:
+    gpus = claims.with_plain_as_shares(cluster.nodes, gpus)
+    if not gpus.shares:
+        return ConversionRequest(gpus, (), config.multi_replica)
+    if not cluster.claims.served:
+        # An older API server would drop the claim, and start the pod with no GPU.
+        raise Invalid(
+            "mode DRA turns this request into a claim, but gpugate cannot read resource.k8s.io/v1, "
+            "which Kubernetes has from 1.34. Ask the administrator to run gpugate doctor."
+        )
+    context = claims.context(cluster.nodes, gpus.constraints)
+    return ConversionRequest(replace(gpus, shares=()), gpus.shares, "never", to_claims=context)
 
 
 def _with_runtime_class(pod: Pod, asked: PodRequest, found: RuntimeClass) -> PodRequest:
@@ -242,10 +265,11 @@ def _choice(nodes: NodeIndex, wanted: ConversionRequest, best: Candidate | None)
     ]
     flavors = sorted(dict.fromkeys(each.flavor for each in good), key=lambda flavor: flavor.labels)
     smallest = [c.flavor for c in good if best and (c.given, c.size) == (given, best.size)]
+    prefers = 0 < len(set(smallest)) < len(flavors) and not wanted.to_claims
     return Choice(
         best,
         given,
         affinity.required(nodes, flavors, wanted, given),
-        affinity.preferred(smallest, given) if 0 < len(set(smallest)) < len(flavors) else (),
+        affinity.preferred(smallest, given) if prefers else (),
         tuple(sorted({taint for flavor in flavors for taint in flavor.gpu_taints})),
     )

@@ -12,6 +12,7 @@ from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Term
 from webhook.policy.model.refusals import Cause, NoNodeFits
 from webhook.policy.model.requests import SIZED, GpuRequest
+from webhook.policy.nodes import claims
 from webhook.policy.nodes.assignments import Fit, fit_of, offers_used
 from webhook.policy.nodes.constraints import cards_fit, cuda_fit, mode_fit, type_fit
 from webhook.policy.nodes.index import NodeIndex
@@ -96,6 +97,7 @@ def _by_accelerators(
         return large and all(options(flavor, share, wanted) for share in converted)
 
     tests: list[tuple[Cause, Callable[[Flavor], bool]]] = [
+        ("claim", lambda flavor: claims.fits(flavor, kept.claims) is not False),
         ("resource", has_resources),
         ("type", has_type),
         ("mode", lambda flavor: mode_fit(flavor, kept.constraints) < Fit.NEVER),
@@ -104,7 +106,7 @@ def _by_accelerators(
         ("count", lambda flavor: flavor in sufficient),
     ]
     left = [flavor for flavor in nodes.flavors if flavor.offers]
-    for cause, passes in tests:
+    for cause, passes in tests if kept.claims else tests[1:]:
         if not (passing := list(filter(passes, left))):
             return left, cause
         left = passing

@@ -7,6 +7,7 @@ from webhook.policy.model.objects import (
     Affinity,
     Container,
     EnvVar,
+    Named,
     NodeAffinity,
     NodeSelector,
     Pod,
@@ -83,6 +84,13 @@ class PodPatch:
             new = {name: text for name, text in amounts.items() if name not in drop} | dict(add)
             if new != amounts:
                 self.set(f"{path}/resources/{side}", new)
+
+    def use_claim(self, target: ContainerRequest, entry: str) -> None:
+        path, container = self.container(target)
+        if container.resources is None:
+            self.set(f"{path}/resources", {"claims": [Named(entry)]})
+        else:
+            self.append(f"{path}/resources/claims", container.resources.claims, Named(entry))
 
     def env(self, target: ContainerRequest, name: str, value: str) -> None:
         path, container = self.container(target)

@@ -15,6 +15,7 @@ from webhook.policy.gangs.caps import least_of
 from webhook.policy.model.caps import Cap, CapKey
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueFull
+from webhook.policy.nodes import claims
 from webhook.policy.nodes.assignments import Assignment
 from webhook.policy.nodes.shapes import shape_now
 from webhook.policy.quota.charge import Usage
@@ -53,7 +54,7 @@ class CapCheck:
         if not isinstance(fitted, _Short):
             return fitted
         hold = self._with_shares(_hold(turn, batch, fitted, usage), fitted, usage)
-        if kept:  # It needs less of the room that others see than its members are charged.
+        if kept or any(pod.charge.shared for pod in batch):  # It may need less than its charge.
             hold = dataclasses.replace(hold, waits_for=dict.fromkeys(hold.waits_for, 0))
         if ahead := self._ahead_in_its_queue(turn, fitted.caps, usage):
             queue = turn.head.account.path.queue.id
@@ -106,7 +107,7 @@ class CapCheck:
                 # Those that follow it are steered alike, for as long as the caps have room.
                 most, caps = lifted.charge.most, self.state.holding(pods[0])
                 room = (trial.available(c) // most[c.resource] for c in caps if most[c.resource])
-                count = min((len(pods), *room))
+                count = 1 if lifted.charge.shared else min((len(pods), *room))
                 if places and (sent := next(filter(places.get, lifted.charge.on), None)):
                     count = min(count, places[sent])
                     places[sent] -= count
@@ -142,16 +143,16 @@ class CapCheck:
         caps, charge = self.state.holding(pod), pod.charge
         full = self._full_caps(pod, turn, usage, trial)
         allowed = [a for a in full if all(cap.resource in charge.avoidable for cap in full[a])]
-        if not allowed:
-            # It does not wait for a cap on an assignment that it could never fit.
-            viable = [a for a in full if not charge.exceeded(full[a], charge.on[a])] or [*full]
+        # It does not wait for a cap on an assignment that it could never fit.
+        viable = [a for a in full if not charge.exceeded(full[a], charge.on[a])] or [*full]
+        if not allowed or (len(allowed) < len(viable) and _may_be_stranded(pod)):
             short = list(dict.fromkeys(cap for each in viable for cap in full[each]))
             return _short(pod, short, [charge.on[each] for each in viable], usage, trial)
         if places is not None:
             allowed = [max(allowed, key=lambda each: bool(places.get(each)))]
         lifted = self.state.lifted(pod, steer(pod, allowed, avoid=full[allowed[0]]))
         # The charge is computed anew from the steered pod, and that is what must fit.
-        if short := trial.short_of(caps, lifted.charge.most):
+        if short := trial.short_for(lifted.charge, caps, lifted.charge.most):
             return _short(pod, short, [lifted.charge.most], usage, trial)
         return lifted
 
@@ -163,10 +164,10 @@ class CapCheck:
         blocked = [cap for cap in caps if turn and self.waitlist.blocker(cap, usage, turn)]
         full = {}
         for assignment, needs in pod.charge.on.items():
-            behind = {cap for cap in blocked if needs[cap.resource]}
+            behind = {cap for cap in blocked if needs[cap.resource] > trial.paid(pod.charge, cap)}
             if turn and behind:
                 behind -= guaranteed_at(self.waitlist, turn, caps, needs, usage)
-            closed = behind.union(trial.short_of(caps, needs))
+            closed = behind.union(trial.short_for(pod.charge, caps, needs))
             full[assignment] = [cap for cap in caps if cap in closed]
         return full
 
@@ -209,6 +210,13 @@ class CapCheck:
         recent, queued = now - BIND_SECONDS, self.state.pods.queued
         self._uncertain_since = {k: at for k, at in self._uncertain_since.items() if at > recent}
         self._delayed_since = {u: at for u, at in self._delayed_since.items() if u in queued}
+
+
+def _may_be_stranded(pod: PodInfo) -> bool:
+    """Steering could send a claim whose selectors we cannot evaluate to nodes that do not match."""
+    wanted = pod.request.gpus.claims
+    flavors = (each.flavor for each in pod.charge.on) if wanted else ()
+    return any(flavor and claims.fits(flavor, wanted) is None for flavor in flavors)
 
 
 def guaranteed_at(

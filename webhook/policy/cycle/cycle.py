@@ -110,6 +110,8 @@ class Cycles:
         if not head.held:
             return [self.state.lifted(head, head.request)]
         batch = waiting.batch(start)
+        if awaited := next(filter(None, (pod.awaited_claim for pod in batch)), None):
+            return Hold(turn, awaited)
         if self._outages.usage_unknown and any(pod.capped for pod in batch):
             return Hold(turn)
         too_large = exceeds_nodes(batch, self.state.config) if len(batch) > 1 else None

@@ -60,6 +60,8 @@ def _inadmissible(state: State, pod: PodInfo) -> Refusal:
         return refusal
     if path.awaits_pod_group:
         return PodGroupMissing(pod.account.ref.pod_group)
+    if pod.awaited_claim and pod.claims and pod.claims.missing:
+        return pod.claims.missing
     if fault := path.fault(accelerators=bool(pod.request.gpus), capped=pod.under_cap):
         return QueueMisconfigured(fault)
     if charge.on:

@@ -254,6 +254,11 @@ class Waitlist:
             self._use_changed(freed)
         if freed is not pod and pod.account.path.shares:
             self._use_changed(pod)
+        if isinstance(event, Charged) and pod.charge.shared:
+            # The other pods that name its claims need no room for them any more.
+            for other in self._state.pods.sharing_claims_with(pod):
+                if waiting := self._state.pending.class_of(other):
+                    self.wake(waiting)
 
     def _use_changed(self, pod: PodInfo) -> None:
         """Its caps have more room, or its queue has fallen back and no longer blocks them."""

@@ -24,14 +24,14 @@ def least_of(pods: Iterable[PodInfo]) -> dict[CapKey, Number]:
     totals: dict[CapKey, Number] = {}
     for pod in pods:
         for cap in pod.account.path.caps:
-            add(totals, cap.key, pod.charge.least[cap.resource])
+            add(totals, cap.key, pod.charge.least_each(cap.resource))
     return totals
 
 
 def too_large(pod: PodInfo, others: Mapping[CapKey, Number], copies: int = 1) -> ExceedsCap | None:
     """A cap that is too small for `copies` of a member beside what the other members add."""
     for cap in pod.account.path.caps:
-        own = pod.charge.least[cap.resource]
+        own = pod.charge.least_each(cap.resource)
         total = others.get(cap.key, 0) + own * copies
         if own and total > cap.ceiling and cap.resource not in pod.charge.avoidable:
             return ExceedsCap(cap, total, pod.gang.gang if pod.gang else None)
@@ -48,7 +48,7 @@ def _over_one_cap(alike: list[Alike], needed: int) -> tuple[Cap, Number] | None:
 
     def least(group: Alike, cap: Cap) -> Number:
         counted = cap in group.caps and cap.resource not in group.charge.avoidable
-        return group.charge.least[cap.resource] if counted else 0
+        return group.charge.least_each(cap.resource) if counted else 0
 
     for cap in dict.fromkeys(cap for group in alike for cap in group.caps):
         total: Number = 0
@@ -73,7 +73,7 @@ def _over_all_caps(alike: list[Alike], needed: int) -> tuple[Cap, Number] | None
         tightest: dict[Cap, Number] = {}
         for usage in charge.on.values():
             limiting = [c for c in caps if usage[c.resource] and c.resource not in charge.avoidable]
-            if not limiting:
+            if not limiting or charge.shared:
                 places += members
                 break
             cap = min(limiting, key=lambda each: each.ceiling // usage[each.resource])

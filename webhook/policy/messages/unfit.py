@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from webhook.policy.convert.candidates import most_replicas
+from webhook.policy.messages import claims
 from webhook.policy.messages.wording import asks, plural, some
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.flavor import Offer
@@ -48,9 +49,15 @@ def _where(unfit: NoNodeFits, offer: Offer) -> str:
     return f"({_model(offer)}, {plural(nodes, 'node') if nodes else 'scaled to zero'})"
 
 
+def _claim(unfit: NoNodeFits) -> tuple[str, str]:
+    return claims.unfit(unfit.gpus.claims, [flavor for flavor, _ in unfit.flavors])
+
+
 def _resource(unfit: NoNodeFits) -> tuple[str, str]:
     offered = _some(
-        offer.resource + (" as partitions" if offer.profile and offer.prefix == keys.GPU else "")
+        offer.resource
+        + (" as partitions" if offer.profile and offer.prefix == keys.GPU else "")
+        + (" through a resource claim (DRA)" if offer.claim_only else "")
         for flavor, _ in unfit.flavors
         for offer in flavor.offers
     )
@@ -202,6 +209,7 @@ def _fitting(unfit: NoNodeFits) -> str:
 
 
 _CAUSES = {
+    "claim": _claim,
     "resource": _resource,
     "type": _type,
     "mode": _mode,

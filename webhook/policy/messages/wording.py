@@ -1,8 +1,12 @@
 """Phrases that refusals, warnings and the command line share."""
 
+import math
 from collections.abc import Iterable
 
+from webhook.policy.model import quantity
 from webhook.policy.model.caps import Cap, QueueId
+from webhook.policy.model.claims import Claim, DeviceAsk
+from webhook.policy.model.devices import MEMORY
 from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import quote
 
@@ -29,8 +33,23 @@ def some(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if listed[most:] else "")
 
 
+def devices(ask: DeviceAsk) -> str:
+    """Such as `8Gi of 1 device of class "gpu.nvidia.com"`."""
+    memory = dict(ask.capacity).get(MEMORY)
+    part = f"{quantity.binary(math.ceil(memory))} of " if memory else ""
+    count = "all devices" if ask.count is None else plural(ask.count, "device")
+    return f"{part}{count} of class {quote(ask.device_class)}"
+
+
+def _claimed(claim: Claim) -> list[str]:
+    if claim.allocated:
+        return [f"{plural(len(claim.allocated), 'device')} by {claim.source}"]
+    return [" or ".join(map(devices, alternatives)) for alternatives in claim.requests]
+
+
 def _amounts(gpus: GpuRequest) -> list[str]:
-    return [*map(str, gpus.shares), *(f"{n} {name}" for name, n in gpus.units())]
+    claimed = (text for claim in gpus.claims for text in _claimed(claim))
+    return [*map(str, gpus.shares), *(f"{n} {name}" for name, n in gpus.units()), *claimed]
 
 
 def _constraints(gpus: GpuRequest) -> list[str]:
@@ -50,7 +69,11 @@ def brief(gpus: GpuRequest) -> str:
 def asks(gpus: GpuRequest) -> str:
     """Such as `container "train" asks for 48Gi of one GPU`."""
     containers = gpus.containers()
-    who = f"container {quote(containers.pop().name)}" if len(containers) == 1 else "the pod"
+    who = (
+        f"container {quote(containers.pop().name)}"
+        if len(containers) == 1 and not gpus.claims
+        else "the pod"
+    )
     what = " and ".join(_amounts(gpus)[:8]) or "no GPU"
     narrowed = ", ".join(_constraints(gpus))
     return f"{who} asks for {what}" + (f" ({narrowed})" if narrowed else "")

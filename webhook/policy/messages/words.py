@@ -1,6 +1,6 @@
 """The one place where a refusal becomes words: what was asked, what there is, what to change."""
 
-from webhook.policy.messages import gangs, shares
+from webhook.policy.messages import claims, gangs, shares
 from webhook.policy.messages.unfit import explain
 from webhook.policy.messages.wording import asks, plural, queue
 from webhook.policy.model import keys, refusals
@@ -98,6 +98,8 @@ def detail(refusal: refusals.Refusal) -> str:
         case refusals.PodGroupMissing(name):
             what = f"its PodGroup {quote(name)}" if name else "the PodGroup that KAI makes for it"
             return f"the pod waits for {what}, which tells its queue and its gang, to exist."
+        case refusals.ClaimMissing():
+            return claims.waits(refusal)
         case refusals.NodesAbsent(gpus):
             return (
                 f"{asks(gpus)}; no node that fits exists now, and no autoscaler or node pool is "
@@ -214,6 +216,10 @@ def _bypass(bypass: refusals.Bypass) -> str:
             "is created. Create a new pod."
         ),
         "preemptible": (f"{keys.PREEMPTIBLE} is fixed when the pod is created. Create a new pod."),
+        "claim": (
+            f"the pod was released, and is charged, for the claim that its entry {detail} has. "
+            "Create a new pod to get another."
+        ),
         "devices": (
             f"container {detail} sets {keys.VISIBLE_DEVICES} in a pod that asks for no GPU, so it "
             "can use GPUs that are not counted. Ask for a GPU, or set the variable to void."

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from webhook.policy.model import quantity
-from webhook.policy.model.gputype import GpuType
+from webhook.policy.model import keys, quantity
+from webhook.policy.model.gputype import NVIDIA, GpuType
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.requests import UNLIMITED
 from webhook.policy.model.value import Value, quote
@@ -90,6 +90,12 @@ class Cap(Value, frozen=True):
     def most_within(self, limit: Number) -> Number:
         own = sum(each.limit - each.reserved for each in self.guarantees)
         return min(limit, max(0, limit - self.reserved) + own)
+
+    @property
+    def counts_nvidia(self) -> bool:
+        if isinstance(self.resource, Resource):
+            return keys.vendor_of(self.resource.name) == NVIDIA
+        return isinstance(self.resource, Gpus) or self.resource.type.vendor == NVIDIA
 
     @property
     def group(self) -> str | None:

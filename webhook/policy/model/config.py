@@ -19,6 +19,7 @@ class Mode(Enum):
     NV_FRACTIONS = "NvFractions"
     HAMI = "Hami"
     VOLCANO_VGPU = "VolcanoVgpu"
+    DRA = "DRA"
 
 
 KAI_MODES = frozenset({Mode.NON_MEMORY_ENFORCED, Mode.HAMI_CORE, Mode.NV_FRACTIONS})

@@ -1,6 +1,7 @@
 """A flavor is all that GPU decisions read of a node. Even a large cluster has only a few."""
 
 from webhook.policy.model import gputype, keys
+from webhook.policy.model.devices import Devices
 from webhook.policy.model.objects import Taint
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.value import Value
@@ -37,6 +38,13 @@ class Offer(Value, frozen=True):
     card_memory: int | None = None
     # The MiB in one unit of HAMi's `gpumem` or Volcano's `vgpu-memory`.
     memory_factor: int = 1
+    # The rest is for devices of the DRA driver. Unless a DeviceClass serves the resource, only a
+    # claim can get them.
+    dra: bool = False
+    claim_only: bool = False
+    shareable: bool = False
+    # Its devices are other ways to use cards that another offer counts.
+    overlaps: bool = False
 
     @property
     def whole(self) -> bool:
@@ -72,9 +80,12 @@ class Flavor(Value, frozen=True):
     # Taints that only keep out pods without the accelerator.
     gpu_taints: tuple[Taint, ...] = ()
     stale: bool = False
+    # What the DRA driver publishes for the node.
+    devices: Devices = ()
 
     def offer(self, resource: str) -> Offer | None:
-        return next((offer for offer in self.offers if offer.resource == resource), None)
+        """What a container gets that asks for this resource."""
+        return next((o for o in self.offers if o.resource == resource and not o.claim_only), None)
 
     @property
     def blank(self) -> bool:

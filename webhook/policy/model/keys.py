@@ -18,11 +18,15 @@ CHARGED_TO = "gpugate.io/charged-to"
 TERM = "gpugate.io/term"
 PREEMPTIBLE = "gpugate.io/preemptible"
 VICTIMS = "gpugate.io/victims"
+CLAIM_TEMPLATES = "gpugate.io/claim-templates"
 KAI_QUEUE = "kai.scheduler/queue"
 VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 POD_GROUP = "scheduling.k8s.io/group-name"
 MIRROR = "kubernetes.io/config.mirror"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+
+# On claims: the finalizer that keeps one from being replaced between its pod's release and binding.
+CHARGED = "gpugate.io/charged"
 
 # On queues.
 MAX_GPUS = "gpugate.io/max-gpus"

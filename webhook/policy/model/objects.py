@@ -77,9 +77,14 @@ class Toleration(ApiObject, frozen=True):
     effect: str = ""
 
 
+class Named(ApiObject, frozen=True):
+    name: str = ""
+
+
 class Resources(ApiObject, frozen=True):
     requests: dict[str, str] = {}
     limits: dict[str, str] = {}
+    claims: tuple[Named, ...] = ()
 
 
 class EnvVar(ApiObject, frozen=True):
@@ -100,8 +105,10 @@ class Container(ApiObject, frozen=True):
     security_context: SecurityContext | None = None
 
 
-class Named(ApiObject, frozen=True):
+class PodClaim(ApiObject, frozen=True):
     name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
 
 
 class PodSpec(ApiObject, frozen=True):
@@ -119,7 +126,7 @@ class PodSpec(ApiObject, frozen=True):
     priority_class_name: str = ""
     priority: int | None = None
     preemption_policy: str | None = None
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
 
 
 class ContainerStatus(ApiObject, frozen=True):
@@ -128,12 +135,24 @@ class ContainerStatus(ApiObject, frozen=True):
     resources: Resources | None = None
 
 
+class RequestMapping(ApiObject, frozen=True):
+    resource_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedClaimStatus(ApiObject, frozen=True):
+    resource_claim_name: str = ""
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
 class PodStatus(ApiObject, frozen=True):
     phase: str = ""
     start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+    extended_resource_claim_status: ExtendedClaimStatus = ExtendedClaimStatus()
 
 
 class Pod(ApiObject, frozen=True):

@@ -63,7 +63,17 @@ class GpuTypeUnspecified(Refusal, frozen=True):
 
 
 Cause = Literal[
-    "resource", "type", "mode", "cuda", "share", "count", "groups", "selector", "taint", "size"
+    "claim",
+    "resource",
+    "type",
+    "mode",
+    "cuda",
+    "share",
+    "count",
+    "groups",
+    "selector",
+    "taint",
+    "size",
 ]
 
 
@@ -127,6 +137,7 @@ class Bypass(Refusal, frozen=True):
         "resize",
         "devices",
         "preemptible",
+        "claim",
     ]
     detail: str = ""
     cap: Cap | None = None
@@ -184,6 +195,17 @@ class PodGroupMissing(Refusal, frozen=True):
     code = "gang_incomplete"
     # None if KAI has yet to make one for the pod.
     name: str | None
+
+
+class ClaimMissing(Refusal, frozen=True):
+    """A pod cannot be charged until its claims exist, and their classes."""
+
+    code = "claim_missing"
+    kind: Literal["ResourceClaim", "ResourceClaimTemplate", "DeviceClass", "ResourceSlice"]
+    name: str = ""
+    deleted: bool = False
+    # For a claim that has no name yet: the template that it is to be made from.
+    template: str = ""
 
 
 class NodesAbsent(Refusal, frozen=True):

@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from webhook.policy.model import keys, quantity
+from webhook.policy.model.claims import Claim
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.value import Value
@@ -42,6 +43,8 @@ class ContainerRequest(Value, frozen=True):
     role: Role
     index: int
     gpu: Written = ()
+    # Whether it uses one of the pod's resource claims.
+    has_claim: bool = False
 
     def unnamed(self) -> "ContainerRequest":
         """Only its place in the start order, so that pods which are alike compare as equal."""
@@ -141,9 +144,10 @@ class GpuRequest(Value, frozen=True):
     plain: tuple[tuple[ContainerRequest, Units], ...] = ()
     shares: tuple[Share, ...] = ()
     constraints: GpuConstraints = GpuConstraints()
+    claims: tuple[Claim, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.plain or self.shares)
+        return bool(self.plain or self.shares or self.claims)
 
     @property
     def fractional(self) -> bool:
@@ -159,12 +163,24 @@ class GpuRequest(Value, frozen=True):
                 each.setdefault(name, []).append((container.role, amount))
         return tuple((name, peak(each[name])) for name in sorted(each))
 
+    def sum_of(self, resource: str) -> int:
+        """What all containers ask, whether or not they run at the same time."""
+        return sum(dict(units).get(resource, 0) for _, units in self.plain)
+
+    def demand(self) -> Amounts:
+        """What it takes of a node's room. A share for KAI or HAMi takes none that we count."""
+        amounts = {name: count * 1000 for name, count in self.units()}
+        for claim in self.claims:
+            for name, amount in claim.demand:
+                amounts[name] = amounts.get(name, 0) + amount
+        return tuple(amounts.items())
+
     def containers(self) -> set[ContainerRequest]:
         return {share.container for share in self.shares} | {each for each, _ in self.plain}
 
     def vendors(self) -> set[str]:
         found = {keys.vendor_of(name) or "" for _, units in self.plain for name, _ in units}
-        return found | {"nvidia"} if self.shares else found
+        return found | {"nvidia"} if self.shares or self.claims else found
 
 
 def start_order(container: ContainerRequest) -> tuple[bool, int]:

@@ -1,14 +1,17 @@
 """What a pod gets on a node of a given flavor. Every charge is computed from that."""
 
+from collections.abc import Callable
 from enum import IntEnum
 
 from webhook.policy.model import keys
+from webhook.policy.model.claims import Claim
 from webhook.policy.model.flavor import Flavor, Offer, label_prefix
 from webhook.policy.model.gputype import GpuType
 from webhook.policy.model.quantity import Number, ratio
 from webhook.policy.model.requests import UNLIMITED, Amounts, GpuRequest, Share, peak
 from webhook.policy.model.value import Value
-from webhook.policy.nodes import mig
+from webhook.policy.nodes import claims, mig
+from webhook.policy.nodes.claims import Choice
 from webhook.policy.request.styles import hami, volcano
 
 _REGISTERS = {hami.STYLE: keys.HAMI_REGISTER, volcano.STYLE: keys.VOLCANO_REGISTER}
@@ -40,10 +43,20 @@ class Device(Value, frozen=True):
     profile: str | None = None
     # Nothing is known of the node, so this may be a partition of any profile.
     any_profile: bool = False
+    # For a claim's request, which may get any of these. `gpus` is then for the dearest.
+    choices: tuple[Choice, ...] = ()
 
     @property
     def untyped(self) -> bool:
         return not (self.models or self.types)
+
+    def amount(self, wanted: GpuType) -> Number:
+        """The most that it adds to a cap on this type."""
+        if self.choices:
+            return _largest(
+                self.choices, lambda offer: _device(offer, offer.cost, 1).amount(wanted)
+            )
+        return (self.count if wanted.profile else self.gpus) if self.may_be(wanted) else 0
 
     def may_be(self, wanted: GpuType) -> bool:
         if wanted.profile and wanted.profile != self.profile and not self.any_profile:
@@ -72,6 +85,8 @@ class Assignment(Value, frozen=True):
     resources: tuple[tuple[str, Number], ...] = ()
     # The thousandths of that `nvidia.com/gpu` which are Volcano's vGPUs.
     vgpus: Number = 0
+    # The claims among all that which other pods may use too, each with its own part.
+    shared: tuple[tuple[Claim, "Assignment"], ...] = ()
 
     @property
     def untyped(self) -> bool:
@@ -123,6 +138,10 @@ def unregistered(flavor: Flavor, share: Share) -> bool:
 def fit_of(flavor: Flavor, gpus: GpuRequest) -> Fit:
     """Whether an empty node of this flavor has the accelerators, of whatever type and mode."""
     fit = Fit.SURE
+    if gpus.claims:
+        if (answer := claims.fits(flavor, gpus.claims)) is False:
+            return Fit.NEVER
+        fit = Fit.SURE if answer else Fit.MAYBE
     for resource, units in gpus.units():
         offer = flavor.offer(resource)
         if offer is None and not (flavor.blank and keys.vendor_of(resource) == "nvidia"):
@@ -192,9 +211,12 @@ def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = 
     devices = []
     resources: dict[str, Number] = {}
     vgpus: Number = 0
-    for resource, units in gpus.units():
+    for resource, at_once in gpus.units():
+        offer = flavor.offer(resource) if flavor else None
+        # Kubernetes 1.34 does not reuse the DRA devices of init containers.
+        units = gpus.sum_of(resource) if offer and offer.dra else at_once
         resources[resource] = units * 1000
-        if offer := flavor.offer(resource) if flavor else None:
+        if offer:
             count = ratio(units, offer.replicas)
             devices.append(_device(offer, count * offer.cost, count, types))
             continue
@@ -217,19 +239,47 @@ def assign(flavor: Flavor | None, gpus: GpuRequest, excluded: tuple[str, ...] = 
             if offer
             else Device("nvidia", cost, cost, (), types, excluded)
         )
+    claimed = [(claim, _assign_claim(flavor, claim, excluded)) for claim in gpus.claims]
+    for _, own in claimed:
+        devices += own.devices
+        resources |= {name: resources.get(name, 0) + amount for name, amount in own.resources}
+    shared = tuple(each for each in claimed if each[0].shared)
     group = flavor.group if flavor else None
-    return Assignment(flavor, group, tuple(devices), tuple(resources.items()), vgpus)
+    return Assignment(flavor, group, tuple(devices), tuple(resources.items()), vgpus, shared)
+
+
+def _assign_claim(flavor: Flavor | None, claim: Claim, excluded: tuple[str, ...]) -> Assignment:
+    devices = []
+    resources: dict[str, Number] = {}
+    for choices in claims.choices(flavor, claim):
+        offers = [option.offer for choice in choices for option in choice.options]
+        for name in dict.fromkeys(offer.resource for offer in offers):
+            most = _largest(choices, lambda offer, name=name: 1000 * (offer.resource == name))
+            resources[name] = resources.get(name, 0) + most
+        cost, count = _largest(choices, lambda offer: offer.cost), _largest(choices, lambda _: 1)
+        if models := tuple(dict.fromkeys(m for o in offers if (m := o.model(o.cards[0])))):
+            devices.append(Device("nvidia", cost, count, models, choices=choices))
+        else:
+            devices.append(Device("nvidia", cost, count, excluded=excluded, any_profile=True))
+    return Assignment(
+        flavor, flavor.group if flavor else None, tuple(devices), tuple(resources.items())
+    )
+
+
+def _largest(choices: tuple[Choice, ...], worth: Callable[..., Number]) -> Number:
+    return max(choice.largest(worth) for choice in choices)
 
 
 def whole_node(flavor: Flavor, allocatable: Amounts) -> Assignment:
     """All the accelerators of a node that are healthy. Some are advertised under two names."""
     healthy, devices = dict(allocatable), {}
     for offer in flavor.offers:
-        units = min(offer.units or 0, healthy.get(offer.resource, UNLIMITED) // 1000)
+        reported = UNLIMITED if offer.dra else healthy.get(offer.resource, UNLIMITED)
+        units = min(offer.units or 0, reported // 1000)
         count = ratio(units, offer.replicas)
         name = offer.vendor if offer.vendor != "nvidia" else offer.prefix
         if units and name not in devices:
-            devices[name] = _device(offer, count * offer.cost, count, ())
+            devices[name] = _device(offer, 0 if offer.overlaps else count * offer.cost, count)
     return Assignment(flavor, flavor.group, tuple(devices.values()))
 
 
@@ -240,6 +290,6 @@ def _cost(offer: Offer | None, share: Share) -> Number:
     return max(_part(offer, share, smallest), ratio(share.cores or 0, 100))
 
 
-def _device(offer: Offer, cost: Number, count: Number, types: tuple[GpuType, ...]) -> Device:
+def _device(offer: Offer, cost: Number, count: Number, types: tuple[GpuType, ...] = ()) -> Device:
     models = tuple(model for card in offer.cards if (model := offer.model(card)))
     return Device(offer.vendor, cost, count, models, () if models else types, (), offer.profile)

@@ -1,5 +1,7 @@
 """Where a pod could land, and so what it must be charged for."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from webhook.policy.model import keys
@@ -15,6 +17,7 @@ from webhook.policy.request.scheduling import NodeConstraints, PodRequest
 
 # The node group of a node that we know nothing of. No label can have this value.
 ANY_GROUP = "*"
+Models = tuple[str, ...]
 
 
 class Feasible(Value, frozen=True):
@@ -56,7 +59,19 @@ def too_little_known(nodes: NodeIndex, request: PodRequest) -> bool:
     """Whether the pod names a node that may be joining, or the cluster has no such node at all."""
     if nodes.unseen_name(request.constraints) is not None:
         return True
+    if awaits_devices(nodes, request.gpus):
+        return True
     return not any(flavor.offers or not request.gpus for flavor in nodes.flavors)
+
+
+def awaits_devices(nodes: NodeIndex, gpus: GpuRequest) -> bool:
+    """Whether DRA may serve the request with devices of which no ResourceSlice of ours tells."""
+    if not (gpus.claims or any(name in nodes.classes.serving for name, _ in gpus.units())):
+        return False
+    pools = nodes.each(nodes.absent & ~nodes.remembered)
+    # A node pool does not say what its nodes will publish.
+    in_pools = any(node.flavor.offers for node in pools)
+    return in_pools or not nodes.has_devices or any(claim.may_be_other for claim in gpus.claims)
 
 
 @until_a_flavor_changes
@@ -64,6 +79,9 @@ def _on_flavors(nodes: NodeIndex, gpus: GpuRequest, matches: FlavorMatches) -> F
     fits = {match: fit_of(match.flavor, gpus) for match in matches.each}
     fitting = {match: assign(match.flavor, gpus) for match in fits if fits[match] < Fit.NEVER}
     usable = [match for match in fitting if match.tolerated]
+    # A claim that is allocated keeps the pod on its node, but may be freed before the pod is bound.
+    for flavor in filter(None, (claim.flavor for claim in gpus.claims)):
+        usable = [match for match in usable if match.flavor == flavor] or usable
     if not usable:
         return Feasible()
     # A node that only might match counts only if no node surely does.
@@ -93,8 +111,7 @@ def _future(gpus: GpuRequest, constraints: NodeConstraints) -> tuple[Assignment,
     if constraints.pins(TYPE_KEYS) and not constraints.listed(cloud.INSTANCE_TYPE):
         models = tuple(sorted({value for key in TYPE_KEYS for value in constraints.listed(key)}))
         if models:
-            devices = tuple(replace(device, models=models) for device in assignment.devices)
-            assignment = replace(assignment, devices=devices)
+            assignment = _with_models(assignment, lambda _: models)
     groups: list[str | None] = [ANY_GROUP]
     if constraints.pins(frozenset({keys.GROUP})):
         groups = [*sorted(constraints.listed(keys.GROUP) - constraints.banned(keys.GROUP))]
@@ -107,5 +124,11 @@ def _of_new_types(future: Assignment, constraints: NodeConstraints, known: set[s
     """A pod that lists its types can meet a new one only if it lists one that no node has yet."""
     listed = (constraints.listed(key) - constraints.banned(key) for key in TYPE_KEYS)
     new = set().union(*listed) - known
-    devices = (replace(d, models=tuple(m for m in d.models if m in new)) for d in future.devices)
-    return replace(future, devices=tuple(device for device in devices if device.models))
+    return _with_models(future, lambda models: tuple(each for each in models if each in new))
+
+
+def _with_models(assignment: Assignment, narrowed: Callable[[Models], Models]) -> Assignment:
+    """A device that is left with no model is dropped."""
+    devices = (replace(each, models=narrowed(each.models)) for each in assignment.devices)
+    shared = tuple((claim, _with_models(own, narrowed)) for claim, own in assignment.shared)
+    return replace(assignment, devices=tuple(d for d in devices if d.models), shared=shared)

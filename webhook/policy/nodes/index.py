@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from webhook.policy.dra.classes import DeviceClasses
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.cache import Cache, shared
+from webhook.policy.model.devices import Devices
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Node, Requirement, Taint
 from webhook.policy.model.requests import SIZED, UNLIMITED, Amounts, Size
-from webhook.policy.nodes import flavors
+from webhook.policy.nodes import devices, flavors
 from webhook.policy.nodes.amounts import NodeAmounts
 from webhook.policy.request.scheduling import NAME_FIELD, NODE_KEYS, NodeConstraints, holds
 
@@ -32,6 +34,8 @@ class NodeInfo:
     name: str
     labels: dict[str, str]
     flavor: Flavor
+    # What its Node alone says, without the DRA driver's devices.
+    own_flavor: Flavor
     size: Size
     # False for one that stands for a node pool, or for nodes that are gone and remembered.
     present: bool
@@ -51,16 +55,22 @@ class NodeInfo:
     @property
     def supply(self) -> tuple[object, ...]:
         """All that its room depends on, besides its pods."""
-        return self.slot, self.size, self.others, self.schedulable, self.taints
+        return self.slot, self.size, self.others, self.schedulable, self.taints, self.flavor.devices
 
     def allocatable(self) -> dict[str, int]:
-        return {"pods": UNLIMITED} | dict(zip(SIZED, self.size, strict=True)) | dict(self.others)
+        sized = {"pods": UNLIMITED} | dict(zip(SIZED, self.size, strict=True))
+        return sized | dict(self.others) | self._claimable()
 
     def capacity(self) -> dict[str, int]:
         """What it holds when it is empty and healthy. What it does not say is no limit."""
         offers = self.flavor.offers
         units = {o.resource: UNLIMITED if o.units is None else o.units * 1000 for o in offers}
-        return dict(zip(SIZED, self.size, strict=True)) | units
+        return dict(zip(SIZED, self.size, strict=True)) | units | self._claimable()
+
+    def _claimable(self) -> dict[str, int]:
+        """Where both the DRA driver and the device plugin run, they give out the same cards."""
+        room = devices.room_of(self.flavor) if self.flavor.devices else {}
+        return {name: max(amount, dict(self.others).get(name, 0)) for name, amount in room.items()}
 
 
 @dataclass(slots=True)
@@ -80,11 +90,15 @@ class NodeIndex:
         self.revision = 0
         # The configuration's `memoryFactor`, by which nodes are read.
         self.memory_factor = 1
+        # The DRA driver's devices by node, also for a node that we have yet to see.
+        self.devices: dict[str, Devices] = {}
+        self.classes = DeviceClasses()
         self.node_results, self.flavor_results = Cache(), Cache()
         self.all = self.absent = self.remembered = self._unlabelled = self._stale = 0
         self.capacity = NodeAmounts()
-        # These two follow passing states, and change without a new revision.
-        self.schedulable = 0
+        # These three follow passing states, and change without a new revision. The second is the
+        # nodes whose status has `nvidia.com/gpu`.
+        self.schedulable = self.with_plugin = 0
         self.tainted: dict[Taint, int] = {}
         self._slots: list[NodeInfo | None] = []
         self._free_slots: list[int] = []
@@ -104,27 +118,50 @@ class NodeIndex:
         # The labeler can move the timestamp on every pass, so it is kept out of the index.
         stamp = quantity.label_number(labels.pop(keys.TIMESTAMP, None))
         stale = stale_before is not None and stamp is not None and stamp < stale_before
-        flavor = flavors.flavor_of(node, stale=stale, memory_factor=self.memory_factor)
+        own = flavors.flavor_of(node, stale=stale, memory_factor=self.memory_factor)
         name, size = sys.intern(node.metadata.name), flavors.size(node)
-        info = self.by_name.get(name)
+        others = shared(flavors.other_resources(node))
+        info, flavor = self.by_name.get(name), self._with_devices(name, own, others)
         if not info or (info.labels, info.flavor, info.size) != (labels, flavor, size):
             self.remove(name)
-            info = self._add(NodeInfo(name, labels, flavor, size, present, remembered))
+            info = self._add(NodeInfo(name, labels, flavor, own, size, present, remembered))
         info.ready = any(c.type == "Ready" and c.status == "True" for c in node.status.conditions)
         info.cordoned, info.labelled_at = node.spec.unschedulable, stamp
-        info.others = shared(flavors.other_resources(node))
+        info.own_flavor = own if flavor.devices else info.flavor
         # Only a node that was written by hand has no condition at all.
         usable = present and not info.cordoned and (info.ready or not node.status.conditions)
-        if (info.schedulable, info.taints) != (now := (usable, flavors.passing_taints(node))):
+        now = usable, flavors.passing_taints(node), others
+        if (info.schedulable, info.taints, info.others) != now:
             self._toggle_state(info)
-            info.schedulable, info.taints = now
+            info.schedulable, info.taints, info.others = now
             self._toggle_state(info)
         return info
 
-    def set_flavor(self, node: NodeInfo, flavor: Flavor) -> None:
-        self.remove(node.name)
-        node.flavor = flavor
-        self._add(node)
+    def set_flavor(self, node: NodeInfo, own: Flavor) -> bool:
+        """Call it also when the node's devices or the classes have changed. True if it has, too."""
+        node.own_flavor, flavor = own, self._with_devices(node.name, own, node.others)
+        if changed := flavor != node.flavor:
+            self.remove(node.name)
+            node.flavor = flavor
+            self._add(node)
+        return changed
+
+    def _with_devices(self, name: str, own: Flavor, others: Amounts) -> Flavor:
+        if not (found := self.devices.get(name)):
+            return own
+        serving, selectors = self.classes.serving, self.classes.selectors
+        served = tuple((r, selectors[serving[r]]) for r in sorted(serving) if devices.is_nvidia(r))
+        status = tuple(each for each in others if devices.is_nvidia(each[0]))
+        return devices.with_devices(own, found, served, status)
+
+    def classes_changed(self) -> None:
+        self.revision += 1
+        self.node_results.clear()
+        self.flavor_results.clear()
+
+    @property
+    def has_devices(self) -> bool:
+        return any(flavor.devices for flavor in self.flavors)
 
     def remove(self, name: str) -> None:
         if node := self.by_name.pop(name, None):
@@ -144,6 +181,7 @@ class NodeIndex:
 
     def _toggle_state(self, node: NodeInfo) -> None:
         self.schedulable ^= node.schedulable << node.slot
+        self.with_plugin ^= bool(dict(node.others).get(keys.GPU)) << node.slot
         for taint in node.taints:
             _flip(self.tainted, taint, 1 << node.slot)
 
@@ -177,7 +215,11 @@ class NodeIndex:
         """Whether labels cannot tell what its nodes offer, so that affinity has to name them."""
         return bool(flavor.offers) and (
             not flavor.labels
-            or any(o.labels == flavor.labels and o.offers != flavor.offers for o in self.flavors)
+            or any(
+                o.labels == flavor.labels
+                and (o.offers, o.devices) != (flavor.offers, flavor.devices)
+                for o in self.flavors
+            )
         )
 
     def each(self, bits: int) -> Iterator[NodeInfo]:

@@ -5,9 +5,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from webhook.policy.model import keys
+from webhook.policy.model.claims import Claim
 from webhook.policy.model.refusals import Shortfall
 from webhook.policy.model.requests import Amounts
-from webhook.policy.nodes.index import NodeIndex
+from webhook.policy.nodes import claims
+from webhook.policy.nodes.index import NodeIndex, until_a_node_changes
 from webhook.policy.nodes.matching import select
 from webhook.policy.request.scheduling import PodRequest
 
@@ -35,15 +37,25 @@ class Shape(NamedTuple):
 
 
 def demand_of(request: PodRequest) -> Amounts:
-    """Thousandths of each resource, accelerators first. A share for KAI or HAMi is in none."""
-    units = [(name, count * 1000) for name, count in request.gpus.units()]
-    return (*units, *request.requests.amounts, *_ONE_POD)
+    """Thousandths of each resource, accelerators first."""
+    return (*request.gpus.demand(), *request.requests.amounts, *_ONE_POD)
+
+
+def with_devices(nodes: NodeIndex, request: PodRequest) -> int:
+    """The nodes whose devices could serve the pod's claims."""
+    return _serving(nodes, request.gpus.claims) if request.gpus.claims else nodes.all
+
+
+@until_a_node_changes
+def _serving(nodes: NodeIndex, wanted: tuple[Claim, ...]) -> int:
+    return sum(n.bits for f, n in nodes.flavors.items() if claims.fits(f, wanted) is not False)
 
 
 def shape_now(nodes: NodeIndex, request: PodRequest) -> Shape:
     """With the nodes that would take the pod now, if they were empty."""
     demand, constraints = demand_of(request), request.constraints
-    usable = nodes.capacity.holding(demand, select(nodes, constraints).sure & nodes.schedulable)
+    accepted = select(nodes, constraints).sure & with_devices(nodes, request)
+    usable = nodes.capacity.holding(demand, accepted & nodes.schedulable)
     for_gpus = 0
     for taint, having in nodes.tainted.items():
         if usable & having and constraints.untolerated((taint,)):
@@ -57,7 +69,8 @@ def shape_now(nodes: NodeIndex, request: PodRequest) -> Shape:
 
 def shape_ever(nodes: NodeIndex, request: PodRequest) -> Shape:
     """With every node that may come to take the pod."""
-    return Shape(demand_of(request), select(nodes, request.constraints).possible)
+    possible = select(nodes, request.constraints).possible
+    return Shape(demand_of(request), possible & with_devices(nodes, request))
 
 
 def pools_for(nodes: NodeIndex, request: PodRequest) -> int:

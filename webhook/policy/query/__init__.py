@@ -3,6 +3,7 @@
 The reports are also the commands' JSON. Users rely on their fields: add to them, and rename none.
 """
 
+from webhook.policy.query.dra import claims_kept_from_deletion, failing_classes
 from webhook.policy.query.explained import Explained, Reason, explain
 from webhook.policy.query.gangs import PARTLY_BOUND_SECONDS, PartlyBoundGang, partly_bound_gangs
 from webhook.policy.query.gaps import (

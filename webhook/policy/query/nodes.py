@@ -32,6 +32,9 @@ class OfferUse(Report):
     # Of the units that are not used: those that a new pod could get, and those that it could not.
     free: float | None
     unavailable: float | None
+    # The DRA driver publishes the devices; and no DeviceClass serves the resource.
+    dra: bool = False
+    claim_only: bool = False
 
 
 class FlavorUse(Report):
@@ -104,7 +107,10 @@ def _used(state: State, node: NodeInfo) -> dict[str, Number]:
     used: dict[str, Number] = defaultdict(int)
     only_vgpu = node.flavor.offer(keys.VGPU) and not node.flavor.offer(keys.GPU)
     for pod in state.pods.on_node(state.cluster, node.name):
-        for resource, thousandths in pod.feasible.assignments[0].resources:
+        assignment = pod.feasible.assignments[0]
+        repeated = (part for claim, part in assignment.shared if claim.counted_elsewhere)
+        again = [(name, -amount) for part in repeated for name, amount in part.resources]
+        for resource, thousandths in (*assignment.resources, *again):
             # A share is charged as nvidia.com/gpu, also where Volcano advertises the cards.
             moved = resource == keys.GPU and only_vgpu
             used[keys.VGPU if moved else resource] += quantity.ratio(thousandths, 1000)
@@ -121,7 +127,7 @@ def _usable(node: NodeInfo, offer: Offer) -> int:
         return 0
     units = offer.units or 0
     # The kubelet leaves unhealthy devices out of allocatable. A snapshot may give no status at all.
-    if node.others:
+    if node.others and not offer.dra:
         units = min(units, dict(node.others).get(offer.resource, 0) // 1000)
     # The labeler can find a card lost before the device plugin does, or after.
     if (lost := _label(node, keys.LOST)) and offer.vendor == gputype.NVIDIA and not offer.profile:
@@ -140,13 +146,15 @@ def _offer(offer: Offer, nodes: list[NodeInfo], held: dict[str, dict[str, Number
         resource=offer.resource,
         devices=[_device(offer, card) for card in offer.cards],
         partition=offer.profile,
-        sharing="slots" if offer.register else offer.strategy,
+        sharing="slots" if offer.register else "memory" if offer.shareable else offer.strategy,
         replicas=offer.replicas,
         per_node=offer.units,
         used=number(used),
         total=None if offer.units is None else offer.units * len(nodes),
         free=None if offer.units is None else number(free),
         unavailable=None if offer.units is None else number(idle - free),
+        dra=offer.dra,
+        claim_only=offer.claim_only,
     )
 
 

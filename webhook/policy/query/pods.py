@@ -64,6 +64,8 @@ def standing(state: State, uid: str) -> Standing | None:
     if pod.node:
         return found
     if pod.phase in CHARGED:
+        if pod.claims and pod.claims.missing:
+            return found._replace(obstacle=pod.claims.missing)
         cluster = pod.account.cluster
         feasible = cluster.feasible(pod.request, state.config)
         if feasible.assignments:

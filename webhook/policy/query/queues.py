@@ -8,7 +8,7 @@ from webhook.policy.model.quantity import Number
 from webhook.policy.model.refusals import QueueFull
 from webhook.policy.query.report import PodName, Report, number
 from webhook.policy.query.shares import ShareUse, share_uses, weight
-from webhook.policy.quota.charge import amount_of
+from webhook.policy.quota.charge import most_of
 from webhook.policy.quota.naming import QueueRef
 from webhook.policy.quota.podinfo import CHARGED, PodInfo
 from webhook.policy.quota.settings import Queue
@@ -77,7 +77,7 @@ class _PodsByQueue:
 
 def _gpus(pod: PodInfo) -> Number:
     """The NVIDIA GPUs that a pod is charged: the most that it could get, until it is bound."""
-    return max((amount_of(Gpus(), pod.request.requests, each) for each in pod.charge.on), default=0)
+    return most_of(Gpus(), pod.feasible)
 
 
 class _Heads:

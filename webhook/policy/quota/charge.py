@@ -30,6 +30,8 @@ class Charge(Struct, frozen=True, gc=False):
     avoidable: frozenset[QuotaResource]
     # The resources that it uses on some assignment, latent ones included.
     uses: frozenset[QuotaResource]
+    # By uid, the part of `most` that is for each claim which other pods may use too.
+    shared: Mapping[str, Usage] = {}
 
     @property
     def first(self) -> Usage:
@@ -38,6 +40,10 @@ class Charge(Struct, frozen=True, gc=False):
     def varies(self, cap: Cap) -> bool:
         """Whether what the pod adds to a cap depends on where it lands."""
         return self.most[cap.resource] != self.least[cap.resource]
+
+    def least_each(self, resource: QuotaResource) -> Number:
+        """The least that each of many such pods adds. A claim that they share counts only once."""
+        return max(0, self.least[resource] - sum(each[resource] for each in self.shared.values()))
 
     def smallest(self, cap: Cap) -> Number:
         """The least that it adds to a cap, on the assignments where it adds anything."""
@@ -69,19 +75,46 @@ def _charge(resources: tuple[QuotaResource, ...], requests: Requests, feasible: 
     on = {assignment: usage(assignment) for assignment in feasible.assignments}
     latent = [usage(assignment) for assignment in feasible.latent]
     unknown = not feasible.present and all(a.flavor is None and a.untyped for a in on)
+    most, shared = _most_with_shared(resources, on)
     return Charge(
         on,
-        most={r: max((each[r] for each in on.values()), default=0) for r in resources},
+        most,
         least={r: min((each[r] for each in on.values()), default=0) for r in resources},
         latent={r: max((each[r] for each in latent), default=0) for r in resources},
         avoidable=frozenset(r for r in resources if unknown and isinstance(r, OfType)),
         uses=frozenset(r for r in resources if any(each[r] for each in (*on.values(), *latent))),
+        shared=shared,
     )
 
 
+def _most_with_shared(
+    resources: tuple[QuotaResource, ...], on: Mapping[Assignment, Usage]
+) -> tuple[Usage, Mapping[str, Usage]]:
+    """Each shared claim counts at its own most, so that the ledger can take it out again."""
+    shared: dict[str, dict[QuotaResource, Number]] = {}
+    own: dict[QuotaResource, Number] = dict.fromkeys(resources, 0)
+    for assignment, usage in on.items():
+        for resource in resources:
+            rest = usage[resource]
+            for claim, part in assignment.shared:
+                amount, most = _of_claim(resource, part), shared.setdefault(claim.shared, {})
+                most[resource], rest = max(amount, most.get(resource, 0)), rest - amount
+            own[resource] = max(own[resource], rest)
+    return {r: own[r] + sum(each[r] for each in shared.values()) for r in resources}, shared
+
+
+def _of_claim(resource: QuotaResource, part: Assignment) -> Number:
+    is_pods = isinstance(resource, Resource) and resource.name == "pods"
+    return 0 if is_pods else amount_of(resource, _NOTHING, part)
+
+
 def most_of(resource: QuotaResource, feasible: Feasible) -> Number:
-    """How many GPUs, or devices of a type, a pod is charged."""
-    return _charge((resource,), _NOTHING, feasible).most[resource]
+    """The GPUs, or devices of a type, that a pod is charged. A sum has each shared claim once."""
+    charge = _charge((resource,), _NOTHING, feasible)
+    if not charge.shared:
+        return charge.most[resource]
+    elsewhere = (c.shared for c, _ in feasible.assignments[0].shared if c.counted_elsewhere)
+    return charge.most[resource] - sum(charge.shared[uid][resource] for uid in elsewhere)
 
 
 def amount_of(resource: QuotaResource, requests: Requests, assignment: Assignment) -> Number:
@@ -90,8 +123,7 @@ def amount_of(resource: QuotaResource, requests: Requests, assignment: Assignmen
     if isinstance(resource, Gpus):
         return sum(device.gpus for device in devices if device.vendor == NVIDIA)
     if isinstance(resource, OfType):
-        wanted = resource.type
-        return sum(d.count if wanted.profile else d.gpus for d in devices if d.may_be(wanted))
+        return sum(device.amount(resource.type) for device in devices)
     if resource.group is not None and assignment.group not in (resource.group, ANY_GROUP):
         return 0
     if resource.name == "pods":

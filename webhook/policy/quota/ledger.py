@@ -8,8 +8,9 @@ from webhook.policy.model.caps import Cap, CapKey, QueueId, QueueShare, QuotaRes
 from webhook.policy.model.quantity import Number
 from webhook.policy.model.requests import UNLIMITED
 from webhook.policy.nodes.feasibility import Feasible
-from webhook.policy.quota.charge import Usage, most_of
+from webhook.policy.quota.charge import Charge, Usage, most_of
 from webhook.policy.quota.podinfo import CHARGED, Phase, PodInfo
+from webhook.policy.quota.shared_claims import SharedClaims
 
 K = TypeVar("K", bound=Hashable)
 N = TypeVar("N", int, Number)
@@ -47,6 +48,7 @@ class Snapshot:
         self._covered_below: dict[CapKey, Number] = {}
         self._served: dict[tuple[QueueId, bool], Served] = {}
         self._on_trial: dict[Feasible, int] = {}
+        self._claims: SharedClaims = SharedClaims(base._claims if base else None)
 
     def snapshot(self) -> "Snapshot":
         return Snapshot(self)
@@ -93,6 +95,15 @@ class Snapshot:
         """The caps that this usage adds to, and that have no room for it."""
         return [cap for cap in caps if (need := usage[cap.resource]) and need > self.available(cap)]
 
+    def paid(self, charge: Charge, cap: Cap) -> Number:
+        """The part of a pod's charge that is for claims which the cap counts already."""
+        return self._claims.paid(charge, cap) if charge.shared else 0
+
+    def short_for(self, charge: Charge, caps: Iterable[Cap], usage: Usage) -> list[Cap]:
+        """Like `short_of`, for one of the usages in this charge, and less what is paid of it."""
+        needs = ((cap, usage[cap.resource] - self.paid(charge, cap)) for cap in caps)
+        return [cap for cap, need in needs if need > 0 and need > self.available(cap)]
+
     def is_deserved(self, share: QueueShare, usage: Usage) -> bool:
         """Whether a queue with this further usage is within every amount that it deserves."""
         amounts = share.deserved
@@ -136,15 +147,15 @@ class Snapshot:
 
     def charge(self, pod: PodInfo, times: int = 1) -> None:
         """A negative number of times takes the charge back."""
-        most, least, path = pod.charge.most, pod.charge.least, pod.account.path
+        charge, most, least, path = pod.charge, pod.charge.most, pod.charge.least, pod.account.path
         for cap in path.caps:
-            add(self._charged, cap.key, times * most[cap.resource])
+            add(self._charged, cap.key, self._claims.count(charge, cap, times))
             add(self._uncertain, cap.key, times * (most[cap.resource] - least[cap.resource]))
         if self._base and _takes_room(pod):
             add(self._on_trial, pod.feasible, times)
         if path.share_totals:
             for total in path.share_totals:
-                add(self._charged, total.key, times * most[total.resource])
+                add(self._charged, total.key, self._claims.count(charge, total, times))
             self.cover(path.caps)
 
     def serve(self, pod: PodInfo, served: Served) -> None:
@@ -176,6 +187,7 @@ class Ledger(Snapshot):
         self._left_on_nodes = left_on_nodes
         self._waiting: dict[CapKey, Number] = {}
         self._waiting_aside: dict[CapKey, Number] = {}
+        self._waiting_claims, self._aside_claims = SharedClaims(), SharedClaims()
         self._depths: dict[QueueId, Number] = {}
         self._latest = NEVER_SERVED
 
@@ -185,6 +197,10 @@ class Ledger(Snapshot):
     def waiting(self, cap: Cap) -> Number:
         """What the pods in the line would add to a cap."""
         return self._waiting.get(cap.key, 0)
+
+    def spoken_for(self, charge: Charge, cap: Cap) -> Number:
+        """Like `paid`, with the claims of the pods in the line."""
+        return max(self.paid(charge, cap), self._waiting_claims.paid(charge, cap))
 
     def waiting_ahead(self, cap: Cap) -> Number:
         """Less the pods that cannot be evicted: those may be waiting for their own share alone."""
@@ -231,10 +247,13 @@ class Ledger(Snapshot):
         elif pod.phase is Phase.WAITING:
             aside = path.evicts and not pod.account.ref.preemptible
             for cap in path.caps:
-                amount = sign * pod.charge.most[cap.resource]
-                add(self._waiting, cap.key, amount)
+                add(self._waiting, cap.key, self._waiting_claims.count(pod.charge, cap, sign))
                 if aside and not cap.not_preemptible:
-                    add(self._waiting_aside, cap.key, amount)
+                    add(
+                        self._waiting_aside,
+                        cap.key,
+                        self._aside_claims.count(pod.charge, cap, sign),
+                    )
         if pod.phase not in (Phase.HELD, Phase.LOST) and pod.under_cap:
             for queue in path.queues:
                 add(self._depths, queue.id, sign)

@@ -52,6 +52,8 @@ class QueuePath(Value, frozen=True):
     by_pod_priority: bool = False
     # Some cap that holds it is `all`.
     follows_nodes: bool = False
+    # Some cap that holds it counts NVIDIA's GPUs.
+    limits_gpus: bool = False
 
     @property
     def cut_off(self) -> Refusal | None:

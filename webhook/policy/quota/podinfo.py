@@ -5,11 +5,12 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from webhook.policy.claims import PodClaims
 from webhook.policy.cluster import ClusterState
 from webhook.policy.model.caps import Cap
 from webhook.policy.model.objects import Owner, Term
 from webhook.policy.model.quantity import Number
-from webhook.policy.model.refusals import Refusal
+from webhook.policy.model.refusals import ClaimMissing, Refusal
 from webhook.policy.model.requests import Requests
 from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.quota.charge import Charge, charge_for
@@ -61,6 +62,9 @@ class QueueAccount:
 
     def charge(self, requests: Requests, feasible: Feasible) -> Charge:
         return charge_for(self.path.resources, requests, feasible)
+
+    def guards(self, claims: PodClaims | None) -> bool:
+        return claims is not None and self.path.limits_gpus and claims.replaceable
 
 
 @dataclass(eq=False, frozen=True, slots=True)
@@ -117,6 +121,8 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     victims: tuple[str, ...] | None = None
     # What it asked for before it was converted, in the annotation's words. Only once it is bound.
     asked: str = ""
+    # Its resource claims. Those that get GPUs are in its request too.
+    claims: PodClaims | None = None
 
     @property
     def namespace(self) -> str:
@@ -160,7 +166,20 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     @property
     def under_cap(self) -> bool:
         """Whether it adds, or could come to add, to a cap that would hold it if enforced."""
-        return not self.never_held and bool(self.charge.uses & self.account.path.held)
+        adds = not self.never_held and bool(self.charge.uses & self.account.path.held)
+        return adds or self.guards_claims
+
+    @property
+    def guards_claims(self) -> bool:
+        """Under a cap on GPUs, any claim could be swapped for one that takes more of them."""
+        return self.account.guards(self.claims)
+
+    @property
+    def awaited_claim(self) -> ClaimMissing | None:
+        """What must exist before its gate can be lifted."""
+        if self.claims and self.account.enforced and self.guards_claims:
+            return self.claims.missing or self.claims.pending
+        return None
 
     @property
     def capped(self) -> bool:

@@ -223,6 +223,7 @@ class Queues:
             min_runtime=next(runtimes, DEFAULT_MIN_RUNTIME),
             by_pod_priority=fair and queue.scheduling in (None, "fair_share"),
             follows_nodes=any(cap.follows_nodes for cap in holding),
+            limits_gpus=any(cap.counts_nvidia for cap in holding),
         )
 
     def _name(self, ref: QueueRef, pod_group: PodGroup | None, own: Queue) -> QueueName | None:

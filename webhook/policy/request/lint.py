@@ -7,7 +7,7 @@ from itertools import islice
 from webhook.policy.model import keys, spelling
 from webhook.policy.model.cache import cached
 from webhook.policy.model.objects import Metadata, Pod
-from webhook.policy.model.requests import ContainerRequest
+from webhook.policy.model.requests import ContainerRequest, GpuRequest
 from webhook.policy.model.value import quote
 from webhook.policy.request.styles import hami, kai, nvfractions, volcano
 
@@ -17,7 +17,8 @@ Keys = tuple[str, ...]
 
 _CONSTRAINTS = (keys.GPU_TYPE, keys.GPU_MODE, keys.MIN_CUDA)
 _REQUESTS = (*kai.KEYS, *_CONSTRAINTS, keys.GANG_SIZE, keys.GANG_TOPOLOGY, keys.PREEMPTIBLE)
-_ANNOTATIONS = (*_REQUESTS, keys.CONVERTED, keys.CHARGED_TO, keys.TERM, keys.VICTIMS)
+_WRITTEN_BY_US = (keys.CONVERTED, keys.CHARGED_TO, keys.TERM, keys.VICTIMS, keys.CLAIM_TEMPLATES)
+_ANNOTATIONS = (*_REQUESTS, *_WRITTEN_BY_US)
 _LABELS = (keys.QUEUE, keys.GANG)
 # The label by which KAI's first releases took a pod's queue.
 _OLD_KAI_QUEUE = "runai/queue"
@@ -161,7 +162,7 @@ def _near_misses(annotations: Keys, labels: Keys, resources: Keys) -> tuple[str,
     return tuple(filter(None, found))
 
 
-def pod_warnings(pod: Pod, containers: Iterable[ContainerRequest], *, asks: bool) -> list[str]:
+def pod_warnings(pod: Pod, containers: Iterable[ContainerRequest], gpus: GpuRequest) -> list[str]:
     annotations, spec = pod.metadata.annotations, pod.spec
     every = spec.containers + spec.init_containers
     limits = (name for each in every if each.resources for name in each.resources.limits)
@@ -173,7 +174,10 @@ def pod_warnings(pod: Pod, containers: Iterable[ContainerRequest], *, asks: bool
             f"{keys.GANG_SIZE} has no effect without the label {keys.GANG}, unless it is "
             f"{keys.AUTO}."
         )
-    if not asks:
+    if gpus.claims and not (gpus.plain or gpus.shares or keys.CONVERTED in annotations):
+        idle = [key for key in _CONSTRAINTS if key in annotations]
+        found += [f"{key} has no effect on a claim. Write a selector in the claim." for key in idle]
+    if not gpus:
         idle = [key for key in (*kai.KEYS[2:], *_CONSTRAINTS) if key in annotations]
         idle += [name for each in containers for name, _ in each.gpu if name in hami.NAMES[1:]]
         found += [f"{key} has no effect: the pod asks for no GPU." for key in idle]

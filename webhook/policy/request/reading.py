@@ -55,10 +55,12 @@ def asked(containers: tuple[ContainerRequest, ...], written: Written) -> GpuRequ
         for read in (decimal.read, hami.read, volcano.read)
         if container.gpu and (share := read(container))
     ]
-    # A converted pod keeps its annotations, but its resources replace them.
+    # A converted pod keeps its annotations, but its resources or claims replace them.
     converted = keys.CONVERTED in annotations
     shares += [
-        s for s in annotated(annotations, containers) if not (converted and _has_gpu(s.container))
+        share
+        for share in annotated(annotations, containers)
+        if not (converted and _is_converted(share.container))
     ]
     merged = _merge(shares)
     plain = _plain(containers, merged, strict=True)
@@ -124,6 +126,10 @@ def _leniently(read: Callable[[], Share | None]) -> Share | None:
         return read()
     except Invalid:
         return None
+
+
+def _is_converted(container: ContainerRequest) -> bool:
+    return container.has_claim or _has_gpu(container)
 
 
 def _has_gpu(container: ContainerRequest) -> bool:

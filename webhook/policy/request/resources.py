@@ -46,7 +46,8 @@ def split(pod: Pod) -> tuple[tuple[ContainerRequest, ...], Requests]:
         resources = container.resources
         written = (resources.limits | resources.requests).items() if resources else ()
         gpu = tuple(item for item in written if _is_accelerator(item[0]))
-        containers.append(ContainerRequest(container.name, role, index, gpu))
+        has_claim = bool(resources and resources.claims)
+        containers.append(ContainerRequest(container.name, role, index, gpu, has_claim))
         asked.append((role, tuple(item for item in written if not keys.vendor_of(item[0]))))
     if pod.status.container_statuses:
         asked = _with_resizes(pod, asked)

@@ -7,7 +7,7 @@ where they will land, so each is taken to spread over its nodes as their free un
 from collections import deque
 from itertools import islice
 
-from webhook.policy.model.requests import Units
+from webhook.policy.model.requests import Amounts
 from webhook.policy.nodes.amounts import NodeAmounts
 from webhook.policy.nodes.feasibility import Feasible
 from webhook.policy.nodes.index import NodeIndex
@@ -27,36 +27,36 @@ class Expected:
         self._nodes, self._free = nodes, free
         # Resource -> where pods can land -> the thousandths that those pods ask.
         self._asked: dict[str, dict[Feasible, int]] = {}
-        # Pods between the two webhooks. They have no uid yet, so they are known by their units.
-        self._promised: dict[Units, deque[PodInfo]] = {}
+        # Pods between the two webhooks. They have no uid yet, so they are known by their demand.
+        self._promised: dict[Amounts, deque[PodInfo]] = {}
 
     def count(self, pod: PodInfo, sign: int) -> None:
         if pod.phase not in _COMING or pod.stalled or pod.deleted or pod.other_gates:
             return
-        for resource, units in pod.request.gpus.units():
+        for resource, amount in pod.request.gpus.demand():
             asked = self._asked.setdefault(resource, {})
-            add(asked, pod.feasible, sign * units * 1000)
+            add(asked, pod.feasible, sign * amount)
             if not asked:
                 del self._asked[resource]
 
     def promise(self, pod: PodInfo) -> None:
         """Count a pod that has just been given an offer. A controller sends many at once."""
-        self._promised.setdefault(pod.request.gpus.units(), deque()).append(pod)
+        self._promised.setdefault(pod.request.gpus.demand(), deque()).append(pod)
         self.count(pod, 1)
 
     def arrived(self, pod: PodInfo) -> None:
-        if self._promised and (units := pod.request.gpus.units()) in self._promised:
-            self._end_promise(units)
+        if self._promised and (demand := pod.request.gpus.demand()) in self._promised:
+            self._end_promise(demand)
 
     def expire(self, now: float) -> None:
-        for units, pods in list(self._promised.items()):
+        for demand, pods in list(self._promised.items()):
             while pods and pods[0].seen_at <= now - PROMISE_SECONDS:
-                self._end_promise(units)
+                self._end_promise(demand)
 
-    def _end_promise(self, units: Units) -> None:
-        self.count(self._promised[units].popleft(), -1)
-        if not self._promised[units]:
-            del self._promised[units]
+    def _end_promise(self, demand: Amounts) -> None:
+        self.count(self._promised[demand].popleft(), -1)
+        if not self._promised[demand]:
+            del self._promised[demand]
 
     def leave_room_for(self, shape: Shape) -> bool:
         """Whether a pod of this shape still has a place once these pods have theirs."""

@@ -1,6 +1,7 @@
 """One class for each `mode` of the configuration. A new mode is a new file, and a row here."""
 
 from webhook.policy.convert.modes.device_plugin import DevicePlugin, Disabled
+from webhook.policy.convert.modes.dra import Dra
 from webhook.policy.convert.modes.hami import Hami
 from webhook.policy.convert.modes.kai import Kai, NvFractions
 from webhook.policy.convert.modes.target import Target
@@ -17,5 +18,6 @@ TARGETS: dict[Mode, Target] = {
         Mode.NV_FRACTIONS: NvFractions,
         Mode.HAMI: Hami,
         Mode.VOLCANO_VGPU: VolcanoVgpu,
+        Mode.DRA: Dra,
     }.items()
 }

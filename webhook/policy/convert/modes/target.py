@@ -32,6 +32,8 @@ class Target:
     uses_shared_devices = False
     # Whether such a share becomes Volcano's vGPUs instead.
     gives_vgpus = False
+    # Or a resource claim.
+    gives_claims = False
     # The scheduler's own style, if that counts memory in blocks whose size can be set.
     block_style: str | None = None
     # What it can express beside memory.
