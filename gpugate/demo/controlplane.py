@@ -19,8 +19,10 @@ from gpugate.demo.processes import Closing, DemoError, Process, Processes, free_
 # No node lifecycle controller: with no kubelet to send heartbeats, it would evict every pod.
 CONTROLLERS = (
     "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,garbagecollector,job,"
-    "namespace,replicaset,resourcequota,serviceaccount,statefulset"
+    "namespace,replicaset,resourceclaim-controller,resourcequota,serviceaccount,statefulset"
 )
+# Alpha in 1.34: shares of a device's memory, and `nvidia.com/gpu` served by a DeviceClass.
+DRA_GATES = "DRAConsumableCapacity=true,DRAExtendedResource=true"
 _QPS = 1000
 _YEAR = 365 * 86400
 
@@ -124,6 +126,7 @@ class ControlPlane(Closing):
                 "--service-account-issuer=https://kubernetes.default.svc",
                 f"--service-account-key-file={signing_key}",
                 f"--service-account-signing-key-file={signing_key}",
+                f"--feature-gates={DRA_GATES}",
                 *self._flags,
             ],
             {"GOGC": "300"},  # Fewer collections: it starts sooner on a small machine.
@@ -165,7 +168,7 @@ class ControlPlane(Closing):
         }
         file.write_text(json.dumps(base | config | local))
         argv = [self.bin / "kube-scheduler", f"--config={file}", "--secure-port=0"]
-        return self.processes.start(name, argv)
+        return self.processes.start(name, [*argv, f"--feature-gates={DRA_GATES}"])
 
     def _start_controllers(self) -> Process:
         return self.processes.start(
@@ -174,6 +177,7 @@ class ControlPlane(Closing):
                 self.bin / "kube-controller-manager",
                 f"--kubeconfig={self.kubeconfig}",
                 f"--controllers={CONTROLLERS}",
+                f"--feature-gates={DRA_GATES}",
                 f"--kube-api-qps={_QPS}",
                 f"--kube-api-burst={_QPS}",
                 "--leader-elect=false",

@@ -72,6 +72,7 @@ T4_SLICED = Machine(
 RTX3090_SLICED = Machine(
     (Card("NVIDIA GeForce RTX 3090", 24576, (8, 6), mode="graphics"),), replicas=5
 )
+L4 = Machine((Card("NVIDIA L4", 23034, (8, 9)),))
 A100_MIG = Machine(
     (
         Card("NVIDIA A100-SXM4-40GB", 40960, (8, 0), mig=True, slices=(_1G_5GB,) * 7),

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gpugate.demo import kubelet, machines
+from gpugate.demo import dra, kubelet, machines
 from gpugate.demo.api import Object
 from gpugate.demo.cluster import GPUGATE, NAMESPACE, Cluster
 from gpugate.demo.machines import Machine
@@ -14,15 +14,21 @@ NODES = {
     "t4-sliced": machines.T4_SLICED,
     "rtx3090-sliced": machines.RTX3090_SLICED,
     "a100-mig": machines.A100_MIG,
+    "l4-dra": machines.L4,
 }
+# It has the DRA driver in place of the device plugin, and shares its GPU by memory.
+DRA_NODE = "l4-dra"
 
 
 def add_nodes(cluster: Cluster) -> list[Object]:
     """Register a node and start a labeler for each machine. Returns the nodes, once labelled."""
+    for obj in *dra.classes(), dra.resource_slice(DRA_NODE, NODES[DRA_NODE], shareable=True):
+        cluster.api.create(obj)
     for name, machine in NODES.items():
+        capacity = {} if name == DRA_NODE else machines.capacity(machine)
         # The GPU Operator's mark, which draws the shipped DaemonSet's pod to the node.
         present = {"nvidia.com/gpu.present": "true"}
-        cluster.api.create(kubelet.node(name, machines.capacity(machine), present))
+        cluster.api.create(kubelet.node(name, capacity, present))
     labelers = {name: _start_labeler(cluster, name, machine) for name, machine in NODES.items()}
     for name, labeler in labelers.items():
         labeler.wait_until(partial(_is_labelled, cluster, name))
@@ -37,7 +43,7 @@ def describe(node: Object) -> str:
         if resource.startswith("nvidia.com/")
     )
     cards = f"{labels['nvidia.com/gpu.count']} x {labels['nvidia.com/gpu.product']}"
-    return f"{node['metadata']['name']:<16}{cards:<36}offers {units}"
+    return f"{node['metadata']['name']:<16}{cards:<36}offers {units or 'shares, through DRA'}"
 
 
 def _start_labeler(cluster: Cluster, node: str, machine: Machine) -> Process:

@@ -10,7 +10,7 @@ from gpugate.demo.api import Object
 from gpugate.demo.cluster import Cluster
 from gpugate.demo.stage import Stage, example, expect, heading, is_gated, quote, until
 
-RESEARCH, SERVING = "example-research", "example-serving"
+RESEARCH, SERVING, INTERNS = "example-research", "example-serving", "example-interns"
 LAB, VISION, SPEECH = "example-lab", "example-vision", "example-speech"
 
 
@@ -61,6 +61,7 @@ class Story:
             self.two_teams,
             self.nodes_full,
             self.shares,
+            self.claims,
         ):
             act()
             self._stage.clear()
@@ -141,6 +142,13 @@ class Story:
         )
         quote(evictions()[0]["message"])
         self._stage.show_queues(LAB)
+
+    def claims(self) -> None:
+        heading("Resource claims (DRA) count against a cap, each by its part of a GPU")
+        for obj in example("claim"):
+            self._stage.create(obj)
+        self._show_use("claim.yaml, 3 thirds of an L4", {INTERNS: 3})
+        self._stage.show_queues(INTERNS)
 
     def _show_use(self, event: str, wanted: dict[str, int]) -> None:
         def use() -> dict[str, int]:

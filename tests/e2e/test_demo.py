@@ -86,6 +86,7 @@ def test_it_shows_each_outcome_and_ends_by_itself(tmp_path):
         "borrow.yaml, 8 pods running: 8 in example-vision, 0 in example-speech",
         "take-back.yaml, 6 pods running: 4 in example-vision, 4 in example-speech",
         "evicted for pod example-speech/take-back-",
+        "claim.yaml, 3 thirds of an L4 running: 3 in example-interns",
     ):
         assert outcome in shown
     assert "example-pool" in shown.split("$ gpugate queues")[1]

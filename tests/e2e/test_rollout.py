@@ -94,10 +94,3 @@ def test_check_counts_live_pods_and_takes_a_snapshot_laid_over_the_cluster(sandb
     assert check() == (1, ["queue_full"])
     assert check("--cluster", tmp_path / "cap.json") == (0, [None])
     assert len(sandbox.pods(team)) == 1
-
-
-def test_a_resource_claim_is_warned_of_only_under_a_cap(sandbox):
-    claims = [{"name": "gpu", "resourceClaimName": "gpu"}]
-    status, text = sandbox.told(build.pod(sandbox.namespace(CAP), resourceClaims=claims))
-    assert (status, "(DRA) are not counted" in text) == (201, True), text
-    assert sandbox.told(build.pod(sandbox.namespace(), resourceClaims=claims)) == (201, "")
