@@ -113,12 +113,14 @@ class Asker(NamedTuple):
 
 
 def _cause(error: ApiError) -> str:
-    if error.status == 403:
+    if error.status >= 500:
+        return f"the webhook does not answer: {error}"
+    if '" cannot ' in str(error):  # RBAC's words. A quota or a policy has others.
         return (
             "asking for it takes the rights to list its pods and to create a ConfigMap there, as a "
             f"dry run. The role edit has both. Name your namespace with -n. {error}"
         )
-    return f"the webhook does not answer: {error}" if error.status >= 500 else str(error)
+    return f"the question, which is the dry run of a ConfigMap, has failed: {error}"
 
 
 async def asker(origin: Origin, api: Api, namespace: str | None, guess: str | None = None) -> Asker:

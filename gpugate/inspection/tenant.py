@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 import click
+import msgspec
 
 from gpugate.inspection import queues
 from gpugate.inspection.asking import Asker, NoView, Told
@@ -90,4 +91,4 @@ def _results(told: Told[Checked]) -> list[Result]:
         warn(text)
     for text in told.heading(), *told.usage_notes:
         click.echo(f"note: {plain(text)}", err=True)
-    return [Result(**each) for each in told.found.results]
+    return msgspec.convert(told.found.results, list[Result])

@@ -87,7 +87,7 @@ def test_a_tenant_runs_all_four_commands_and_sees_no_other_pod(sandbox, teams, t
     seen = [run(*each, own, "-o", form) for each in commands for form in ("text", "json")]
     assert "head of line in" in seen[2]
     assert "other namespaces" in seen[4]
-    assert f"wait   Pod {ours.name}/late" in seen[6]
+    assert "no pod would be changed or refused" in seen[6]
     seen.append(everything_readable(sandbox, account, ours.name))
     uids = [pod["metadata"]["uid"] for pod in sandbox.pods(theirs.name)]
     assert [each for each in ("classified", *uids) if each in "".join(seen)] == []

@@ -99,12 +99,13 @@ class Answers:
         return Checked(_shown(tenant, results), warnings)
 
     def _existing(self, tenant: Tenant, question: Question) -> Checked:
-        """Only its own pods are replayed. Those of the others stay as they are."""
+        """Its own pods are replayed, beside those of the others that are released."""
         namespaces = {decode(each, Pod).metadata.namespace for each in question.documents}
         if namespaces - {tenant.namespace}:
             raise InputError(f"only the pods of namespace {tenant.namespace} can be replayed")
         pods = [document.body for document in question.documents]
-        for uid in list(filter(tenant.pod, self._state.pods.by_uid)):
+        # Replayed pods count as new, so even those that run would be behind any that waits.
+        for uid in [*filter(tenant.pod, self._state.pods.by_uid), *self._state.pods.queued]:
             self._state.forget(uid)
         results = filter(replay.is_affected, replay.replay(self._store, pods))
         return Checked(_shown(tenant, list(results)), [])

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 # A question in base64, with room for the rest of the review.
 MAX_BODY = 2 * protocol.MAX_QUESTION_BYTES
 # The time for one child's work, and for all of a request. The API server waits 10 s.
-WORK_SECONDS, REQUEST_SECONDS = 5.0, 9.0
+WORK_SECONDS, REQUEST_SECONDS = 7.0, 9.0
 # The pause between two children. After each fork, the parent has to copy the pages it writes to.
 REST_SECONDS = 0.2
 _BUSY = "the webhook has too many questions to answer. Try again"

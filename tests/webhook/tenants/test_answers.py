@@ -105,6 +105,14 @@ def test_check_gives_the_administrators_verdict(scene):
     assert own | {"message": ""} == whole.output() | {"message": ""}
 
 
+def test_a_replay_counts_what_the_others_hold_and_not_what_they_wait_for():
+    live = behind_a_pod()
+    live.submit("own-large", b.gpus(3, ns="ours"))
+    pods = [Document(p, "pod", 1) for name, p in live.pods.items() if name.startswith("own")]
+    results = ask(live, "existing", documents=pods)["found"]["results"]
+    assert [(each["name"], each["verdict"]) for each in results] == [("own-large-0", "wait")]
+
+
 def test_the_other_namespaces_hold_the_cap_as_one():
     (why,) = ask(behind_a_pod(), "why", uids=["own-0"])["found"]
     holders = [
