@@ -13,7 +13,7 @@ from gpugate.inspection.nodes import NodesReport
 from gpugate.inspection.queues import QueuesReport
 from gpugate.terminal import plain, warn
 from webhook.files.documents import Document, normalised
-from webhook.offline import kinds
+from webhook.offline import claims, kinds
 from webhook.offline.apiserver import Json
 from webhook.offline.checker import Result
 from webhook.policy.model.config import Config
@@ -55,9 +55,14 @@ async def follow_queues(
             problem = error.cause
 
 
+def _is_read(document: Document) -> bool:
+    """Whether `check` reads it under any configuration."""
+    return claims.is_claim(document) or kinds.is_checked(document, Config())
+
+
 def namespace_in(documents: Iterable[Document]) -> str | None:
-    """The first that a pod or workload names."""
-    checked = (normalised(each) for each in documents if kinds.is_checked(each, Config()))
+    """The first that a pod, workload or claim names."""
+    checked = (normalised(each) for each in documents if _is_read(each))
     metadata = (body.get("metadata") for body in checked)
     names = (meta.get("namespace") for meta in metadata if isinstance(meta, dict))
     return next((name for name in names if name and isinstance(name, str)), None)
@@ -68,8 +73,8 @@ async def check(asker: Asker, documents: Iterable[Document]) -> list[Result]:
     sent = []
     for each in documents:
         # The webhook's configuration may add kinds of workload, so it gets the others too.
-        if (is_checked := kinds.is_checked(each, Config())) or "spec" in each.body:
-            body = normalised(each, lenient=not is_checked)
+        if (is_read := _is_read(each)) or "spec" in each.body:
+            body = normalised(each, lenient=not is_read)
             sent.append(Document(body, each.source, each.line, each.hint))
         elif remark := kinds.unchecked(each):
             warn(remark)

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 import yaml
 
+from gpugate.demo import dra as driver
 from gpugate.demo.cluster import WEBHOOK_CONFIGURATIONS
 from gpugate.inspection import asking, tenant
 from gpugate.options import Origin
@@ -16,6 +17,7 @@ from tests.e2e.team import Team, member_of
 from tests.e2e.wait import eventually
 from tests.gpugate.inspection.snapshots import ask, run
 from tests.manifests.rendered import chart, one
+from tests.webhook.policy import dra
 
 HIDDEN = {"namespace": "", "name": "", "cluster": None}
 
@@ -131,6 +133,24 @@ def test_why_groups_a_workloads_pods_by_the_webhooks_reasons(sandbox, teams):
 
     eventually(lambda: len(sandbox.pods(ours.name)) == 5)
     eventually(explained)
+
+
+def test_claims_and_dra_nodes_are_as_an_administrator_sees_them(sandbox, tmp_path):
+    slices = driver.resource_slice("claimed", dra.MACHINES["h100"])
+    sandbox.add(*dra.CLASSES, slices, build.node("claimed"))
+    team = Team.new(sandbox, max_gpus=2)
+    own, admin = as_(account_in(sandbox.cluster, team.name)), as_(sandbox.cluster)
+    wanted = {"fits": dra.ask(dra.H100), "many": dra.ask(count=3), "other": dra.ask(dra.T4)}
+    objects = [dra.template(name, each, ns=team.name) for name, each in wanted.items()]
+    objects += [build.pod(team.name, name, resourceClaims=dra.using(name)) for name in wanted]
+    (file := tmp_path / "claims.yaml").write_text(yaml.safe_dump_all(objects))
+
+    eventually(lambda: ask("nodes", own)["kinds"] == ask("nodes", admin)["kinds"] != [])
+    results = ask("check", file, admin, status=1)
+    assert [each["reason"] for each in results] == [None, "exceeds_cap", "no_node_fits"]
+    assert run("check", file, own, "-ojson", status=1).endswith(
+        json.dumps(results, indent=2) + "\n"
+    )
 
 
 def test_a_question_that_is_no_dry_run_is_an_ordinary_config_map(sandbox):

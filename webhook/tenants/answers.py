@@ -6,15 +6,15 @@ It walks every pod, and `check` changes the state. So it must be given a copy: s
 from collections.abc import Callable
 from functools import cached_property
 
+from webhook.cache.sources import Bare
 from webhook.cache.store import Store
 from webhook.errors import InputError
-from webhook.files.documents import decode
-from webhook.offline import replay
+from webhook.files.documents import Document, decode
+from webhook.offline import claims, kinds, replay
 from webhook.offline.checker import Result
 from webhook.offline.files import check_documents
 from webhook.policy import query
 from webhook.policy.messages import words
-from webhook.policy.model.objects import Pod
 from webhook.policy.model.refusals import Refusal
 from webhook.policy.model.value import quote
 from webhook.policy.query import Explained, PartlyBoundGang, QueueUse
@@ -90,25 +90,30 @@ class Answers:
 
     def _check(self, tenant: Tenant, question: Question) -> Checked:
         own, warnings = tenant.namespace, list[str]()
+        for each in question.documents:
+            if claims.is_claim(each) or kinds.is_checked(each, self._state.config):
+                _refuse_if_elsewhere(each, own)
         results = check_documents(self._store, question.documents, own, warnings.append)
-        if other := next((each for each in results if each.namespace != own), None):
-            raise InputError(
-                f"{other.kind} {quote(other.name)} is in namespace {quote(other.namespace)}, and "
-                f"this is the view of namespace {own}. Check one namespace at a time"
-            )
         return Checked(_shown(tenant, results), warnings)
 
     def _existing(self, tenant: Tenant, question: Question) -> Checked:
         """Its own pods are replayed, beside those of the others that are released."""
-        namespaces = {decode(each, Pod).metadata.namespace for each in question.documents}
-        if namespaces - {tenant.namespace}:
-            raise InputError(f"only the pods of namespace {tenant.namespace} can be replayed")
+        for each in question.documents:
+            _refuse_if_elsewhere(each, tenant.namespace)
         pods = [document.body for document in question.documents]
         # Replayed pods count as new, so even those that run would be behind any that waits.
         for uid in [*filter(tenant.pod, self._state.pods.by_uid), *self._state.pods.queued]:
             self._state.forget(uid)
         results = filter(replay.is_affected, replay.replay(self._store, pods))
         return Checked(_shown(tenant, list(results)), [])
+
+
+def _refuse_if_elsewhere(document: Document, own: str) -> None:
+    if (named := decode(document, Bare).metadata.namespace) not in ("", own):
+        raise document.error(
+            f"it is in namespace {quote(named)}, and this is the view of namespace {own}. "
+            "Check one namespace at a time"
+        )
 
 
 def _shown(tenant: Tenant, results: list[Result]) -> list[dict[str, object]]:

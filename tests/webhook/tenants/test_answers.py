@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from tests.webhook.policy import build as b
+from tests.webhook.policy import dra
 from tests.webhook.policy.live import Live, capped, member, nodes
 from tests.webhook.policy.org import Org, evicting, job, pool, team
 from webhook.errors import InputError
@@ -180,6 +181,11 @@ def test_whoever_has_read_no_pod_of_the_namespace_gets_no_answer(proof):
 def test_a_pod_of_another_namespace_is_not_checked(topic):
     answer = ask(behind_a_pod(), topic, documents=new_pod("theirs"))
     assert ("namespace ours" in answer["badInput"], "found" in answer) == (True, False)
+
+
+def test_nor_is_a_claim_of_another_namespace():
+    claim = Document(dra.template("gpu", dra.ask(), ns="theirs"), "claim.yaml", 1)
+    assert "namespace ours" in ask(one_line(), "check", documents=[claim])["badInput"]
 
 
 BAD = {
