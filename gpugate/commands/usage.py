@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import click
+from rich.console import Console
 
 from gpugate import html
 from gpugate.inspection import screen
@@ -68,12 +69,14 @@ def command(
     span, names = _span(since, start, end), _names(by or "queue")
     prometheus = Prometheus(url, _headers(headers, token_file), ca_file, _labels(match))
     report: UsageReport | IdleReport
-    if idle:
-        report = dcgm.idle_pods(prometheus, span)
-        title, page = "Pods that hold unused GPUs", render.idle_page(report)
-    else:
-        report, history = hours.measure(prometheus, span, names)
-        title, page = "GPU usage", render.usage_page(report, history)
+    # A month of a large cluster takes minutes. The spinner shows only on a terminal.
+    with Console(stderr=True).status("Querying Prometheus"):
+        if idle:
+            report = dcgm.idle_pods(prometheus, span)
+            title, page = "Pods that hold unused GPUs", render.idle_page(report)
+        else:
+            report, history = hours.measure(prometheus, span, names)
+            title, page = "GPU usage", render.usage_page(report, history)
     if output == "csv":
         click.echo(render.as_csv(report).encode(), nl=False)
         for remark in render.remarks(report):

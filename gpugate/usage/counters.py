@@ -6,9 +6,10 @@ it. That rate then counts for the part of the step that has data.
 """
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from gpugate.usage.prometheus import Labels, Prometheus
+from gpugate.usage.prometheus import Labels, Pieces, Prometheus
 from gpugate.usage.spans import Coverage, Span, coverage
 
 COUNTED = "gpugate_counted_seconds_total"
@@ -35,46 +36,57 @@ def counting(prometheus: Prometheus, span: Span, interval: float) -> Coverage:
 
 
 class Counters:
+    """Each series may come in several pieces."""
+
     def __init__(self, prometheus: Prometheus, covered: Coverage, interval: float) -> None:
-        self._prometheus = prometheus
+        self._prometheus, self._interval = prometheus, interval
         # Each step should hold a scrape. The interval is measured, so it may be a little over.
         self.times = covered.extent.steps(shortest=0.9 * interval)
-        counted: dict[int, float] = {}
-        for _, points in prometheus.over(self._growth(COUNTED, ()), self.times):
-            counted |= points
-        # A step in which no growth was measured takes the rate of the nearest one in which it was.
-        self._shares: dict[int, list[tuple[int, float]]] = {i: [] for i in counted}
-        measured = sorted(counted)
-        for i, seconds in enumerate(covered.seconds_in(self.times)):
-            if seconds and measured:
-                source = _nearest(measured, i)
-                self._shares[source].append((i, seconds / counted[source]))
+        self._covered = covered.seconds_in(self.times)
+        self._counted: dict[int, float] = {}
+        for _, points in self._growth(COUNTED, ()):
+            self._counted |= points
 
-    def amounts(self, metric: str, by: Sequence[str]) -> Iterator[tuple[Labels, dict[int, float]]]:
-        """What was counted in each step, by the step's index. A series may come in pieces."""
-        for labels, growths in self._prometheus.over(self._growth(metric, by), self.times):
-            amounts = {
-                i: growth * share
-                for source, growth in growths.items()
-                for i, share in self._shares.get(source, ())
-            }
-            yield labels, amounts
+    def gpu_seconds(self, metric: str, by: Sequence[str]) -> Pieces:
+        """A step in which no growth was measured has the rate of the nearest in which it was."""
+        measured, stands_for = sorted(self._counted), defaultdict(list)
+        for i, seconds in enumerate(self._covered):
+            if seconds and measured:
+                nearest = _nearest(measured, i)
+                stands_for[nearest].append((i, seconds / self._counted[nearest]))
+        for labels, grown in self._growth(metric, by):
+            yield labels, {i: grown[j] * part for j in grown for i, part in stands_for[j]}
+
+    def events(self, metric: str, by: Sequence[str]) -> Iterator[tuple[Labels, float]]:
+        """Each counts once. They are divided by a whole number of replicas, and never estimated."""
+        replicas = {
+            i: max(1, round(counted / self._covered[i]))
+            for i, counted in self._counted.items()
+            if self._covered[i]
+        }
+        for labels, grown in self._growth(metric, by):
+            yield labels, sum(grown[i] / replicas[i] for i in grown if i in replicas)
 
     def several_leaders(self) -> bool:
         """Whether the replicas seem to be those of several installations."""
         query = f"sum({self._prometheus.select('gpugate_leader')}) > 1"
         steps = sum(len(points) for _, points in self._prometheus.over(query, self.times))
-        return steps > len(self._shares) / 2
+        return steps > len(self._counted) / 2
 
-    def _growth(self, metric: str, by: Sequence[str]) -> str:
+    def _growth(self, metric: str, by: Sequence[str]) -> Pieces:
         """`increase` would miss a series' first value, which is often a queue's only wait."""
         step, series, counted = self.times.step, *map(self._prometheus.select, (metric, COUNTED))
-        last = f"last_over_time({series}[{step}s])"
+        during = f"[{step}s]"
+        # Long enough to pass over a scrape or two that failed.
+        before = f"[{round(3 * self._interval) + 1}s] offset {step}s"
+        last = f"last_over_time({series}{during})"
         # A series that is new, or has fallen with a restart, has grown from zero.
-        grown = f"({last} - {series} offset {step}s >= 0 or {last})"
+        grown = f"({last} - last_over_time({series}{before}) >= 0 or {last})"
         # That is not so for a replica which was running, and not scraped, as the step began.
-        known = f"({counted} offset {step}s or last_over_time({counted}[{step}s]) <= {step})"
-        return f"sum by ({', '.join(by)}) ({grown} and on (instance) {known}) > 0"
+        young = f"last_over_time({counted}{during}) <= {step}"
+        known = f"(last_over_time({counted}{before}) or {young})"
+        query = f"sum by ({', '.join(by)}) ({grown} and on (instance) {known}) > 0"
+        return self._prometheus.over(query, self.times)
 
 
 def _nearest(ordered: list[int], i: int) -> int:

@@ -117,15 +117,15 @@ def measure(prometheus: Prometheus, span: Span, by: Sequence[str]) -> tuple[Usag
 
 
 def _gpu_seconds(counters: Counters, name: str) -> dict[Key, Steps]:
-    found = counters.amounts(f"gpugate_{name}_gpu_seconds_total", [*LABELS.values()])
+    found = counters.gpu_seconds(f"gpugate_{name}_gpu_seconds_total", [*LABELS.values()])
     return _joined(((_key(labels), points.items()) for labels, points in found), counters.times)
 
 
 def _add_waits(sums: defaultdict[Key, Sums], counters: Counters) -> None:
-    for labels, points in counters.amounts("gpugate_wait_seconds_bucket", [*LABELS.values(), "le"]):
-        sums[_key(labels)].waits[float(labels["le"])] += sum(points.values())
-    for labels, points in counters.amounts("gpugate_wait_seconds_sum", [*LABELS.values()]):
-        sums[_key(labels)].waited_seconds += sum(points.values())
+    for labels, pods in counters.events("gpugate_wait_seconds_bucket", [*LABELS.values(), "le"]):
+        sums[_key(labels)].waits[float(labels["le"])] += pods
+    for labels, seconds in counters.events("gpugate_wait_seconds_sum", [*LABELS.values()]):
+        sums[_key(labels)].waited_seconds += seconds
 
 
 def _add_idle(

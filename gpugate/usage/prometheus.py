@@ -6,6 +6,7 @@ import re
 import ssl
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
+from http import HTTPStatus
 from http.client import HTTPException
 from urllib.error import HTTPError, URLError
 from urllib.parse import unquote_to_bytes, urlencode, urlsplit
@@ -17,7 +18,7 @@ from webhook.errors import InputError
 
 # A little over Prometheus' own limit of 2 minutes, so that its message comes first.
 TIMEOUT_SECONDS = 130
-# How Prometheus, Thanos and Mimir say that a smaller query might succeed.
+# The words by which a server says that a smaller query might succeed.
 _TOO_LARGE = re.compile(r"too many samples|exceeded|query timed out|limit .* violated")
 _HINTS = {
     401: "Give a user and password in the URL, or --token-file.",
@@ -26,6 +27,8 @@ _HINTS = {
 }
 
 Labels = dict[str, str]
+# Series with their values by the index of a step. One series may come in several pieces.
+Pieces = Iterator[tuple[Labels, dict[int, float]]]
 
 
 class TooLarge(InputError):
@@ -77,13 +80,8 @@ class Prometheus:
         found = self._ask("query", query=query, time=f"{at:.3f}")
         return [(s.metric, s.value[1]) for s in found if s.value and math.isfinite(s.value[1])]
 
-    def over(
-        self, query: str, times: range, at_once: int = 200
-    ) -> Iterator[tuple[Labels, dict[int, float]]]:
-        """Each series' values by their index in `times`. A series may come in several pieces.
-
-        Prometheus takes at most 11,000 times at once, and fewer if the query loads many samples.
-        """
+    def over(self, query: str, times: range, at_once: int = 200) -> Pieces:
+        """Prometheus takes at most 11,000 times at once, and fewer if they need many samples."""
         done = 0
         while piece := times[done : done + at_once]:
             bounds = {"start": piece[0], "end": piece[-1], "step": piece.step}
@@ -128,9 +126,10 @@ class Prometheus:
                 cause = msgspec.json.decode(error.read(), type=_Refusal).error[:500]
         except (msgspec.DecodeError, OSError, HTTPException, ValueError):
             cause = ""
-        if _TOO_LARGE.search(cause):
-            return TooLarge(f"{status}, even for a single step: {cause}")
         said = f"{status}: {cause}" if cause else status
+        # A proxy in front of Prometheus may give up before Prometheus does.
+        if _TOO_LARGE.search(cause) or error.code == HTTPStatus.GATEWAY_TIMEOUT:
+            return TooLarge(f"{said}. The query cannot be made smaller.")
         return InputError(f"{said}. {_HINTS[error.code]}" if error.code in _HINTS else said)
 
 

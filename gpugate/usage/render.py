@@ -85,13 +85,6 @@ def usage_page(report: UsageReport, history: History) -> Iterator[Block]:
     gaps = [gap for gap in history.gaps if start < gap.start < end]
     uses = ("Asked", history.asked), ("Charged", history.charged)
     yield UsePlot([Use(title, history.edges, gpus, gaps=gaps) for title, gpus in uses], dates=True)
-    yield Heading("GPU-hours and waits")
-    yield _usage_table(report)
-    yield Note(
-        "A pod counts while it is bound to a node. It is charged more than it asked for when its "
-        "share was rounded up. Idle hours are those of the charged in which the GPU was under 1% "
-        "busy. A wait lasts from a pod's creation until it is bound."
-    )
     waits = {
         " · ".join(_names(row, report.by)): [
             row.wait_mean_seconds,
@@ -105,6 +98,13 @@ def usage_page(report: UsageReport, history: History) -> Iterator[Block]:
         yield Heading("Waits")
         measures = "mean", "median, at most", "95th percentile, at most"
         yield WaitsPlot([Waits("", waits)], measures)
+    yield Heading("GPU-hours and waits")
+    yield _usage_table(report)
+    yield Note(
+        "A pod counts while it is bound to a node. It is charged more than it asked for when its "
+        "share was rounded up. Idle hours are those of the charged in which the GPU was under 1% "
+        "busy. A wait lasts from a pod's creation until it is bound."
+    )
 
 
 def idle_page(report: IdleReport) -> Iterator[Block]:

@@ -27,7 +27,8 @@ PODS = {
         1 / 7,
     ),
 }
-PODS_IN_EACH, RUN_SECONDS = 6, 2.5
+# A namespace's cap lets two of its pods run at once.
+PODS_IN_EACH = 6
 
 
 class Recount:
@@ -76,22 +77,32 @@ def test_two_replicas_and_a_change_of_leader_are_within_2_percent(make_cluster):
     eventually(lambda: len(prometheus.values("gpugate_counted_seconds_total > 2")) == 2)
     first = eventually(cluster.leader)
 
-    def run_until(ended):
-        """End each pod when its time is up, until so many have ended."""
-        for uid, (since, pod) in list(recount.bound.items()):
-            if uid not in recount.ended and time.time() > since + RUN_SECONDS:
+    def wait_for_bound(in_each):
+        """And let a step pass: waits are only approximate in one that loses a replica."""
+        eventually(lambda: len(recount.bound) == in_each * len(PODS))
+        time.sleep(1.5)
+
+    def end_the_bound():
+        for uid, (_, pod) in list(recount.bound.items()):
+            if uid not in recount.ended:
                 kubelet.finish(api, pod)
-        return len(recount.ended) >= ended
 
     with Watch(api, "/api/v1/pods", recount.see):
         for name, (asks, of_type, *_) in PODS.items():
             pod = build.pod(name, annotations={"gpugate.io/gpu-type": of_type}, **asks)
             for _ in range(PODS_IN_EACH):
                 eventually(lambda pod=pod: api.create(pod))
-        eventually(lambda: run_until(2 * len(PODS)) and len(recount.bound) >= 4 * len(PODS))
+        wait_for_bound(2)
+        end_the_bound()
+        wait_for_bound(4)
         first.kill()
-        first.process.start()
-        eventually(lambda: run_until(PODS_IN_EACH * len(PODS)))
+        eventually(cluster.leader)
+        end_the_bound()
+        wait_for_bound(6)
+        first.restart()
+        eventually(lambda: first.metric("gpugate_counted_seconds_total") > 1)
+        end_the_bound()
+        eventually(lambda: len(recount.ended) == len(recount.bound))
     assert cluster.leader() not in (first, None)
     eventually(lambda: prometheus.values("max(max_over_time(gpugate_charged_gpus[2s]))") == [0])
 

@@ -97,7 +97,7 @@ ANSWERS = {
     "no credentials": (401, "Unauthorized", "answers 401 Unauthorized. Give a user and password"),
     "a wrong prefix": (404, "404 page not found", "with any path prefix"),
     "its own error": (400, '{"error": "bad \\u001b"}', "answers 400 Bad Request: bad \\x1b"),
-    "never small enough": (422, '{"error": "too many samples"}', "even for a single step"),
+    "never small enough": (422, '{"error": "too many samples"}', "cannot be made smaller"),
     "a proxy's page": (502, "<html>", "answers 502 Bad Gateway"),
     "other JSON": (200, '{"data": 1}', "does not answer as Prometheus does"),
     "half an answer": (200, EMPTY[:30], "does not answer as Prometheus does"),
