@@ -13,6 +13,7 @@ from benchmarks import (
     check,
     cpu,
     decisions,
+    dra,
     gang,
     latency,
     release,
@@ -32,6 +33,7 @@ from gpugate.demo.processes import DemoError
 ALONE = {
     "cpu": cpu.measure,
     "shares": shares.measure,
+    "dra": dra.measure,
     "burst": burst.measure,
     "check": check.measure,
     "scaling": scaling.measure,
@@ -53,6 +55,7 @@ ORDER = (
     "cpu",
     *ON_FILLED,
     "shares",
+    "dra",
     "burst",
     "check",
     "scaling",

@@ -88,7 +88,7 @@ def _templates(cluster: Cluster, mix: str, random: Random) -> Iterator[Template]
     return (random.choice(few) for _ in itertools.count())
 
 
-def _body(pod: Object, random: Random) -> bytes:
+def body(pod: Object, random: Random) -> bytes:
     kind = {"group": "", "version": "v1", "kind": "Pod"}
     resource = {"group": "", "version": "v1", "resource": "pods"}
     request = {
@@ -118,14 +118,14 @@ def stream(cluster: Cluster, mix: str, seed: int = 0) -> Iterator[Sample]:
         _, queue, ask, owner, owner_uid = template
         name = f"{owner}-{random.getrandbits(20):05x}"
         pod = pods.full(ask, queue, name, owner=owner, owner_uid=owner_uid)
-        first = _body(pod, random)
+        first = body(pod, random)
         request = review.read(first)
         answer = review.respond(request, review.on_mutate(state, request, 0))
         if patch := msgspec.json.decode(answer)["response"].get("patch"):
             jsonpatch.apply_patch(pod, msgspec.json.decode(base64.b64decode(patch)), in_place=True)
         pod["metadata"] |= {"uid": clusters.uid(random), "creationTimestamp": pods.CREATED}
         pod["status"] = {"phase": "Pending", "qosClass": "Burstable"}
-        yield Sample(template, first, _body(pod, random))
+        yield Sample(template, first, body(pod, random))
 
 
 def take(cluster: Cluster, mix: str, count: int, seed: int = 0) -> list[Sample]:
