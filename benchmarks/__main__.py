@@ -23,6 +23,7 @@ from benchmarks import (
     shares,
     soak,
     startup,
+    tenants,
 )
 from benchmarks.filled import Filled
 from benchmarks.options import SMALLEST, Options
@@ -34,6 +35,7 @@ ALONE = {
     "cpu": cpu.measure,
     "shares": shares.measure,
     "dra": dra.measure,
+    "tenants": tenants.measure,
     "burst": burst.measure,
     "check": check.measure,
     "scaling": scaling.measure,
@@ -56,6 +58,7 @@ ORDER = (
     *ON_FILLED,
     "shares",
     "dra",
+    "tenants",
     "burst",
     "check",
     "scaling",

@@ -1,6 +1,5 @@
 """A cap on claims, while their tenant replaces them and the webhook fails."""
 
-import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +15,7 @@ from tests.e2e.wait import eventually
 from tests.webhook.policy import dra
 
 PODS, CAP = 200, 8
-OPEN = {"open": "true"}
+NODES = [f"h100-{number}" for number in range(6)]
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +23,8 @@ def cluster():
     with Cluster(replicas=2, webhook_flags=["--lease-seconds=3"]) as made:
         for each in dra.CLASSES:
             made.api.create(each)
-        for number in range(8):
-            claims.add_node(made.api, "h100", f"h100-{number}")
+        for name in NODES:
+            claims.add_node(made.api, "h100", name)
         yield made
 
 
@@ -55,9 +54,7 @@ class Tenant:
         entries = dra.using("t") if number % 2 else dra.naming(name)
         if not number % 2:
             self._api.create(dra.claim(name, dra.ask(), ns=self._namespace))
-        # The nodes of one pod in three appear late, which leaves time between its lift and binding.
-        selector = OPEN if number % 3 == 0 else {}
-        pod = build.pod(self._namespace, name, resourceClaims=entries, nodeSelector=selector)
+        pod = build.pod(self._namespace, name, resourceClaims=entries)
         eventually(lambda: self._api.create(pod), outage=True)
 
     def swap_template(self):
@@ -82,44 +79,51 @@ class Tenant:
         if status == 409:
             self.kept.add(claim["metadata"]["name"])
 
-    def go_round(self, admin):
-        """End the running pods, give up those that cannot start, and swap what can be swapped."""
-        pods = self._api.items(
-            f"/api/v1/namespaces/{self._namespace}/pods", fieldSelector="status.phase!=Succeeded"
-        )
+    def pods(self, phase):
+        path = f"/api/v1/namespaces/{self._namespace}/pods"
+        return self._api.items(path, fieldSelector=f"status.phase={phase}")
+
+    def go_round(self):
+        """Give up the pods that cannot start, and swap claims, above all those of released pods."""
+        pods = self.pods("Pending")
         by_name = {c["metadata"]["name"]: c for c in claims.items(self._api, self._namespace)}
-        for pod in pods:
+        for pod in (each for each in pods if not each["spec"].get("nodeName")):
             made = pod["status"].get("resourceClaimStatuses", pod["spec"]["resourceClaims"])
             claim = by_name.get(made[0].get("resourceClaimName"))
-            released = not (pod["spec"].get("schedulingGates") or pod["spec"].get("nodeName"))
-            if pod["status"]["phase"] == "Running":
-                kubelet.finish(admin, pod)
-            elif claim and not claims.results(claim) and not pod["spec"].get("nodeName"):
-                if "deletionTimestamp" in claim["metadata"]:
-                    self._api.delete(pod)
-                elif self._chance.random() < (0.3 if released else 0.002):
+            if claim and "deletionTimestamp" in claim["metadata"]:
+                self._api.delete(pod)
+            elif claim and not claims.results(claim):
+                if self._chance.random() < (0.002 if pod["spec"].get("schedulingGates") else 0.3):
                     self.swap_claim(claim)
         self.swap_template()
         return len(pods)
+
+
+def cordon(api, unschedulable):
+    for name in NODES:
+        api.patch(f"/api/v1/nodes/{name}", {"spec": {"unschedulable": unschedulable}})
 
 
 def test_no_more_than_the_cap_is_allocated_while_claims_are_swapped_and_the_leader_dies(cluster):
     api, allocated = cluster.api, Allocated()
     claims.add_queue(cluster, "race", **settings(max_gpus=CAP, when_full="wait"))
     tenant = Tenant(claims.tenant(cluster, "race"), "race")
-    tenant.swap_template()
+    api.create(dra.template("t", dra.ask(), ns="race"))
     with Watch(api, claims.CLAIMS, allocated.see), ThreadPoolExecutor(5) as clients:
-        submitted = [clients.submit(tenant.submit, number) for number in range(PODS)]
-        killed = None
-        for round_number in itertools.count():
-            done, left = all(each.done() for each in submitted), tenant.go_round(api)
-            for number in range(8) if round_number % 3 == 0 else ():
-                labels = {"open": "true" if round_number % 6 == 0 else None}
-                api.patch(f"/api/v1/nodes/h100-{number}", {"metadata": {"labels": labels}})
+        list(clients.map(tenant.submit, range(CAP)))
+        eventually(lambda: allocated.peak == CAP)
+        submitted = [clients.submit(tenant.submit, number) for number in range(CAP, PODS)]
+        killed, left = None, PODS
+        while left or not killed:
+            # While the nodes are cordoned, released pods stay unbound, and their claims exposed.
+            cordon(api, True)
+            for pod in tenant.pods("Running"):
+                kubelet.finish(api, pod)
+            tenant.go_round()
+            cordon(api, False)
+            done, left = all(each.done() for each in submitted), tenant.go_round()
             if done and left < PODS * 2 // 3 and not killed:
                 killed = clients.submit(lambda: eventually(cluster.leader).restart())
-            if done and not left:
-                break
         for each in *submitted, killed:
             each.result()
     assert allocated.peak == CAP
@@ -138,9 +142,7 @@ def test_with_the_webhook_down_and_after_ungate_everything_can_be_deleted(cluste
     team.submit("a-runs", gpus=None, resourceClaims=dra.using("t"))
     team.runs("a-runs")
     # With the nodes cordoned, a pod is released and stays Pending.
-    cordon = [{"op": "add", "path": "/spec/unschedulable", "value": True}]
-    for number in range(8):
-        api.patch(f"/api/v1/nodes/h100-{number}", cordon)
+    cordon(api, True)
     team.submit("b-pending", gpus=None, resourceClaims=dra.using("t"))
     team.submit("c-pending", gpus=None, resourceClaims=dra.naming("named"))
     eventually(lambda: len(team.placed()) == 3)

@@ -31,6 +31,8 @@ def test_alike_nodes_are_one_kind_and_only_bound_pods_use_them(tmp_path):
         "total": 32,
         "free": 28,
         "unavailable": 0,
+        "dra": False,
+        "claimOnly": False,
     }
     kind = {
         "source": "nodes",

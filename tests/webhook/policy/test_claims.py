@@ -170,6 +170,7 @@ FIT = {
     "but not beyond its memory": case([THIRD | {"count": 4}], unfit(POD, "are 3")),
     "requests that fit only apart": case([ask(H100), ask(T4)], unfit(POD, "at once")),
     "requests that need the same devices": case([ask(count=3), ask(H100, count=2)], unfit(POD)),
+    "All leaves none for another request": case([ask(count="All"), ask(H100)], unfit(POD)),
     "one alternative is enough": case([[ask(count=9), ask(T4)]], admit(POD, warns=False)),
     "no partition, though there is a class": case(
         [profile("1g.5gb")], unfit(POD, "Tesla T4"), among=dra.cluster("t4")

@@ -129,7 +129,7 @@ def _compete(asks: list[DeviceAsk], flavor: Flavor) -> bool:
     for ask in asks if len(asks) > 1 else ():
         groups = frozenset(each.group for each in matches(ask, flavor))
         if not any(group.kind.shareable for group in groups):
-            needs[groups] = needs.get(groups, 0) + (ask.count or 1)
+            needs[groups] = needs.get(groups, 0) + (ask.count or places(ask, flavor))
     return any(
         sum(count for own, count in needs.items() if own <= groups)
         > sum(len(group.names) for group in groups)
