@@ -90,11 +90,11 @@ class Tenant:
         for pod in (each for each in pods if not each["spec"].get("nodeName")):
             made = pod["status"].get("resourceClaimStatuses", pod["spec"]["resourceClaims"])
             claim = by_name.get(made[0].get("resourceClaimName"))
+            odds = 0.002 if pod["spec"].get("schedulingGates") else 0.3
             if claim and "deletionTimestamp" in claim["metadata"]:
                 self._api.delete(pod)
-            elif claim and not claims.results(claim):
-                if self._chance.random() < (0.002 if pod["spec"].get("schedulingGates") else 0.3):
-                    self.swap_claim(claim)
+            elif claim and not claims.results(claim) and self._chance.random() < odds:
+                self.swap_claim(claim)
         self.swap_template()
         return len(pods)
 
