@@ -15,6 +15,10 @@ from gpugate.usage.spans import Coverage, Span, coverage
 COUNTED = "gpugate_counted_seconds_total"
 # Gaps are found to the minute in a month. The query for that reads one series of each replica.
 COVERAGE_STEPS = 50_000
+SEVERAL_LEADERS = (
+    "Several replicas lead at once. If they belong to several installations, these figures are "
+    "their mean: choose one with --match."
+)
 
 
 def scrape_interval(prometheus: Prometheus, span: Span) -> float:
@@ -36,8 +40,6 @@ def counting(prometheus: Prometheus, span: Span, interval: float) -> Coverage:
 
 
 class Counters:
-    """Each series may come in several pieces."""
-
     def __init__(self, prometheus: Prometheus, covered: Coverage, interval: float) -> None:
         self._prometheus, self._interval = prometheus, interval
         # Each step should hold a scrape. The interval is measured, so it may be a little over.
@@ -67,11 +69,13 @@ class Counters:
         for labels, grown in self._growth(metric, by):
             yield labels, sum(grown[i] / replicas[i] for i in grown if i in replicas)
 
-    def several_leaders(self) -> bool:
-        """Whether the replicas seem to be those of several installations."""
+    def doubts(self) -> list[str]:
+        """Notes on why the figures may be wrong."""
+        if not self._counted:
+            return ["Nothing was measured: the period holds too few scrapes. Give a longer one."]
         query = f"sum({self._prometheus.select('gpugate_leader')}) > 1"
         steps = sum(len(points) for _, points in self._prometheus.over(query, self.times))
-        return steps > len(self._counted) / 2
+        return [SEVERAL_LEADERS] if steps > len(self._counted) / 2 else []
 
     def _growth(self, metric: str, by: Sequence[str]) -> Pieces:
         """`increase` would miss a series' first value, which is often a queue's only wait."""

@@ -15,6 +15,7 @@ from gpugate.usage.dcgm import Holder
 from gpugate.usage.prometheus import Labels, Prometheus
 from gpugate.usage.report import Period, Row, UsageReport
 from gpugate.usage.spans import Span
+from webhook.usage.totals import Key
 
 K = TypeVar("K")
 # An amount for each step.
@@ -22,16 +23,6 @@ Steps = MutableSequence[float]
 
 # What a report can be grouped by, and the label of each.
 LABELS = {"queue": "queue", "namespace": "pod_namespace", "type": "type"}
-SEVERAL_LEADERS = (
-    "Several replicas lead at once. If they belong to several installations, these figures are "
-    "their mean: choose one with --match."
-)
-
-
-class Key(NamedTuple):
-    queue: str
-    namespace: str
-    type: str
 
 
 class History(NamedTuple):
@@ -100,7 +91,7 @@ def measure(prometheus: Prometheus, span: Span, by: Sequence[str]) -> tuple[Usag
         _add_waits(sums, counters)
         edges = [covered.extent.start, *times[:-1], covered.extent.end]
         history = History(edges, _mean_gpus(asked, edges), _mean_gpus(charged, edges), gaps)
-        notes = [SEVERAL_LEADERS] if counters.several_leaders() else []
+        notes = counters.doubts()
     else:
         history = History([*span], {}, {}, gaps)
         notes = [f"{prometheus.url} has no {COUNTED} in this period. Does it scrape gpugate?"]

@@ -235,6 +235,11 @@ def test_two_installations_are_noticed(prometheus):
     assert "--match" not in usage(prometheus, *period, "--match=cluster=x").stdout
 
 
+def test_a_period_between_two_scrapes_is_not_taken_for_an_empty_one(prometheus):
+    found = usage(prometheus, "--since=20s", f"--to={END + 30}").stdout
+    assert "the period holds too few scrapes" in found
+
+
 def test_idle_needs_dcgm_exporter(prometheus):
     args = ["usage", f"--prometheus={prometheus.url}", "--idle", f"--to={START}"]
     result = CliRunner().invoke(main, args)

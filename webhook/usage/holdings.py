@@ -4,12 +4,14 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from webhook.policy.model import keys, quantity
 from webhook.policy.model.flavor import Flavor, Offer
 from webhook.policy.model.gputype import NVIDIA
 from webhook.policy.model.quantity import MIB, BadValue, Number, ratio
 from webhook.policy.nodes import mig
-from webhook.policy.nodes.assignments import Device
+from webhook.policy.nodes.assignments import Assignment, Device
 from webhook.policy.quota.podinfo import Phase, PodInfo
 
 UNKNOWN_TYPE = "unknown"
@@ -35,7 +37,7 @@ def holds_gpus(pod: PodInfo) -> bool:
 def holdings(pod: PodInfo) -> list[Holding]:
     """One for each kind of device. A pod is never said to have asked for more than it got."""
     assignment = pod.feasible.assignments[0]
-    offers = [(device, _offer(assignment.flavor, device)) for device in assignment.devices]
+    offers = [(device, _offer(assignment.flavor, device)) for device in _own(assignment)]
     charged = sum(device.gpus for device, _ in offers if device.vendor == NVIDIA)
     card_mib = max((_card_mib(offer) for _, offer in offers if offer), default=0)
     asked = _asked(pod.asked, card_mib)
@@ -46,7 +48,18 @@ def holdings(pod: PodInfo) -> list[Holding]:
     ]
 
 
+def _own(assignment: Assignment) -> list[Device]:
+    """A claim that several pods use is charged to the first of them, and is free for the rest."""
+    devices = list(assignment.devices)
+    for claim, part in assignment.shared:
+        for device in part.devices if claim.counted_elsewhere else ():
+            devices[devices.index(device)] = replace(device, gpus=0)
+    return devices
+
+
 def _offer(flavor: Flavor | None, device: Device) -> Offer | None:
+    if device.choices:  # Those of a claim, which has only one once it is allocated.
+        return next((option.offer for each in device.choices for option in each.options), None)
     offers = flavor.offers if flavor else ()
     alike = (o for o in offers if (o.vendor, o.profile) == (device.vendor, device.profile))
     return next(alike, None)

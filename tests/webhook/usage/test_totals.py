@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.webhook.policy import build
+from tests.webhook.policy import build, dra
 from tests.webhook.policy.build import CONVERTED, GPU, box, fraction, gpus, memory, pod, running
 from tests.webhook.policy.rig import Cluster
 from webhook import metrics
@@ -25,8 +25,8 @@ class SetClock(Clock):
 class Replica(Cluster):
     clock_type = SetClock
 
-    def __init__(self, node, **config):
-        super().__init__(node, build.namespace("team"), **config)
+    def __init__(self, node, *objects, **config):
+        super().__init__(node, *objects, build.namespace("team"), **config)
         self.node, self.clock, self.ready = node["metadata"]["name"], self.store.clock, True
         self.registry = metrics.registry(self.state, self.clock, self._status)
         self.scrape("asked_gpus")
@@ -97,6 +97,28 @@ def test_what_a_pod_asked_for_and_is_charged(node, body, mode, gpu_type, asked, 
     replica.bind(answer.pod)
     assert replica.scrape("asked_gpus") == {gpu_type: pytest.approx(asked)}
     assert replica.scrape("charged_gpus") == {gpu_type: pytest.approx(charged)}
+
+
+def test_a_claim_that_two_pods_use_counts_once_by_what_it_got():
+    claim = dra.claim("c", dra.ask(of=dra.MIG_CLASS, count=2))
+    partitions = "gpu-0-mig-1g5gb-0", "gpu-1-mig-3g20gb-0"
+    allocated = dra.allocated(claim, "a100", *partitions, to=["a", "b"])
+    replica = Replica(*dra.node("a100"), *dra.CLASSES, allocated)
+    for name in "a", "b":
+        replica.bind(dra.with_claim("c"), name)
+    want = {f"{A100}/1g.5gb": pytest.approx(1 / 7), f"{A100}/3g.20gb": 0.5}
+    assert replica.scrape("charged_gpus") == replica.scrape("asked_gpus") == want
+
+
+def test_a_share_that_became_a_claim():
+    replica = Replica(*dra.node("t4"), *dra.CLASSES, mode="DRA")
+    converted = replica.create(memory(1536), dryRun=True).pod
+    replica.put(dra.allocated(dra.claim("c", dra.ask()), "t4", "gpu-0", to=["a"]))
+    bound = running(converted, "t4", name="a", uid="a")
+    (entry,) = converted["spec"]["resourceClaims"]
+    bound["status"]["resourceClaimStatuses"] = [{"name": entry["name"], "resourceClaimName": "c"}]
+    replica.put(bound)
+    assert (replica.scrape("asked_gpus"), replica.scrape("charged_gpus")) == ({T4: 0.1}, {T4: 1})
 
 
 STORED = {
