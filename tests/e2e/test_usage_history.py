@@ -22,7 +22,7 @@ from webhook.clock import timestamp
 from webhook.usage.totals import WAIT_BUCKETS
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
-END = int(time.time()) // DAY * DAY
+END = (int(time.time()) // DAY - 1) * DAY
 START, SCRAPE = END - 30 * DAY, 4 * MINUTE
 OUTAGE = 20 * DAY + 20 * MINUTE, 20 * DAY + 5 * HOUR + 20 * MINUTE
 PERIOD = "--from", timestamp(START), "--to", timestamp(END)
