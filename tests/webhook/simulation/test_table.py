@@ -31,6 +31,7 @@ SAME = {
     "Excel's line that names the delimiter": "sep=;\n" + SEMICOLONS,
     "a title and blank rows": "Pods of March,,\n\n" + CLEAN.replace("\nb", "\n,,,,\n\nb") + ",,\n",
     "headers as people write them": CLEAN.replace("name,n", "Name, N").replace("_type", " Type"),
+    "a namespace with a capital": CLEAN.replace("a,team", "a,Team"),
     "an empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
     "another order": "gpus,duration,submit,namespace,name\n.5,90.5,0,team,a\n.75,1.2E+03,30,team,b",
     "two files joined": CLEAN.replace("\nb", "\n\ufeff" + CLEAN.splitlines()[0] + "\nb"),

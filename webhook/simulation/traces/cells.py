@@ -61,6 +61,11 @@ def duration(text: str) -> float:
     return float(seconds)
 
 
+def namespace(text: str) -> str:
+    """No namespace has a capital letter, but a spreadsheet adds one as it is typed."""
+    return text.lower() if re.fullmatch(r"[A-Za-z0-9-]+", text) else text
+
+
 def gpus(text: str) -> str:
     """Digits for a count, and a decimal for a fraction."""
     value = _number(text, "a count such as 2, or a fraction such as 0.5")
@@ -77,5 +82,5 @@ def cpu(text: str) -> str:
 
 def memory(text: str) -> str:
     if (size := quantity.parse(text, "16Gi")) and size < MIB:
-        raise BadValue("is less than 1Mi, since a bare number counts bytes. Write it as 16Gi is")
+        raise BadValue("is less than 1Mi, since a bare number counts bytes. Add a unit, as in 16Gi")
     return text

@@ -127,7 +127,8 @@ class _Row(NamedTuple):
         """And in which way its time is written."""
         for column in REQUIRED:
             if column not in self.values and not (column == "gpus" and "gpu_memory" in self.values):
-                raise Invalid(f"{column} is empty.")
+                first = next(iter(self.values.values()), "")
+                raise Invalid(f"{column} is empty in the row that starts with {quote(first)}.")
         submit, kind = self._read("submit", cells.moment)
         return TracePod(self._pod(), submit, self._read("duration", cells.duration)), kind
 
@@ -147,13 +148,11 @@ class _Row(NamedTuple):
         # It stands for a Job's pod, which may borrow, and is created again if it is evicted.
         annotations[keys.PREEMPTIBLE] = "true"
         labels = {keys.GANG: values["gang"]} if "gang" in values else {}
+        name, namespace = values["name"], cells.namespace(values["namespace"])
+        container = Container("main", Resources(requests, limits))
         pod = Pod(
-            Metadata(
-                values["name"], "", values["namespace"], labels=labels, annotations=annotations
-            ),
-            PodSpec(
-                (Container("main", Resources(requests, limits)),), tolerations=_GPU_TOLERATIONS
-            ),
+            Metadata(name, namespace=namespace, labels=labels, annotations=annotations),
+            PodSpec((container,), tolerations=_GPU_TOLERATIONS),
         )
         gpu_request(pod)  # To name the line of a malformed gpu_memory.
         return pod
