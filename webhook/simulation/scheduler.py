@@ -1,16 +1,20 @@
 """A simple scheduler: of the nodes that take a pod, the most preferred, and of those the fullest.
 
 Pods without room wait, by priority and then in the order in which they came. None blocks another,
-and none preempts.
+and none preempts. Thousands may wait, so those that need the same are tried as one.
 """
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from heapq import heapify, heappop, heappush
 from itertools import count
+from operator import attrgetter
+from typing import NamedTuple
+
+from sortedcontainers import SortedKeyList
 
 from webhook.policy.convert.modes import TARGETS
+from webhook.policy.model import keys
 from webhook.policy.model.objects import Preference
 from webhook.policy.model.requests import Amounts
 from webhook.policy.nodes.assignments import Fit, assign, fit_of
@@ -21,21 +25,30 @@ from webhook.policy.request.scheduling import NodeConstraints, PodRequest
 from webhook.policy.state import State
 from webhook.simulation.cards import Cards, Need, need_of
 
+_Rank = tuple[int, int]
+
+
+class _Gpus(NamedTuple):
+    """The GPUs that a pod waits for."""
+
+    devices: Amounts
+    # The nodes that it may use, by what it needs of the cards there.
+    nodes: tuple[tuple[Need | None, int], ...]
+
 
 @dataclass(eq=False, slots=True)
-class _Alike:
+class _Line:
     """The pods of one request. If the first has no room, none has."""
 
-    priority: int
+    request: PodRequest
+    gpus: _Gpus
     demand: Amounts
-    # The nodes that they may use, by what they need of the cards there.
-    nodes: dict[Need | None, int]
     # Each pod's number in the order of arrival, and its preferences, by uid.
     pods: OrderedDict[str, tuple[int, Sequence[Preference]]] = field(default_factory=OrderedDict)
 
     @property
-    def rank(self) -> tuple[int, int]:
-        return -self.priority, next(iter(self.pods.values()))[0]
+    def rank(self) -> _Rank:
+        return -self.request.priority, next(iter(self.pods.values()))[0]
 
 
 class Scheduler:
@@ -43,19 +56,22 @@ class Scheduler:
         self._nodes, self._free = state.cluster.nodes, state.room(state.cluster).free
         packs_shares = not TARGETS[state.config.mode].uses_shared_devices
         self._cards = Cards(self._nodes) if packs_shares else None
-        self._waiting: dict[PodRequest, _Alike] = {}
+        self._lines: dict[PodRequest, _Line] = {}
+        self._by_gpus: dict[_Gpus, SortedKeyList[_Line, _Rank]] = {}
         self._numbers = count()
         # The nodes that pods have left since the waiting ones were last tried.
         self._freed = 0
 
     def schedule(self, pod: PodInfo, preferences: Sequence[Preference]) -> str | None:
         """The node for a new pod, which the caller must bind it to. Without one, it waits."""
-        request = pod.as_scheduled
-        alike = self._waiting.get(request) or self._alike(request)
-        if not alike.pods and (holding := self._holding(alike, self._nodes.all)):
-            return self._choose(pod.uid, alike, holding, preferences)
-        self._waiting[request] = alike
-        alike.pods[pod.uid] = next(self._numbers), preferences
+        if line := self._lines.get(pod.as_scheduled):
+            line.pods[pod.uid] = next(self._numbers), preferences
+            return None
+        line = self._new_line(pod.as_scheduled)
+        if holding := self._holding(line, self._nodes.all):
+            return self._choose(pod.uid, line, self._most_preferred(holding, preferences))
+        line.pods[pod.uid] = next(self._numbers), preferences
+        self._add(line)
         return None
 
     def remove(self, pod: PodInfo) -> None:
@@ -64,57 +80,59 @@ class Scheduler:
             self._freed |= 1 << self._nodes.by_name[pod.node].slot
             if self._cards:
                 self._cards.give_back(pod.uid)
-        elif alike := self._waiting.get(pod.request):
-            alike.pods.pop(pod.uid, None)
-            if not alike.pods:
-                del self._waiting[pod.request]
+        elif (line := self._lines.get(pod.request)) and pod.uid in line.pods:
+            self._leave(line, pod.uid)
 
     def retry(self) -> Iterator[tuple[str, str]]:
         """The uid and node of each waiting pod that has room now. Bind each before the next."""
         freed, self._freed = self._freed, 0
-        if not freed:
-            return
-        line = [(a.rank, r, a) for r, a in self._waiting.items() if self._holding(a, freed)]
-        heapify(line)
-        while line:
-            _, request, alike = heappop(line)
-            if holding := self._holding(alike, freed):
-                uid, (_, preferences) = alike.pods.popitem(last=False)
-                yield uid, self._choose(uid, alike, holding, preferences)
-                if alike.pods:
-                    heappush(line, (alike.rank, request, alike))
-                else:
-                    del self._waiting[request]
+        wanted = list(self._by_gpus) if freed else []
+        while lines := [line for gpus in wanted if (line := self._first_with_room(gpus, freed))]:
+            line, wanted = min(lines, key=attrgetter("rank")), [each.gpus for each in lines]
+            uid, (_, preferences) = next(iter(line.pods.items()))
+            self._leave(line, uid)
+            among = self._most_preferred(self._holding(line, freed), preferences)
+            yield uid, self._choose(uid, line, among)
 
-    def _alike(self, request: PodRequest) -> _Alike:
+    def _new_line(self, request: PodRequest) -> _Line:
         demand, usable = shape_now(self._nodes, request)
-        if not self._cards:
-            return _Alike(request.priority, demand, {None: usable})
-        nodes: dict[Need | None, int] = {}
-        for flavor, members in self._nodes.flavors.items():
+        nodes: dict[Need | None, int] = {} if self._cards else {None: usable}
+        for flavor, members in self._nodes.flavors.items() if self._cards else ():
             if (bits := usable & members.bits) and fit_of(flavor, request.gpus) < Fit.NEVER:
                 need = need_of(request.gpus, assign(flavor, request.gpus))
                 nodes[need] = nodes.get(need, 0) | bits
-        return _Alike(request.priority, demand, nodes)
+        devices = tuple(each for each in demand if keys.vendor_of(each[0]))
+        return _Line(request, _Gpus(devices, tuple(nodes.items())), demand)
 
-    def _holding(self, alike: _Alike, among: int) -> int:
-        holding = 0
-        for need, nodes in alike.nodes.items():
+    def _add(self, line: _Line) -> None:
+        self._lines[line.request] = line
+        self._by_gpus.setdefault(line.gpus, SortedKeyList(key=attrgetter("rank"))).add(line)
+
+    def _leave(self, line: _Line, uid: str) -> None:
+        """The line's rank may change, so it is taken out first."""
+        alike = self._by_gpus[line.gpus]
+        alike.remove(line)
+        del line.pods[uid]
+        if line.pods:
+            alike.add(line)
+            return
+        del self._lines[line.request]
+        if not alike:
+            del self._by_gpus[line.gpus]
+
+    def _first_with_room(self, gpus: _Gpus, among: int) -> _Line | None:
+        lines = self._by_gpus.get(gpus, ()) if (among := self._with_gpus(gpus, among)) else ()
+        return next((line for line in lines if self._free.holding(line.demand, among)), None)
+
+    def _holding(self, line: _Line, among: int) -> int:
+        return self._free.holding(line.demand, self._with_gpus(line.gpus, among))
+
+    def _with_gpus(self, gpus: _Gpus, among: int) -> int:
+        found = 0
+        for need, nodes in gpus.nodes:
             usable = nodes & among
-            holding |= self._cards.holding(need, usable) if need and self._cards else usable
-        return holding and self._free.holding(alike.demand, holding)
-
-    def _choose(
-        self, uid: str, alike: _Alike, holding: int, preferences: Sequence[Preference]
-    ) -> str:
-        among = self._most_preferred(holding, preferences)
-        if not (self._cards and any(alike.nodes)):
-            return self._nodes.at(next(self._free.fullest_first(alike.demand[0][0], among))).name
-        node = self._nodes.at(self._cards.fullest(among))
-        for need, nodes in alike.nodes.items():
-            if need and nodes >> node.slot & 1:
-                self._cards.take(uid, node, need)
-        return node.name
+            found |= self._cards.holding(need, usable) if need and self._cards else usable
+        return self._free.holding(gpus.devices, found)
 
     def _most_preferred(self, among: int, preferences: Sequence[Preference]) -> int:
         """The nodes with the highest sum of weights."""
@@ -127,3 +145,12 @@ class Scheduler:
                     if part:
                         by_score[total] = by_score.get(total, 0) | part
         return by_score[max(by_score)]
+
+    def _choose(self, uid: str, line: _Line, among: int) -> str:
+        """The fullest of these nodes. The pod takes its part of the cards there."""
+        needs = {need: nodes for need, nodes in line.gpus.nodes if need}
+        if not (self._cards and needs):
+            return self._nodes.at(next(self._free.fullest_first(line.demand[0][0], among))).name
+        node = self._nodes.at(self._cards.fullest(among))
+        self._cards.take(uid, node, next(n for n, nodes in needs.items() if nodes >> node.slot & 1))
+        return node.name
