@@ -32,7 +32,7 @@ CASES = {
 
 
 def trace(pods: int) -> str:
-    """A pod every 30 s that runs for an hour, on average; 40% are fractions, and 30% name a type."""
+    """On average a pod comes every 30 s and runs for an hour. 40% are fractions, 30% typed."""
     random, submit = Random(0), 0.0
     lines = ["name,namespace,submit,duration,gpus,gpu_type,cpu,memory"]
     for number in range(pods):
@@ -53,7 +53,7 @@ def _objects(nodes: int, annotations: dict[str, str]) -> Iterator[Object]:
 
 
 def _cpu_seconds(file: Path, pods: int, *, crowded: bool) -> float:
-    """Of reading the trace, replaying it and reporting. Reading the cluster would flatter a ratio."""
+    """From reading the trace to the report. Reading the cluster would flatter the ratio."""
     cluster = Cluster([snapshot.read([str(file)], OWN_NAMESPACE)], Config(), OWN_NAMESPACE)
     text = trace(pods)
     caches.clear()

@@ -20,7 +20,10 @@ _STEPS_IN_ONE = 4
 
 
 def lines(runs: Runs) -> Iterator[Line]:
-    yield from _as_text(_queues(runs))
+    queues = _queues(runs)
+    # In two rows, the header leaves the table narrow enough for a terminal.
+    above, _, below = zip(*(name.upper().rpartition(" ") for name in queues.header), strict=True)
+    yield from screen.table([screen.header(*above), screen.header(*below), *queues.rows])
     yield line()
     yield from _as_text(_cluster(runs))
     yield line()

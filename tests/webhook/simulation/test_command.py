@@ -137,5 +137,5 @@ def test_progress_shows_on_a_terminal_and_not_in_the_output(simulator):
         with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
             while data := terminal.read(4096):
                 shown += data
-        assert process.stdout.read().startswith(b"QUEUE")
+        assert process.stdout.read().split()[:2] == [b"NEVER", b"MEDIAN"]
     assert b"5/5" in shown
