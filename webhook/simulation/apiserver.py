@@ -1,13 +1,12 @@
 """The API server's part in a replay: it calls the webhooks, keeps pods, and shows each change."""
 
 from itertools import count
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from webhook.cache import sources
-from webhook.offline import apiserver
+from webhook.offline import apiserver, claims
 from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.validate import validate
 from webhook.policy.admit.verdict import Reject, Verdict
@@ -19,13 +18,13 @@ from webhook.policy.model.objects import (
     NodeAffinity,
     NodeSelector,
     Pod,
-    PodStatus,
     Preference,
 )
 from webhook.policy.model.refusals import InvalidRequest
 from webhook.policy.model.requests import Invalid
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.simulation.cluster import Cluster
+from webhook.simulation.scheduler import Binding
 
 
 class ApiServer:
@@ -38,24 +37,23 @@ class ApiServer:
 
     def create(self, submitted: Pod) -> tuple[Verdict, str | None]:
         """The webhooks' verdict, and the pod's uid if it is created."""
-        now = self._clock.monotonic()
         try:
-            verdict, pod = self._mutate(submitted, now)
-        except Invalid as error:
+            verdict, pod = self._mutate(submitted)
+            if not isinstance(verdict, Reject):
+                verdict = validate(self._state, pod, self._clock.monotonic(), reserve=False)
+            if isinstance(verdict, Reject):
+                return verdict, None
+            self._put(claims.with_generated(self._state, pod))
+        except Invalid as error:  # The API server's own refusal.
             return Reject(InvalidRequest(str(error))), None
-        if not isinstance(verdict, Reject):
-            verdict = validate(self._state, pod, now, reserve=False)
-        if isinstance(verdict, Reject):
-            return verdict, None
-        self._put(pod)
         return verdict, pod.metadata.uid
 
-    def _mutate(self, submitted: Pod, now: float) -> tuple[Verdict, Pod]:
+    def _mutate(self, submitted: Pod) -> tuple[Verdict, Pod]:
         body = msgspec.json.decode(msgspec.json.encode(submitted))
         body["metadata"]["uid"] = f"pod-{next(self._versions):012}"
         body["metadata"]["creationTimestamp"] = self._clock.timestamp()
-        body["spec"]["preemptionPolicy"] = "Never"  # So that no gang counts on preemption.
         apiserver.default(body)
+        body["spec"]["preemptionPolicy"] = "Never"  # So that no gang counts on preemption.
         # It is created before the next pod is reviewed, so it needs no room to be kept for it.
         verdict = mutate(self._state, msgspec.convert(body, Pod))
         apiserver.apply(body, verdict.patch)
@@ -77,20 +75,19 @@ class ApiServer:
             )
         self._pods[lifted.uid] = replace(pod, spec=spec)
 
-    def bind(self, uid: str, node: str) -> None:
-        pod = self._pods[uid]
-        status = self._scheduled(status="True")
-        self._put(replace(pod, spec=replace(pod.spec, node_name=node), status=status))
+    def bind(self, binding: Binding) -> None:
+        pod, stored = self._pods[binding.uid], self._state.cluster.claims.claims
+        allocated = tuple(("gpu", device) for device in binding.allocated)
+        for key in _claims_of(pod):
+            stored[key] = replace(stored[key], allocated=allocated, node=binding.node)
+        self._put_scheduled(replace(pod, spec=replace(pod.spec, node_name=binding.node)), "True")
 
     def mark_unschedulable(self, uid: str) -> None:
-        status = self._scheduled(status="False", reason="Unschedulable")
-        self._put(replace(self._pods[uid], status=status))
+        self._put_scheduled(self._pods[uid], "False", "Unschedulable")
 
-    def _scheduled(self, **fields: Any) -> PodStatus:
-        since = self._clock.timestamp()
-        return PodStatus(
-            conditions=(Condition("PodScheduled", last_transition_time=since, **fields),)
-        )
+    def _put_scheduled(self, pod: Pod, status: str, reason: str = "") -> None:
+        condition = Condition("PodScheduled", status, reason, self._clock.timestamp())
+        self._put(replace(pod, status=replace(pod.status, conditions=(condition,))))
 
     def record_victims(self, claimant: PodInfo, victims: list[PodInfo]) -> None:
         pod = self._pods[claimant.uid]
@@ -100,7 +97,10 @@ class ApiServer:
 
     def remove(self, uid: str, *, succeeded: bool) -> None:
         """A member that has Succeeded counts for its gang, so it stays until the last has ended."""
-        meta, gang = self._pods.pop(uid).metadata, self._state.gangs.counting(uid)
+        pod = self._pods.pop(uid)
+        meta, gang = pod.metadata, self._state.gangs.counting(uid)
+        for key in _claims_of(pod):
+            del self._state.cluster.claims.claims[key]
         if gang and succeeded:
             self._succeeded.setdefault((meta.namespace, gang.name), []).append(meta)
             self._store.put(sources.SUCCEEDED, sources.Bare(meta))
@@ -113,6 +113,11 @@ class ApiServer:
         meta = replace(pod.metadata, resource_version=str(next(self._versions)))
         self._pods[meta.uid] = pod = replace(pod, metadata=meta)
         self._store.put(sources.PODS, pod)
+
+
+def _claims_of(pod: Pod) -> list[tuple[str, str]]:
+    made = pod.status.resource_claim_statuses
+    return [(pod.metadata.namespace, each.resource_claim_name) for each in made]
 
 
 def _node_affinity(pod: Pod) -> NodeAffinity:

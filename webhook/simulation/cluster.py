@@ -86,6 +86,8 @@ class Cluster:
             yield f"the replay starts without the cluster's {count}; see --existing"
         if state.cluster.autoscaler or state.config.node_pools:
             yield "no node is added, whatever an autoscaler or a node pool would do"
+        if any(offer.overlaps for flavor in state.cluster.nodes.flavors for offer in flavor.offers):
+            yield "dynamic MIG partitions are taken not to overlap, so too many pods may fit"
         if state.config.clusters:
             yield "the pods of member clusters are left out"
         if self._has_quotas:

@@ -2,7 +2,7 @@
 
 from webhook.policy.model.flavor import Flavor
 from webhook.policy.model.objects import Pod
-from webhook.policy.model.requests import GpuRequest
+from webhook.policy.model.requests import GpuRequest, Invalid
 from webhook.policy.nodes.assignments import Assignment, assign, whole_node
 from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.quota.podinfo import PodInfo
@@ -24,8 +24,11 @@ def request(pod: Pod) -> GpuRequest:
 
 
 def asked(pod: Pod, card_mib: int) -> float:
-    """Memory counts as its part of a card of this size. Raises Invalid."""
-    gpus = request(pod)
+    """Memory counts as its part of a card of this size. A malformed request counts as 0."""
+    try:
+        gpus = request(pod)
+    except Invalid:
+        return 0
     if not (card_mib and any(share.memory for share in gpus.shares)):
         return _total(assign(None, gpus))
     return float(sum(s.devices * min(1, (s.memory or 0) / card_mib) for s in gpus.shares))

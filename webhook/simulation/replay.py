@@ -5,7 +5,6 @@ releaser call it.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from enum import IntEnum
 from heapq import heapify, heappop, heappush
 from itertools import count
@@ -16,7 +15,6 @@ from webhook.policy.cycle.cycle import Cycles
 from webhook.policy.cycle.reasons import reason_to_wait
 from webhook.policy.messages import words
 from webhook.policy.model.refusals import Refusal
-from webhook.policy.model.requests import Invalid
 from webhook.policy.nodes.shapes import shape_now
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.reclaim.claims import Claim, Plan
@@ -25,7 +23,7 @@ from webhook.simulation import gpus
 from webhook.simulation.apiserver import ApiServer
 from webhook.simulation.cluster import Cluster
 from webhook.simulation.history import Attempt, History, Reason
-from webhook.simulation.scheduler import Scheduler
+from webhook.simulation.scheduler import Binding, Scheduler
 from webhook.simulation.traces.trace import TracePod
 
 # A pod that is evicted this often is not created again, so that every replay ends.
@@ -109,8 +107,7 @@ class Replay:
         traced = history.traced
         verdict, uid = self._api.create(traced.pod)
         history.queue = verdict.queue or f"Namespace/{traced.pod.metadata.namespace}"
-        with suppress(Invalid):
-            history.asked = history.asked or gpus.asked(traced.pod, self._largest_card)
+        history.asked = history.asked or gpus.asked(traced.pod, self._largest_card)
         if uid is None:
             history.refused, history.reason = True, _in_words(verdict.refusal)
             return
@@ -130,8 +127,8 @@ class Replay:
 
     def _settle(self) -> None:
         """Bind and release until no pod can go. The scheduler hears of free room first."""
-        for uid, node in self._scheduler.retry():
-            self._bind(uid, node)
+        for binding in self._scheduler.retry():
+            self._bind(binding)
         while self._state.pods.queued and (lifts := self._cycles.run(self._clock.seconds).lifts):
             for pod in [each for each in lifts if self._state.start_lift(each)]:
                 self._api.lift(pod)
@@ -140,15 +137,16 @@ class Replay:
             self._tick_at(due)
 
     def _schedule(self, pod: PodInfo) -> None:
-        if node := self._scheduler.schedule(pod, self._api.preferences(pod.uid)):
-            self._bind(pod.uid, node)
+        if binding := self._scheduler.schedule(pod, self._api.preferences(pod.uid)):
+            self._bind(binding)
         else:
             self._api.mark_unschedulable(pod.uid)
             self._tick_after(UNSCHEDULABLE_SECONDS)
             self._note_min_runtime(pod)
 
-    def _bind(self, uid: str, node: str) -> None:
-        self._api.bind(uid, node)
+    def _bind(self, binding: Binding) -> None:
+        self._api.bind(binding)
+        uid, node, _ = binding
         pod, history, now = self._state.pods.by_uid[uid], self._live[uid], self._clock.seconds
         attempt = history.attempts[-1]
         attempt.start, attempt.node, attempt.charged = now, node, gpus.charged(pod)

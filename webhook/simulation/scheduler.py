@@ -13,26 +13,31 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedKeyList
 
-from webhook.policy.convert.modes import TARGETS
-from webhook.policy.model import keys
+from webhook.policy.model.claims import AllocatedDevice
 from webhook.policy.model.objects import Preference
 from webhook.policy.model.requests import Amounts
-from webhook.policy.nodes.assignments import Fit, assign, fit_of
 from webhook.policy.nodes.matching import select
 from webhook.policy.nodes.shapes import shape_now
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request.scheduling import NodeConstraints, PodRequest
 from webhook.policy.state import State
-from webhook.simulation.cards import Cards, Need, need_of
+from webhook.simulation.devices import Devices, Need
 
 _Rank = tuple[int, int]
+
+
+class Binding(NamedTuple):
+    uid: str
+    node: str
+    # For its resource claim, if it has one.
+    allocated: tuple[AllocatedDevice, ...] = ()
 
 
 class _Gpus(NamedTuple):
     """The GPUs that a pod waits for."""
 
-    devices: Amounts
-    # The nodes that it may use, by what it needs of the cards there.
+    counted: Amounts
+    # The nodes that it may use, by what it needs of the devices there.
     nodes: tuple[tuple[Need | None, int], ...]
 
 
@@ -54,62 +59,60 @@ class _Line:
 class Scheduler:
     def __init__(self, state: State) -> None:
         self._nodes, self._free = state.cluster.nodes, state.room(state.cluster).free
-        packs_shares = not TARGETS[state.config.mode].uses_shared_devices
-        self._cards = Cards(self._nodes) if packs_shares else None
+        self._devices = Devices(state)
         self._lines: dict[PodRequest, _Line] = {}
+        self._line_of: dict[str, _Line] = {}
         self._by_gpus: dict[_Gpus, SortedKeyList[_Line, _Rank]] = {}
         self._numbers = count()
         # The nodes that pods have left since the waiting ones were last tried.
         self._freed = 0
 
-    def schedule(self, pod: PodInfo, preferences: Sequence[Preference]) -> str | None:
+    def schedule(self, pod: PodInfo, preferences: Sequence[Preference]) -> Binding | None:
         """The node for a new pod, which the caller must bind it to. Without one, it waits."""
-        if line := self._lines.get(pod.as_scheduled):
-            line.pods[pod.uid] = next(self._numbers), preferences
-            return None
-        line = self._new_line(pod.as_scheduled)
-        if holding := self._holding(line, self._nodes.all):
+        line = self._lines.get(pod.as_scheduled) or self._new_line(pod.as_scheduled)
+        if not line.pods and (holding := self._holding(line, self._nodes.all)):
             return self._choose(pod.uid, line, self._most_preferred(holding, preferences))
         line.pods[pod.uid] = next(self._numbers), preferences
-        self._add(line)
+        self._line_of[pod.uid] = line
+        if len(line.pods) == 1:
+            self._add(line)
         return None
 
     def remove(self, pod: PodInfo) -> None:
         """Call `retry` before the next `schedule`."""
         if pod.node:
             self._freed |= 1 << self._nodes.by_name[pod.node].slot
-            if self._cards:
-                self._cards.give_back(pod.uid)
-        elif (line := self._lines.get(pod.request)) and pod.uid in line.pods:
-            self._leave(line, pod.uid)
+            self._devices.give_back(pod.uid)
+        elif pod.uid in self._line_of:
+            self._leave(pod.uid)
 
-    def retry(self) -> Iterator[tuple[str, str]]:
-        """The uid and node of each waiting pod that has room now. Bind each before the next."""
+    def retry(self) -> Iterator[Binding]:
+        """The waiting pods that have room now. Bind each before taking the next."""
         freed, self._freed = self._freed, 0
         wanted = list(self._by_gpus) if freed else []
         while lines := [line for gpus in wanted if (line := self._first_with_room(gpus, freed))]:
             line, wanted = min(lines, key=attrgetter("rank")), [each.gpus for each in lines]
             uid, (_, preferences) = next(iter(line.pods.items()))
-            self._leave(line, uid)
+            self._leave(uid)
             among = self._most_preferred(self._holding(line, freed), preferences)
-            yield uid, self._choose(uid, line, among)
+            yield self._choose(uid, line, among)
 
     def _new_line(self, request: PodRequest) -> _Line:
         demand, usable = shape_now(self._nodes, request)
-        nodes: dict[Need | None, int] = {} if self._cards else {None: usable}
-        for flavor, members in self._nodes.flavors.items() if self._cards else ():
-            if (bits := usable & members.bits) and fit_of(flavor, request.gpus) < Fit.NEVER:
-                need = need_of(request.gpus, assign(flavor, request.gpus))
-                nodes[need] = nodes.get(need, 0) | bits
-        devices = tuple(each for each in demand if keys.vendor_of(each[0]))
-        return _Line(request, _Gpus(devices, tuple(nodes.items())), demand)
+        nodes: dict[Need | None, int] = {}
+        for flavor, members in self._nodes.flavors.items():
+            if bits := usable & members.bits:
+                for need in self._devices.needs(request.gpus, flavor):
+                    nodes[need] = nodes.get(need, 0) | bits
+        return _Line(request, _Gpus(request.gpus.demand(), tuple(nodes.items())), demand)
 
     def _add(self, line: _Line) -> None:
         self._lines[line.request] = line
         self._by_gpus.setdefault(line.gpus, SortedKeyList(key=attrgetter("rank"))).add(line)
 
-    def _leave(self, line: _Line, uid: str) -> None:
-        """The line's rank may change, so it is taken out first."""
+    def _leave(self, uid: str) -> None:
+        """The rank of its line may change, so the line is taken out first."""
+        line = self._line_of.pop(uid)
         alike = self._by_gpus[line.gpus]
         alike.remove(line)
         del line.pods[uid]
@@ -130,9 +133,8 @@ class Scheduler:
     def _with_gpus(self, gpus: _Gpus, among: int) -> int:
         found = 0
         for need, nodes in gpus.nodes:
-            usable = nodes & among
-            found |= self._cards.holding(need, usable) if need and self._cards else usable
-        return self._free.holding(gpus.devices, found)
+            found |= self._devices.holding(need, nodes & among)
+        return self._free.holding(gpus.counted, found)
 
     def _most_preferred(self, among: int, preferences: Sequence[Preference]) -> int:
         """The nodes with the highest sum of weights."""
@@ -146,11 +148,13 @@ class Scheduler:
                         by_score[total] = by_score.get(total, 0) | part
         return by_score[max(by_score)]
 
-    def _choose(self, uid: str, line: _Line, among: int) -> str:
-        """The fullest of these nodes. The pod takes its part of the cards there."""
-        needs = {need: nodes for need, nodes in line.gpus.nodes if need}
-        if not (self._cards and needs):
-            return self._nodes.at(next(self._free.fullest_first(line.demand[0][0], among))).name
-        node = self._nodes.at(self._cards.fullest(among))
-        self._cards.take(uid, node, next(n for n, nodes in needs.items() if nodes >> node.slot & 1))
-        return node.name
+    def _choose(self, uid: str, line: _Line, among: int) -> Binding:
+        """The fullest of these nodes, and the pod's devices there."""
+        if any(need for need, _ in line.gpus.nodes):
+            node = self._nodes.at(self._devices.fullest(among))
+        else:
+            node = self._nodes.at(next(self._free.fullest_first(line.demand[0][0], among)))
+        for need, nodes in line.gpus.nodes:
+            if need and self._devices.holding(need, nodes & 1 << node.slot):
+                return Binding(uid, node.name, self._devices.take(uid, node, need))
+        return Binding(uid, node.name)

@@ -2,12 +2,16 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from gpugate.cli import main
 from tests.webhook.policy import build as b
 from tests.webhook.policy.build import fraction, gpus, namespace, running, sliced, whole
 from tests.webhook.simulation.rig import as_csv, row
@@ -139,3 +143,13 @@ def test_progress_shows_on_a_terminal_and_not_in_the_output(simulator):
                 shown += data
         assert process.stdout.read().split()[:2] == [b"NEVER", b"MEDIAN"]
     assert b"5/5" in shown
+
+
+def test_the_documented_example_prints_what_the_page_shows(monkeypatch):
+    page = (Path(__file__).parents[3] / "docs" / "simulate.md").read_text()
+    folder, command, shown = re.search(
+        r"(?s)\$ cd (.*?)\n\$ gpugate (.*?)\n(.*?)```", page
+    ).groups()
+    monkeypatch.chdir(Path(__file__).parents[3] / folder)
+    result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
+    assert (result.stdout[: len(shown)], result.stderr) == (shown, "")

@@ -1,54 +1,15 @@
 """The leader's line for each GPU pod that ends, and its way back into a replay."""
 
 import json
-from itertools import count
 
-import msgspec
 import pytest
 
 from tests.webhook.policy import build as b
-from tests.webhook.policy.build import fraction, gpus, namespace, running, sliced, whole
-from tests.webhook.policy.rig import Cluster
+from tests.webhook.policy.build import fraction, gpus, namespace, sliced, whole
+from tests.webhook.simulation.replica import NOON, Replica
 from webhook.cache import sources
-from webhook.cache.informers import PodSink
-from webhook.clock import timestamp
-from webhook.policy.model.objects import Pod
-from webhook.simulation.cluster import SimulatedClock
-from webhook.simulation.pod_log import PodLog
 
 T4, H100 = sliced("t4", 1, 4, "t4"), whole("h100", 8)
-NOON = 1772452800
-
-
-class Replica:
-    """Pods go through the webhooks, and then through the watch's sink."""
-
-    def __init__(self, *objects, **config):
-        self.cluster, self.leads, self.lines = Cluster(*objects, **config), True, []
-        self.clock = self.cluster.store.clock = SimulatedClock()
-        self.log = PodLog(self.cluster.store, lambda: self.leads, self.lines.append, 30)
-        self.sink, self._numbers = PodSink(self.cluster.store), count()
-
-    def start(self, body, node, created=0, bound=None):
-        name = f"p{next(self._numbers)}"
-        result = self.cluster.check(body | {"metadata": body["metadata"] | {"name": name}})
-        self.cluster.state.forget("new-0")
-        made = running(result.pod, node, uid=name, creationTimestamp=timestamp(NOON + created))
-        if node:
-            made["spec"].pop("schedulingGates", None)
-            since = timestamp(NOON + (created if bound is None else bound))
-            condition = {"type": "PodScheduled", "status": "True", "lastTransitionTime": since}
-            made["status"]["conditions"] = [condition]
-        self.sink.put(pod := msgspec.convert(made, Pod))
-        return pod
-
-    def end(self, pod, at=100):
-        self.clock.seconds = NOON + at
-        self.sink.delete(pod)
-
-    @property
-    def text(self):
-        return "".join(line.decode() + "\n" for line in self.lines)
 
 
 def test_the_line_has_what_was_asked_and_no_secret():
@@ -178,3 +139,10 @@ def test_a_log_that_cannot_be_read_names_the_cause(simulator, log):
     assert error(log[:-20]).startswith("log.jsonl:2: the line is cut off or changed")
     assert error(log.replace('"v":1', '"v":2')).startswith("log.jsonl:1: the line is of version 2")
     assert "Only the leader logs those" in error('{"message":"decision"}\n')
+
+
+@pytest.mark.parametrize("enforcement", ["enforce", "warn"])
+def test_one_malformed_pod_does_not_stop_a_replay(simulator, log, enforcement):
+    edited = log.replace('"8"', '"eight"', 1)
+    starts = simulator.starts(edited, [H100], enforcement=enforcement)
+    assert starts == {"p0": "invalid_request", "p1": 30}

@@ -31,7 +31,7 @@ class PodEnded(Struct, frozen=True):
     level: str
     message: str
     v: int
-    namespace: str
+    namespace: Annotated[str, Meta(min_length=1)]
     name: str
     uid: str
     queue: str
@@ -77,5 +77,6 @@ def _decode(text: str, where: str) -> PodEnded:
 def _traced(ended: PodEnded) -> TracePod:
     meta = replace(ended.pod.metadata, name=ended.name, namespace=ended.namespace)
     deleted = max(ended.submit, ended.time).timestamp() if ended.duration is None else None
-    pod = replace(ended.pod, metadata=meta)
+    # No leader writes these, and the replay alone decides where and when a pod runs.
+    pod = Pod(meta, replace(ended.pod.spec, node_name="", scheduling_gates=(), resource_claims=()))
     return TracePod(pod, ended.submit.timestamp(), ended.duration, deleted)

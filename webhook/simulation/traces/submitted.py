@@ -39,17 +39,17 @@ def as_submitted(state: State, info: PodInfo, pod: Pod) -> Pod:
         annotations.pop(keys.GPU_TYPE, None)
     annotations[keys.PREEMPTIBLE] = str(info.account.ref.preemptible).lower()
     share = _share(asked_for(info, pod))
+    limits, gpu_annotations = ({}, share) if share else _as_charged(info)
     gang_label, gang_annotations = _gang(state, info)
-    resources = Resources(_requests(info), {} if share else _limits(info))
-    # Our terms cannot be told from the author's, so they go together where ours would bind it.
+    # Conversion adds affinity for the nodes of that time, which cannot be told from the author's.
     converted = bool(record and (share or keys.GPU_TYPE in written))
     return Pod(
         Metadata(
             labels=_queue_label(info) | gang_label,
-            annotations=annotations | share | gang_annotations,
+            annotations=annotations | gpu_annotations | gang_annotations,
         ),
         PodSpec(
-            (Container("main", resources),),
+            (Container("main", Resources(_requests(info), limits)),),
             node_selector=pod.spec.node_selector,
             affinity=None if converted else _affinity(info, pod.spec),
             tolerations=tuple(t for t in pod.spec.tolerations if t.key not in _ON_EVERY_POD),
@@ -75,11 +75,14 @@ def _share(asked: str) -> dict[str, str]:
     return share | {kai.DEVICES: count} if (count := match["each"] or match["whole"]) else share
 
 
-def _limits(info: PodInfo) -> dict[str, str]:
-    """The devices that it was given. Several shares become whole GPUs."""
-    if info.request.gpus.shares or not info.request.gpus:
-        return {keys.GPU: str(math.ceil(most_of(Gpus(), info.feasible)) or 1)}
-    return {name: str(count) for name, count in info.request.gpus.units()}
+def _as_charged(info: PodInfo) -> tuple[dict[str, str], dict[str, str]]:
+    """The limits and annotations of a pod that has plain devices, several shares or claims."""
+    request = info.request.gpus
+    if request.plain and not (request.shares or request.claims):
+        return {name: str(count) for name, count in request.units()}, {}
+    if 0 < (charge := most_of(Gpus(), info.feasible)) < 1:
+        return {}, {kai.FRACTION: quantity.decimal(charge)}
+    return {keys.GPU: str(math.ceil(charge) or 1)}, {}
 
 
 def _requests(info: PodInfo) -> dict[str, str]:
