@@ -15,7 +15,6 @@ from webhook.policy.cycle.cycle import Cycles
 from webhook.policy.cycle.reasons import reason_to_wait
 from webhook.policy.messages import words
 from webhook.policy.model.refusals import Refusal
-from webhook.policy.nodes.shapes import shape_now
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.reclaim.claims import Claim, Plan
 from webhook.policy.reclaim.victims import Obstacles, can_be_evicted
@@ -192,7 +191,7 @@ class Replay:
             return None
         if pod.version:
             return _in_words(reason_to_wait(self._cycles, pod, self._state.ledger))
-        return _NODES_FULL if shape_now(self._state.cluster.nodes, pod.request).nodes else _NO_NODE
+        return _NODES_FULL if self._scheduler.could_ever_run(uid) else _NO_NODE
 
 
 def _in_words(refusal: Refusal | None) -> Reason | None:

@@ -97,6 +97,10 @@ class Scheduler:
             among = self._most_preferred(self._holding(line, freed), preferences)
             yield self._choose(uid, line, among)
 
+    def could_ever_run(self, uid: str) -> bool:
+        """Whether some node would take a waiting pod, were it empty."""
+        return bool(self._line_of[uid].gpus.nodes)
+
     def _new_line(self, request: PodRequest) -> _Line:
         demand, usable = shape_now(self._nodes, request)
         nodes: dict[Need | None, int] = {}
