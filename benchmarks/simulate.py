@@ -1,6 +1,7 @@
 """How the CPU time of `gpugate simulate` grows with the pods of a trace."""
 
 import json
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -72,7 +73,10 @@ def measure(_: Options) -> Outcome:
         for what, (nodes, annotations, crowded) in CASES.items():
             file = Path(folder, "cluster.json")
             file.write_text(json.dumps(list(_objects(nodes, annotations))))
-            few, many = (_cpu_seconds(file, n, crowded=crowded) for n in (PODS, 10 * PODS))
+            # A short run is at the mercy of the machine's speed, so several surround the long one.
+            sizes = *[PODS] * 3, 10 * PODS, *[PODS] * 3
+            took = [_cpu_seconds(file, pods, crowded=crowded) for pods in sizes]
+            many, few = took.pop(3), statistics.mean(took)
             label = f"{10 * PODS:,} pods on {nodes:,} nodes, {what}"
             figures.append(Figure(label, many, "s", f"{PODS:,} pods", few, goal=12))
     return Outcome("CPU of `gpugate simulate`", figures)
