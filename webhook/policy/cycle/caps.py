@@ -75,7 +75,12 @@ class CapCheck:
 
     def _ahead_in_its_queue(self, turn: Turn, caps: list[Cap], usage: Snapshot) -> Hold | None:
         """Only a queue's first pod holds up other queues. Those behind it are woken with it."""
-        queue, least = turn.head.account.path.queue.id, turn.head.charge.least
+        path, least = turn.head.account.path, turn.head.charge.least
+        queue = path.queue.id
+        # A pod under no other queue's cap holds up none, so it can sleep until its cap has room.
+        alone = not path.share_totals and all(cap.queue == queue for cap in path.caps)
+        if alone and not turn.waiting.gang:
+            return None
         for cap in caps:
             ahead = self.waitlist.blocker(cap, usage, turn) if least.get(cap.resource) else None
             if ahead and ahead.turn.head.account.path.queue.id == queue:
