@@ -21,9 +21,11 @@ from benchmarks import (
     results,
     scaling,
     shares,
+    simulate,
     soak,
     startup,
     tenants,
+    usage,
 )
 from benchmarks.filled import Filled
 from benchmarks.options import SMALLEST, Options
@@ -40,6 +42,8 @@ ALONE = {
     "check": check.measure,
     "scaling": scaling.measure,
     "caches": caches.measure,
+    "usage": usage.measure,
+    "simulate": simulate.measure,
 }
 # These share an API server and a leader. Those that measure memory come first, and `latency`
 # last, as it slows the API server down for good.
@@ -63,6 +67,8 @@ ORDER = (
     "check",
     "scaling",
     "caches",
+    "usage",
+    "simulate",
     *PRINTING,
     "report",
 )

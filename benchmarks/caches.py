@@ -18,7 +18,7 @@ from unittest import mock
 import msgspec
 
 import webhook
-from benchmarks import clusters, hardware, placement, reviews
+from benchmarks import clusters, dra, hardware, placement, reviews
 from benchmarks.options import SMALLEST, Options
 from benchmarks.results import Figure, Outcome
 from benchmarks.reviews import Sample
@@ -79,11 +79,34 @@ class _Reviews:
         return 1e6 * (time.thread_time() - began) / BATCH
 
 
+class _ClaimReviews:
+    """In mode DRA: pods with claims, and pods whose GPUs become claims."""
+
+    def __init__(self, objects: list[tuple[str, bytes]], *, with_claim: bool) -> None:
+        self._state = clusters.store_of(objects, mode="DRA").state
+        self._bodies = dra.bodies(BATCH // 2, with_claim=with_claim)
+
+    def cost(self) -> float:
+        """Microseconds of CPU for a review, from empty caches, as after a new kind of node."""
+        caches.clear()
+        began = time.thread_time()
+        for body in self._bodies:
+            request = review.read(body)
+            review.respond(request, review.on_mutate(self._state, request, 0.0))
+        return 1e6 * (time.thread_time() - began) / len(self._bodies)
+
+
+def _dra_cluster(size: int) -> list[tuple[str, bytes]]:
+    capped = {"name": dra.QUEUE, "annotations": {"gpugate.io/max-gpus": "1000"}}
+    objects = [{"kind": "Namespace", "metadata": capped}, *dra.objects([*map(str, range(size))])]
+    return [(each["kind"], msgspec.json.encode(each)) for each in objects]
+
+
 class _Start:
     """Reading a whole cluster into an empty state, as a replica does when it starts."""
 
-    def __init__(self, size: int) -> None:
-        self._objects = clusters.generate(size).encoded()
+    def __init__(self, objects: list[tuple[str, bytes]]) -> None:
+        self._objects = objects
 
     def cost(self) -> float:
         """Milliseconds of CPU."""
@@ -122,13 +145,17 @@ def measure(options: Options) -> Outcome:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         samples = pool.submit(_samples, options.nodes, 4 * options.reviews).result()
     small = max(SMALLEST, options.nodes // 20)
-    decisions, start = _Reviews(options.nodes, samples), _Start(small)
+    decisions, start = _Reviews(options.nodes, samples), _Start(clusters.generate(small).encoded())
+    with_dra = _dra_cluster(small)
     gc.freeze()
     tests = [
         ("CPU for a decision", decisions.cost, "µs", ROUNDS),
         (f"CPU to read {small:,} nodes", start.cost, "ms", ROUNDS // 2),
         ("CPU for the extender's first pod", lambda: placement.call_costs(small, 1)[0], "ms", 5),
         (f"the state of {small:,} nodes", start.mebibytes, "MiB", 3),
+        ("CPU to check a claim", _ClaimReviews(with_dra, with_claim=True).cost, "µs", 5),
+        ("CPU to write a claim", _ClaimReviews(with_dra, with_claim=False).cost, "µs", 5),
+        (f"CPU to read {small:,} DRA nodes", _Start(with_dra).cost, "ms", 5),
     ]
     figures = []
     for name, cached in _cached_functions().items():

@@ -85,11 +85,11 @@ class Cluster:
         return store_of(self.encoded(with_pods=with_pods))
 
 
-def store_of(objects: list[tuple[str, bytes]]) -> Store:
+def store_of(objects: list[tuple[str, bytes]], **config: str) -> Store:
     """The state that a webhook would hold."""
-    store = Store(State(msgspec.convert(CONFIG, Config)), Clock())
+    store = Store(State(msgspec.convert(CONFIG | config, Config)), Clock())
     known = sources.RUNTIME_CLASSES, sources.NAMESPACES, sources.NODES, sources.PODS
-    by_kind = {source.kind: source for source in known}
+    by_kind = {source.kind: source for source in (*known, *sources.DRA)}
     for kind, data in objects:
         store.put(by_kind[kind], msgspec.json.decode(data, type=by_kind[kind].type))
     store.tick()

@@ -35,7 +35,7 @@ def _namespaced(kind: str, name: str, spec: Object) -> Object:
     return {"apiVersion": dra.VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def _dra_objects(names: list[str]) -> Iterator[Object]:
+def objects(names: list[str]) -> Iterator[Object]:
     yield from dra.classes()
     for number in range(TEMPLATES):
         spec = _claim_spec(2 ** (number % 4), *(each.format(number + 1) for each in _SELECTORS))
@@ -60,7 +60,7 @@ def _run_pod(api: Api, node: str, number: int) -> None:
     api.patch(f"{path_of(claim)}/status", {"status": status})
 
 
-def _reviews(count: int, *, with_claim: bool) -> list[bytes]:
+def bodies(count: int, *, with_claim: bool) -> list[bytes]:
     """Pods of many sizes, each for 1 to 8 GPUs. They have the gate, as /mutate leaves them."""
     random, made = Random(0), []
     for number in range(count):
@@ -79,11 +79,11 @@ def _reviews(count: int, *, with_claim: bool) -> list[bytes]:
 
 async def _cpu(replica: Replica, route: str, count: int) -> dict[bool, float]:
     """Microseconds a review, with a claim and without. They take turns, after one to warm up."""
-    bodies = {each: _reviews(count, with_claim=each) for each in (False, True)}
-    spent, pid = dict.fromkeys(bodies, 0.0), replica.process.pid
+    made = {each: bodies(count, with_claim=each) for each in (False, True)}
+    spent, pid = dict.fromkeys(made, 0.0), replica.process.pid
     async with Client(replica.port) as client:
         for turn in range(ROUNDS + 1):
-            for with_claim, every in bodies.items():
+            for with_claim, every in made.items():
                 batch, before = every[turn :: ROUNDS + 1], machine.cpu_seconds(pid)
                 answers = await client.rush(f"/{route}", batch)
                 spent[with_claim] += (machine.cpu_seconds(pid) - before) * bool(turn)
@@ -104,7 +104,7 @@ def _leader(cluster: Cluster) -> tuple[Replica, float]:
 
     async def review() -> None:
         async with Client(replica.port) as client:
-            await client.rush("/mutate", _reviews(10 * TEMPLATES, with_claim=True))
+            await client.rush("/mutate", bodies(10 * TEMPLATES, with_claim=True))
 
     asyncio.run(review())
     return replica, machine.mebibytes(replica.process.pid)
@@ -121,7 +121,7 @@ def measure(options: Options) -> Outcome:
         api.create(hardware.manifest(plugin))
         _, empty = _leader(cluster)
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(api.create, _dra_objects(names)))
+            list(pool.map(api.create, objects(names)))
             _, idle = _leader(cluster)
             places = [(name, number) for name in names for number in range(PODS_PER_NODE)]
             list(pool.map(lambda place: _run_pod(api, *place), places))

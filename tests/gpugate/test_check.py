@@ -13,6 +13,7 @@ from gpugate.cli import main
 from gpugate.demo.processes import free_port
 from tests.e2e import build
 from tests.e2e.build import GPU
+from tests.webhook.policy import dra
 
 NODES = [build.node("h100", "h100"), build.node("t4", "t4-sliced")]
 QUARTER = {"gpu-fraction": "0.25"}
@@ -54,6 +55,7 @@ def outcomes(result):
 
 
 ADMIT = "admit", None
+TWO = dra.ask(count=2)
 DECISIONS = {
     "each pod is charged before the next": (
         [team(max_gpus="3")],
@@ -90,6 +92,18 @@ DECISIONS = {
         [pod("a", containers=[{"name": "main", "resources": {"requests": {GPU: 1}}}])],
         [("reject", "invalid_request")],
         1,
+    ),
+    "a template counts wherever it stands in the file": (
+        [team(max_gpus="3"), *dra.cluster("t4")],
+        [*(pod(n, resourceClaims=dra.using("t")) for n in "ab"), dra.template("t", TWO)],
+        [ADMIT, ("reject", "queue_full")],
+        1,
+    ),
+    "a claim in the file counts once": (
+        [team(max_gpus="3"), *dra.cluster("t4")],
+        [dra.claim("c", TWO), *(pod(n, resourceClaims=dra.naming("c")) for n in "ab")],
+        [ADMIT, ADMIT],
+        0,
     ),
     "other kinds are skipped": ([], [build.resource("v1", "Service", "a")], [], 0),
 }

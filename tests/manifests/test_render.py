@@ -113,6 +113,13 @@ def role_rules(objects):
     return {(o["kind"], o["metadata"]["name"]): o["rules"] for o in objects if "rules" in o}
 
 
+@pytest.mark.parametrize("closed", [True, False])
+def test_pods_with_claims_fail_closed_unless_that_is_turned_off(closed):
+    hooks = webhooks_of(chart({"claims": {"failClosed": closed}}))
+    conditions = [hook["matchConditions"] for hook in hooks if hook["name"].startswith("gpu-pods.")]
+    assert ["spec.resourceClaims" in str(each) for each in conditions] == [closed, closed]
+
+
 def test_only_reclaim_enabled_grants_the_right_to_evict():
     off, on = role_rules(chart()), role_rules(chart({"reclaim": {"enabled": True}}))
     added = [

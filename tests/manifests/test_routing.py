@@ -91,6 +91,8 @@ NEW_PODS = {
     "Neuron's older name": (asks("aws.amazon.com/neurondevice"), GPU),
     "the retired name": (asks("alpha.kubernetes.io/nvidia-gpu"), OTHER),
     "Gaudi": (asks("habana.ai/gaudi"), GPU),
+    "a claim": (pod(resourceClaims=[{"name": "a", "resourceClaimName": "a"}]), GPU),
+    "a DeviceClass by its name": (asks("deviceclass.resource.kubernetes.io/gpu.nvidia.com"), GPU),
     "an init container": (pod(initContainers=[GPU_INIT]), GPU),
     "a sidecar": (pod(initContainers=[GPU_INIT | {"restartPolicy": "Always"}]), GPU),
     "a mirror pod": (pod(gpus=1, annotations=MIRROR, nodeName="n"), []),

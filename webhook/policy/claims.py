@@ -208,4 +208,5 @@ def _is_for_gpus(nodes: NodeIndex, ask: DeviceAsk) -> bool:
     """A GPU is a device of NVIDIA's driver, whatever its class is called."""
     kinds = (group.kind for flavor in nodes.flavors for group in flavor.devices)
     may_match = any(selectors.select(ask.selectors, kind).matches is not False for kind in kinds)
-    return may_match or selectors.only_gpus(ask.selectors)
+    of_class = nodes.classes.selectors[ask.device_class]
+    return may_match or selectors.only_gpus(of_class) or selectors.only_gpus(ask.selectors)

@@ -9,6 +9,7 @@ import pytest
 from certs.issue import issue
 from gpugate.demo import shipped
 from gpugate.inspection.doctor import certificates, eviction, hardware, tenants, unbound, volcano
+from gpugate.inspection.doctor import dra as dra_checks
 from gpugate.options import Origin
 from tests.e2e import build, crds
 from tests.gpugate.inspection.snapshots import (
@@ -20,6 +21,7 @@ from tests.gpugate.inspection.snapshots import (
     running,
     stored_tree,
 )
+from tests.webhook.policy import dra
 from webhook.cache.sources import ResourceQuota
 from webhook.clock import timestamp
 from webhook.errors import InputError
@@ -264,3 +266,21 @@ def test_the_shipped_nodegroup_plugin_leaves_ungrouped_nodes_usable():
 def test_a_broken_volcano_configuration_is_named(conf):
     with pytest.raises(InputError, match="cannot read ConfigMap x/y"):
         volcano.read_plugins(conf, "ConfigMap x/y")
+
+
+L4 = dra.cluster("l4")
+WRONG_CLASS = dra.CHANNEL_CLASS | {"spec": {"selectors": [{"cel": {"expression": f"{dra.A}.x"}}]}}
+DRA = {
+    "all is well": (L4, "ok", "1 can share a GPU"),
+    "no driver": (dra.CLASSES, "fail", "no node has a ResourceSlice"),
+    "no class": (dra.node("l4"), "fail", "no DeviceClass gpu.nvidia.com"),
+    "no sharing": (dra.cluster("t4"), "warn", "no device can be shared"),
+    "both plugins": ([*dra.CLASSES, build.node("l4", "h100"), L4[-1]], "warn", "beside the DRA"),
+    "a class that fails": ([*L4, WRONG_CLASS], "fail", "DeviceClass channel fails"),
+}
+
+
+@pytest.mark.parametrize(("objects", "status", "words"), DRA.values(), ids=DRA)
+def test_mode_dra(tmp_path, objects, status, words):
+    (finding,) = dra_checks.findings(state(tmp_path, objects, {"mode": "DRA"}))
+    assert_is(finding, status, words)

@@ -7,7 +7,8 @@ import msgspec
 from tests.webhook.policy import build as b
 from tests.webhook.policy import dra
 from tests.webhook.policy.dra import H100, MIG_CLASS, T4, allocated, ask, claim, template
-from tests.webhook.policy.live import Live, capped, member
+from tests.webhook.policy.live import Live, capped, member, owned
+from tests.webhook.policy.org import Org, evicting, team
 from tests.webhook.policy.rig import Cluster
 from webhook.cache import device_cache
 from webhook.policy import query
@@ -157,6 +158,21 @@ def test_a_gang_waits_for_the_devices_that_running_pods_hold():
     cluster.shows(g="nodes_full")
     cluster.remove("other")
     cluster.shows(g="pending")
+
+
+def test_a_share_that_was_borrowed_through_claims_is_taken_back():
+    org = Org(*dra.cluster("h100"), evicting(4), team("team", 2), team("other", 2))
+    org.scheduling = False
+    for number in range(4):
+        made = claim(f"c{number}", ask(), ns="other")
+        org.change(allocated(made, "h100", f"gpu-{number}", to=[f"other-{number}"]))
+        org.occupy("other", owned(dra.with_claim(f"c{number}", ns="other"), "ReplicaSet"), "h100")
+    org.change(claim("mine", ask(count=2)))
+    org.submit("a", dra.with_claim("mine"))
+    assert org.evict() == ["other-2", "other-3"]
+    org.change(*(claim(f"c{number}", ask(), ns="other") for number in (2, 3)))
+    org.remove("other-2", "other-3")
+    org.shows(a="pending")
 
 
 def test_all_is_the_devices_that_are_left():

@@ -156,6 +156,7 @@ def test_a_claim_that_pods_share(case):
 
 
 POOL = {"name": "gpus", "capacity": {"nvidia.com/gpu": "8"}}
+LONG = " && ".join(["true"] * 100)
 FIT = {
     "too many": case([ask(count=5)], unfit(POD, 'template "t" needs 5 devices', "are 4")),
     "no 80GB card has 80Gi": case(
@@ -189,6 +190,11 @@ FIT = {
     ),
     "a selector that fails is named": case(
         [ask(f"{A}.memory >= 80")], admit(POD, warns='no such key: "memory"')
+    ),
+    "NVIDIA's class, and a misspelt driver": case([ask("device.driver == 'nvidia'")], unfit(POD)),
+    "selectors count until they have cost too much": case([ask("false", *[LONG] * 9)], unfit(POD)),
+    "and past that they are not evaluated, in any request": case(
+        [ask(*[LONG] * 9), ask("false")], admit(POD, warns="evaluate")
     ),
     "a constraint is taken to hold": Case(
         [*ALL, template("t", ask(count=2), constraints=[{"matchAttribute": "a.example/b"}])],

@@ -54,6 +54,7 @@ ANSWERS = {
     "cel.bind(a, 'aaaaaaaaaa', cel.bind(b, a.replace('a', a), b.replace('a', b) == ''))": None,
     f"cel.bind(a, 'a', {' + '.join('a' * 40)} == '')": None,
     f"{TEN}.exists(n, 'a'.matches('(\\\\pL{{100}}){{10}}'))": None,
+    "'a'.matches('\\\\' + 'pL')": None,
     "false && " * 2000 + "false": None,
 }
 

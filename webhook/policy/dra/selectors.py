@@ -80,7 +80,7 @@ def _by_domain(
 def only_gpus(selectors: tuple[str, ...]) -> bool:
     """Whether they accept NVIDIA's GPU driver and no other, judged by a driver's name alone."""
     named = {string for text in selectors for string in expressions.scan(text).strings}
-    others = list({"other.example", *named} - {DRIVER})[:16]
+    others = ["other.example", *sorted(named - {DRIVER})[:16]]
     return _may_accept(selectors, DRIVER) and not any(_may_accept(selectors, d) for d in others)
 
 

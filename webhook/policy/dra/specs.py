@@ -1,5 +1,8 @@
 """Read what a claim or a template asks for, and what a claim has been given."""
 
+from functools import partial
+
+from webhook.policy.dra.expressions import Budget
 from webhook.policy.dra.objects import Consumer, ExactRequest, ResourceClaim, ResourceClaimSpec
 from webhook.policy.dra.slices import amount
 from webhook.policy.model.cache import shared
@@ -26,14 +29,15 @@ class StoredClaim(Value, frozen=True):
 def read_spec(spec: ResourceClaimSpec) -> ClaimSpec:
     """Raises BadValue. A request with `adminAccess` takes nobody's device, and is left out."""
     requests = (each.first_available or (each.exactly or each,) for each in spec.devices.requests)
-    return shared(tuple(tuple(map(_ask, each)) for each in requests if not each[0].admin_access))
+    ask = partial(_ask, budget=Budget())
+    return shared(tuple(tuple(map(ask, each)) for each in requests if not each[0].admin_access))
 
 
-def _ask(request: ExactRequest) -> DeviceAsk:
+def _ask(request: ExactRequest, budget: Budget) -> DeviceAsk:
     return DeviceAsk(
         request.device_class_name,
         None if request.allocation_mode == "All" else max(1, request.count),
-        tuple(each.cel.expression for each in request.selectors),
+        budget.take(each.cel.expression for each in request.selectors),
         tuple((name, amount(text)) for name, text in sorted(request.capacity.requests.items())),
     )
 
