@@ -192,21 +192,24 @@ def requested(
             missing = missing or ClaimMissing("DeviceClass", unknown[0].device_class)
             continue
         asks = [nodes.classes.with_selectors(each) for each in alternatives]
-        for_gpus = tuple(ask for ask in asks if _is_for_gpus(nodes, ask))
+        for_gpus = tuple(ask for ask in asks if _only_gpus(nodes, ask) or _may_match(nodes, ask))
         if any(ask.count is None for ask in for_gpus) and not nodes.has_devices:
             missing = missing or ClaimMissing("ResourceSlice")  # Nothing tells how many `All` is.
         elif for_gpus:
             requests.append(for_gpus)
-            may_be_other |= not all(selectors.only_gpus(ask.selectors) for ask in asks)
+            may_be_other |= not all(_only_gpus(nodes, ask) for ask in asks)
     if not requests:
         return None, missing
     demand = claims.demand_of_requests(tuple(requests), nodes.flavors)
     return Claim(source, tuple(requests), demand=demand, may_be_other=may_be_other), missing
 
 
-def _is_for_gpus(nodes: NodeIndex, ask: DeviceAsk) -> bool:
+def _only_gpus(nodes: NodeIndex, ask: DeviceAsk) -> bool:
     """A GPU is a device of NVIDIA's driver, whatever its class is called."""
-    kinds = (group.kind for flavor in nodes.flavors for group in flavor.devices)
-    may_match = any(selectors.select(ask.selectors, kind).matches is not False for kind in kinds)
     of_class = nodes.classes.selectors[ask.device_class]
-    return may_match or selectors.only_gpus(of_class) or selectors.only_gpus(ask.selectors)
+    return selectors.only_gpus(of_class) or selectors.only_gpus(ask.selectors)
+
+
+def _may_match(nodes: NodeIndex, ask: DeviceAsk) -> bool:
+    kinds = (group.kind for flavor in nodes.flavors for group in flavor.devices)
+    return any(selectors.select(ask.selectors, kind).matches is not False for kind in kinds)

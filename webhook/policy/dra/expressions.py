@@ -104,7 +104,7 @@ class Budget:
         self._left = MAX_COST
 
     def take(self, texts: Iterable[str]) -> tuple[str, ...]:
-        taken = []
+        taken: list[str] = []
         for text in texts:
             if self._left > 0:
                 self._left -= scan(text).cost or _compile_cost(text)
