@@ -69,10 +69,8 @@ class ApiServer:
         pod = self._pods[lifted.uid]
         spec = replace(pod.spec, scheduling_gates=())
         if terms := lifted.steering:
-            required = NodeSelector(terms)
-            spec = replace(
-                spec, affinity=Affinity(NodeAffinity(required, self.preferences(lifted.uid)))
-            )
+            steered = NodeAffinity(NodeSelector(terms), self.preferences(lifted.uid))
+            spec = replace(spec, affinity=Affinity(steered))
         self._pods[lifted.uid] = replace(pod, spec=spec)
 
     def bind(self, binding: Binding) -> None:

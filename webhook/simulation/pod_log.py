@@ -11,6 +11,7 @@ import msgspec
 from webhook.cache.store import Store
 from webhook.clock import age
 from webhook.policy.model.objects import Pod
+from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import Invalid
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request import podfacts
@@ -54,7 +55,7 @@ class PodLog:
             self._write(kept.popleft()[1])
 
     def _ended(self, pod: Pod) -> None:
-        with suppress(Invalid):  # The watch has skipped such a pod, and said so.
+        with suppress(Invalid, BadValue):  # The watch has skipped such a pod, and said so.
             # A gang's member is forgotten already if the watch of Succeeded pods was quicker.
             info = self._state.pods.by_uid.get(pod.metadata.uid)
             info = info or self._state.read(self._cluster, pod)
