@@ -20,8 +20,9 @@ import msgspec
 import webhook
 from benchmarks import clusters, dra, hardware, placement, reviews
 from benchmarks.options import SMALLEST, Options
-from benchmarks.results import Figure, Outcome
+from benchmarks.results import Figure, Invalid, Outcome
 from benchmarks.reviews import Sample
+from gpugate.demo import machines
 from webhook.admission import review
 from webhook.policy.model.cache import caches
 from webhook.policy.model.objects import Node
@@ -43,13 +44,13 @@ def _cached_functions() -> dict[str, Callable[..., object]]:
 
 
 @contextmanager
-def _without(cached: Callable[..., object]) -> Iterator[None]:
-    """Put the plain function in the place of the cached one, in each module that names it."""
+def _replaced(cached: Callable[..., object], by: Callable[..., object]) -> Iterator[None]:
+    """Put another function in the place of the cached one, in each module that names it."""
     with ExitStack() as stack:
         for name, module in list(sys.modules.items()):
             for key, value in vars(module).items() if name.startswith("webhook.") else ():
                 if value is cached:
-                    stack.enter_context(mock.patch.object(module, key, cached.__wrapped__))
+                    stack.enter_context(mock.patch.object(module, key, by))
         yield
 
 
@@ -84,21 +85,25 @@ class _ClaimReviews:
 
     def __init__(self, objects: list[tuple[str, bytes]], *, with_claim: bool) -> None:
         self._state = clusters.store_of(objects, mode="DRA").state
-        self._bodies = dra.bodies(BATCH // 2, with_claim=with_claim)
+        self._bodies = dra.bodies(BATCH, with_claim=with_claim)
+        # A pod that is not converted yet would never reach /validate.
+        self._routes = [review.on_mutate, review.on_validate] if with_claim else [review.on_mutate]
 
     def cost(self) -> float:
         """Microseconds of CPU for a review, from empty caches, as after a new kind of node."""
         caches.clear()
         began = time.thread_time()
-        for body in self._bodies:
+        for body, decide in itertools.product(self._bodies, self._routes):
             request = review.read(body)
-            review.respond(request, review.on_mutate(self._state, request, 0.0))
-        return 1e6 * (time.thread_time() - began) / len(self._bodies)
+            review.respond(request, decide(self._state, request, 0.0))
+        return 1e6 * (time.thread_time() - began) / (BATCH * len(self._routes))
 
 
 def _dra_cluster(size: int) -> list[tuple[str, bytes]]:
     capped = {"name": dra.QUEUE, "annotations": {"gpugate.io/max-gpus": "1000"}}
-    objects = [{"kind": "Namespace", "metadata": capped}, *dra.objects([*map(str, range(size))])]
+    mixed = machines.H100, machines.A100_MIG, machines.L4
+    names = [f"node-{number:05}" for number in range(size)]
+    objects = [{"kind": "Namespace", "metadata": capped}, *dra.objects(names, mixed)]
     return [(each["kind"], msgspec.json.encode(each)) for each in objects]
 
 
@@ -126,11 +131,19 @@ class _Start:
         return held / 2**20
 
 
+def _calls(cost: Callable[[], float], cached: Callable[..., object]) -> bool:
+    """Work that never calls the function could show only noise."""
+    caches.clear()
+    with _replaced(cached, spy := mock.Mock(wraps=cached)):
+        cost()
+    return spy.called
+
+
 def _compare(cost: Callable[[], float], cached: Callable[..., object], rounds: int) -> list[float]:
     """The median cost without the cache, and with it. They take turns, after one to warm up."""
     pairs = []
     for _ in range(1 + rounds):
-        with _without(cached):
+        with _replaced(cached, cached.__wrapped__):
             without = cost()
         pairs.append((without, cost()))
     return [statistics.median(each) for each in zip(*pairs[1:], strict=True)]
@@ -161,8 +174,11 @@ def measure(options: Options) -> Outcome:
     for name, cached in _cached_functions().items():
         found = []
         for what, cost, unit, rounds in tests:
-            without, base = _compare(cost, cached, rounds)
-            found.append(Figure(f"`{name}`: {what}", without, unit, "with it", base))
+            if _calls(cost, cached):
+                without, base = _compare(cost, cached, rounds)
+                found.append(Figure(f"`{name}`: {what}", without, unit, "with it", base))
+        if not found:
+            raise Invalid(f"no work here calls {name}")
         figures.append(max(found, key=lambda figure: figure.value / figure.base))
     gc.unfreeze()
     return Outcome("Without a cache, where that costs most", figures)

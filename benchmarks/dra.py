@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from random import Random
 
 from benchmarks import clusters, hardware, machine, pods, reviews
@@ -13,6 +14,7 @@ from benchmarks.results import Figure, Invalid, Outcome
 from gpugate.demo import dra, kubelet, machines
 from gpugate.demo.api import Api, Object, path_of
 from gpugate.demo.cluster import Cluster
+from gpugate.demo.machines import Machine
 from gpugate.demo.replica import Replica
 
 QUEUE, TEMPLATES, ROUNDS = "team", 40, 10
@@ -35,15 +37,15 @@ def _namespaced(kind: str, name: str, spec: Object) -> Object:
     return {"apiVersion": dra.VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def objects(names: list[str]) -> Iterator[Object]:
+def objects(names: list[str], kinds: tuple[Machine, ...] = (machines.H100,)) -> Iterator[Object]:
     yield from dra.classes()
     for number in range(TEMPLATES):
         spec = _claim_spec(2 ** (number % 4), *(each.format(number + 1) for each in _SELECTORS))
         yield _namespaced("ResourceClaimTemplate", f"t{number}", {"spec": spec})
-    for name in names:
+    for name, machine_kind in zip(names, cycle(kinds)):
         node = hardware.manifest(hardware.Node(name, hardware.H100, hardware.ZONES[0], 2**31))
         yield kubelet.node(name, {}, node["metadata"]["labels"])
-        yield dra.resource_slice(name, machines.H100)
+        yield dra.resource_slice(name, machine_kind)
 
 
 def _run_pod(api: Api, node: str, number: int) -> None:

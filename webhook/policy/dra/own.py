@@ -15,7 +15,6 @@ import msgspec
 from webhook.policy.dra import specs
 from webhook.policy.dra.objects import ResourceClaimSpec
 from webhook.policy.model import quantity
-from webhook.policy.model.cache import cached
 from webhook.policy.model.claims import MAX_DEVICES, ClaimSpec
 from webhook.policy.model.devices import DRIVER, MEMORY
 from webhook.policy.model.objects import ApiObject
@@ -91,7 +90,6 @@ def _test(holder: str, key: str, test: str) -> str:
     return f"has({holder}.{key}) && {holder}.{key}{test}"
 
 
-@cached
 def spec_of(template: OwnTemplate) -> ClaimSpec:
     return specs.read_spec(msgspec.convert(template.spec(), ResourceClaimSpec))
 
@@ -105,7 +103,6 @@ def write(templates: Iterable[OwnTemplate]) -> str:
     return msgspec.json.encode(_Annotation(1, tuple(dict.fromkeys(templates)))).decode()
 
 
-@cached
 def read(annotation: str) -> dict[str, OwnTemplate]:
     """By name. A tenant can write the annotation, but so gets only a claim that is charged."""
     try:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from webhook.policy.dra import selectors
 from webhook.policy.model import keys
-from webhook.policy.model.cache import cached
 from webhook.policy.model.claims import (
     MAX_DEVICES,
     SHARED_MEMORY,
@@ -64,7 +63,6 @@ class Choice(Value, frozen=True):
         return total
 
 
-@cached
 def matches(ask: DeviceAsk, flavor: Flavor) -> tuple[Match, ...]:
     found = []
     for group in flavor.devices:

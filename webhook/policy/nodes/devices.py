@@ -19,7 +19,6 @@ from webhook.policy.nodes import mig
 Served = tuple[tuple[str, tuple[str, ...]], ...]
 
 
-@cached
 def offer_of(kind: DeviceKind, labelled: str = "") -> Offer:
     """One device, under the name that the device plugin gives it. `labelled` is GFD's product."""
     product = kind.text("productName").replace(" ", "-") or labelled
@@ -113,7 +112,6 @@ def is_nvidia(resource: str) -> bool:
     return keys.vendor_of(resource) == "nvidia" or resource == keys.VGPU
 
 
-@cached
 def room_of(flavor: Flavor) -> dict[str, int]:
     """What claims and served resources can take of an empty node, in the units of a demand."""
     room = {o.resource: (o.units or 0) * 1000 for o in flavor.offers if o.dra}

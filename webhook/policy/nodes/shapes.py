@@ -5,11 +5,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from webhook.policy.model import keys
-from webhook.policy.model.claims import Claim
 from webhook.policy.model.refusals import Shortfall
 from webhook.policy.model.requests import Amounts
 from webhook.policy.nodes import claims
-from webhook.policy.nodes.index import NodeIndex, until_a_node_changes
+from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.nodes.matching import select
 from webhook.policy.request.scheduling import PodRequest
 
@@ -43,11 +42,8 @@ def demand_of(request: PodRequest) -> Amounts:
 
 def with_devices(nodes: NodeIndex, request: PodRequest) -> int:
     """The nodes whose devices could serve the pod's claims."""
-    return _serving(nodes, request.gpus.claims) if request.gpus.claims else nodes.all
-
-
-@until_a_node_changes
-def _serving(nodes: NodeIndex, wanted: tuple[Claim, ...]) -> int:
+    if not (wanted := request.gpus.claims):
+        return nodes.all
     return sum(n.bits for f, n in nodes.flavors.items() if claims.fits(f, wanted) is not False)
 
 
