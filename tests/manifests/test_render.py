@@ -120,6 +120,10 @@ def test_pods_with_claims_fail_closed_unless_that_is_turned_off(closed):
     assert ["spec.resourceClaims" in str(each) for each in conditions] == [closed, closed]
 
 
+def test_values_that_an_earlier_release_lacked_have_their_defaults():
+    assert chart({"claims": None, "tenantView": None, "reclaim": None}) == chart()
+
+
 def test_only_reclaim_enabled_grants_the_right_to_evict():
     off, on = role_rules(chart()), role_rules(chart({"reclaim": {"enabled": True}}))
     added = [

@@ -7,7 +7,7 @@ which cost a small part of what a regular expression does.
 
 {{/* Does this pod ask for an accelerator, or may it? Takes (list $ "object"|"oldObject"). */}}
 {{- define "gpugate.cel.asksForGpu" -}}
-{{- if ((index . 0).Values.claims).failClosed -}}
+{{- if not (include "gpugate.isOff" ((index . 0).Values.claims).failClosed) -}}
 has({{ index . 1 }}.spec.resourceClaims) ||
 {{ end -}}
 {{ include "gpugate.cel.namesAGpu" (index . 1) }}

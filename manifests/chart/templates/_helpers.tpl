@@ -72,3 +72,8 @@ readinessProbe:
   periodSeconds: 2
   timeoutSeconds: 2
 {{- end }}
+
+{{/* For a switch that is on by default. After `helm upgrade --reuse-values` it can be missing. */}}
+{{- define "gpugate.isOff" -}}
+{{- if eq (toString .) "false" }}true{{ end }}
+{{- end }}

@@ -9,7 +9,7 @@ webhooks:
     reinvocationPolicy: IfNeeded
     {{- include "gpugate.admission.newPods" (list $ "/mutate" .) | nindent 4 }}
   {{- end }}
-  {{- if (.Values.tenantView).enabled }}
+  {{- if not (include "gpugate.isOff" (.Values.tenantView).enabled) }}
   {{- include "gpugate.tenantView" $ | nindent 2 }}
   {{- end }}
 ---

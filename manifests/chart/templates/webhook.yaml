@@ -50,7 +50,7 @@ spec:
             {{- if $tls.clientCAConfigMap }}
             - --client-ca=/etc/gpugate/client-ca/ca.crt
             {{- end }}
-            {{- if not (.Values.tenantView).enabled }}
+            {{- if include "gpugate.isOff" (.Values.tenantView).enabled }}
             - --no-tenant-view
             {{- end }}
             {{- range $webhook.extraArgs }}

@@ -13,7 +13,7 @@ from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import GpuRequest
 from webhook.policy.model.value import quote
 from webhook.policy.nodes import claims, feasibility
-from webhook.policy.nodes.index import NodeIndex, until_a_flavor_changes
+from webhook.policy.nodes.index import NodeIndex
 from webhook.policy.quota.path import QueuePath
 from webhook.policy.state import State
 
@@ -50,7 +50,6 @@ def validate_claim(state: State, obj: ResourceClaim | ResourceClaimTemplate) -> 
     return Admit().warned(*found)
 
 
-@until_a_flavor_changes
 def _on_selectors(nodes: NodeIndex, claim: Claim) -> tuple[str, ...]:
     """The first selector of each request that fails on some device, or else cannot be evaluated."""
     kinds = dict.fromkeys(group.kind for flavor in nodes.flavors for group in flavor.devices)

@@ -76,7 +76,6 @@ def _by_domain(
     return found
 
 
-@cached
 def only_gpus(selectors: tuple[str, ...]) -> bool:
     """Whether they accept NVIDIA's GPU driver and no other, judged by a driver's name alone."""
     named = {string for text in selectors for string in expressions.scan(text).strings}
