@@ -145,8 +145,13 @@ class Story:
 
     def claims(self) -> None:
         heading("Resource claims (DRA) count against a cap, each by its part of a GPU")
-        for obj in example("claim"):
-            self._stage.create(obj)
+        template, deployment = example("claim")
+        self._stage.create(template)
+        self._stage.create(deployment | {"spec": deployment["spec"] | {"replicas": 0}})
+        # One at a time: kube-scheduler 1.34.3 can miss the last share of a GPU if all come at once.
+        for count in 1, 2, 3:
+            self._api.patch(deployment, {"spec": {"replicas": count}})
+            until("claim.yaml", lambda: len(self._stage.pods(INTERNS, "Running")), count)
         self._show_use("claim.yaml, 3 thirds of an L4", {INTERNS: 3})
         self._stage.show_queues(INTERNS)
 

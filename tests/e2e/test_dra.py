@@ -31,7 +31,9 @@ SELECTORS = (
     f"{A}.cudaComputeCapability == '9.0.0'",
     dra.SHAREABLE,
 )
-SETS = 40
+# The scheduler breaks ties by chance. With these, each type's cap has something to recount.
+ONE_OF_EACH = [ask(H100)], [ask(of=MIG_CLASS)], [dra.THIRD]
+SETS = 43
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,18 @@ def cluster():
         for each in dra.CLASSES:
             made.api.create(each)
         yield made
+
+
+@pytest.fixture
+def sets_of_nodes(cluster):
+    api = cluster.api
+    for number in range(SETS):
+        for kind in dra.MACHINES:
+            claims.add_node(api, kind, f"{kind}-{number}", set=str(number))
+    yield
+    api.delete("/api/v1/namespaces/generated/pods")
+    api.delete("/api/v1/nodes")
+    api.delete(f"/apis/{dra.VERSION}/resourceslices")
 
 
 def generated_request(chance):
@@ -59,18 +73,17 @@ def generated_claim(chance):
     return [request() for _ in range(chance.choice([1, 1, 1, 2]))]
 
 
+@pytest.mark.usefixtures("sets_of_nodes")
 def test_none_that_the_scheduler_allocates_is_refused_and_the_charge_equals_a_recount(cluster):
     """Each claim has a node of each kind to itself. Warn mode lets the refused ones be tried."""
     api, (replica,), chance = cluster.api, cluster.replicas, random.Random(1)
-    for number in range(SETS):
-        for kind in dra.MACHINES:
-            claims.add_node(api, kind, f"{kind}-{number}", set=str(number))
     caps = settings(max_gpus=999, max_accelerators="H100=999, A100=999, L4=999", enforcement="warn")
     cluster.create_namespace("generated", annotations=caps)
     pods = {}
-    for number in range(SETS):
+    generated = [generated_claim(chance) for _ in range(SETS - len(ONE_OF_EACH))]
+    for number, requests in enumerate([*generated, *ONE_OF_EACH]):
         name = f"c{number}"
-        api.create(dra.template(name, *generated_claim(chance), ns="generated"))
+        api.create(dra.template(name, *requests, ns="generated"))
         fields = {"resourceClaims": dra.using(name), "nodeSelector": {"set": str(number)}}
         pods[name] = build.pod("generated", name, **fields)
     eventually(lambda: "does not exist" not in str(dry_run(api, pods[name]).warnings))
@@ -107,9 +120,6 @@ def test_none_that_the_scheduler_allocates_is_refused_and_the_charge_equals_a_re
         labels = {"queue": "Namespace/generated", "cap": cap}
         eventually(lambda r=recount, c=labels: replica.metric("gpugate_cap_used", **c) == float(r))
         assert recount
-    api.delete("/api/v1/namespaces/generated/pods")
-    api.delete("/api/v1/nodes")
-    api.delete(f"/apis/{dra.VERSION}/resourceslices")
 
 
 def test_thirds_in_three_styles_share_one_l4_and_their_templates_go_with_them(cluster):
@@ -119,8 +129,11 @@ def test_thirds_in_three_styles_share_one_l4_and_their_templates_go_with_them(cl
     claims.add_queue(cluster, "thirds", **settings(max_gpus=1))
     team = Team(api, "thirds")
     eventually(lambda: "no_node_fits" in team.answer(gpus=5))
+    # One at a time: kube-scheduler 1.34.3 can miss the last share of a GPU if all come at once.
     team.submit("decimal", gpus="0.3333")
+    team.runs("decimal")
     team.submit("kai", gpus=None, annotations={"gpu-memory": "7678"})
+    team.runs("decimal", "kai")
     team.submit("hami", limits={"nvidia.com/gpumem": 7678})
     assert set(team.runs("decimal", "kai", "hami").values()) == {"l4"}
     results = [each for claim in claims.items(api, "thirds") for each in claims.results(claim)]
