@@ -134,6 +134,21 @@ async def test_a_relist_starts_after_it_is_asked_for(plane, api, path):
         assert (sink.names, sink.lists) == (set("abcdef"), 3)
 
 
+async def test_an_expected_object_is_announced_with_all_that_came_before(plane, api, path):
+    add(plane, path, "abc")
+    async with watching(api, path) as (watch, sink):
+        with watch.expecting(lambda obj: obj.metadata.name == "e") as shown:
+            add(plane, path, "de")
+            await shown.wait()
+            assert (sink.names, sink.lists) == (set("abcde"), 1)
+        # A list is in the order of names, so only its end says that all came before.
+        with watch.expecting(lambda obj: obj.metadata.name == "a") as shown:
+            early, put = [], sink.put
+            sink.put = lambda obj: (early.append(shown.is_set()), put(obj))
+            await watch.relist()
+            assert (early, shown.is_set()) == ([False] * 5, True)
+
+
 async def test_a_connection_is_used_again_unless_its_buffers_have_grown(plane, path, monkeypatch):
     monkeypatch.setattr("webhook.kube.api.IDLE_SECONDS", 600)
     async with proxied(plane) as (api, proxy):

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
 from math import ceil
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -77,6 +77,8 @@ class Watch(Generic[T]):
         self._failures = 0
         self._relist_asked = asyncio.Event()
         self._next_list = asyncio.Event()  # set when the next list to start has been fed
+        self._expected: dict[asyncio.Event, Callable[[T], bool]] = {}
+        self._arrived: list[asyncio.Event] = []
 
     @property
     def error(self) -> str | None:
@@ -96,6 +98,16 @@ class Watch(Generic[T]):
         """Return once a list that started after this call has been fed. `run` must be running."""
         self._relist_asked.set()
         await self._next_list.wait()
+
+    @contextmanager
+    def expecting(self, wanted: Callable[[T], bool]) -> Iterator[asyncio.Event]:
+        """The event is set once the sink has such an object, and every change that came before."""
+        shown = asyncio.Event()
+        self._expected[shown] = wanted
+        try:
+            yield shown
+        finally:
+            del self._expected[shown]
 
     async def run(self) -> None:
         waiting: list[asyncio.Event] = []
@@ -138,6 +150,7 @@ class Watch(Generic[T]):
                 log.warning("going on without %s: %s", self.path, error)
             missing = True
         self._sink.end()
+        self._announce()  # Only now, since a list is not in the order of the changes.
         self._version, self.missing = version, missing
         self._heard()
         self.synced.set()
@@ -222,13 +235,20 @@ class Watch(Generic[T]):
             self._feed(self._sink.delete, obj or wire.identity(event.object, self._type))
         elif event.type != "BOOKMARK":
             obj = self._put(event.object)
+            self._announce()
         metadata = wire.header(event.object) if obj is None else obj.metadata
         self._version = metadata.resource_version or self._version
 
     def _put(self, data: msgspec.Raw) -> T | None:
         obj = wire.decode_or_skip(data, self._type, self.path)
         self._feed(self._sink.put, obj)
+        if self._expected and obj is not None:
+            self._arrived += (shown for shown, wanted in self._expected.items() if wanted(obj))
         return obj
+
+    def _announce(self) -> None:
+        while self._arrived:
+            self._arrived.pop().set()
 
     def _feed(self, take: Callable[[T], None], obj: Any) -> None:
         try:

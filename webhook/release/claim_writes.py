@@ -35,6 +35,16 @@ async def guard(api: Api, namespace: str, name: str, uid: str) -> None:
     await api.request("PATCH", path, body=body, content_type=STRATEGIC)
 
 
+async def stamp(api: Api, namespace: str, name: str, term: str) -> bool:
+    """Write a term on a claim. False if the claim is gone."""
+    body = {"metadata": {"annotations": {keys.TERM: term}}}
+    path = _path(sources.CLAIMS, namespace, name)
+    with tolerating(404):
+        await api.request("PATCH", path, body=body, content_type=STRATEGIC)
+        return True
+    return False
+
+
 async def unguard(api: Api, namespace: str, name: str, version: str | None) -> None:
     """Remove the finalizer. Like a lift, it applies only to that version."""
     metadata = {

@@ -1,4 +1,4 @@
-"""The writes that release pods: a new leader's fence, the lift of a gate, and an eviction."""
+"""The writes that release pods: the lift of a gate, a stamp that voids one, and an eviction."""
 
 from typing import Any
 
@@ -6,10 +6,9 @@ from webhook.cache import sources
 from webhook.kube.api import Api, ApiError
 from webhook.kube.listing import list_objects
 from webhook.policy.model import keys
-from webhook.policy.model.objects import Affinity, Metadata, NodeAffinity, NodeSelector, Pod, Term
+from webhook.policy.model.objects import Affinity, NodeAffinity, NodeSelector, Pod, Term
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request import podfacts
-from webhook.release import parallel
 
 PARALLEL = 16
 STRATEGIC = "application/strategic-merge-patch+json"
@@ -57,7 +56,7 @@ async def gated_pods(api: Api, namespace: str | None = None) -> list[Pod]:
 
 
 async def stamp(api: Api, namespace: str, name: str, term: str) -> bool:
-    """Write a term on a pod, which voids any lift in flight. False if that is refused."""
+    """Write a term on a pod, which voids any lift in flight. False if it is gone or refuses."""
     try:
         await _patch(api, namespace, name, {"metadata": {"annotations": {keys.TERM: term}}})
     except ApiError as error:
@@ -65,20 +64,5 @@ async def stamp(api: Api, namespace: str, name: str, term: str) -> bool:
         refused = error.status in (400, 422) or (error.status == 403 and "denied" in str(error))
         if error.status != 404 and not refused:
             raise
-        return error.status == 404
+        return False
     return True
-
-
-async def fence(api: Api, term: str) -> dict[str, str]:
-    """Stamp every gated pod. Gives the uid and version of each that could not be written."""
-    pods = [pod.metadata for pod in await gated_pods(api)]
-    failed = {}
-
-    async def write(meta: Metadata) -> None:
-        try:
-            await stamp(api, meta.namespace, meta.name, term)
-        except ApiError:
-            failed[meta.uid] = meta.resource_version
-
-    await parallel.for_each(reversed(pods), write, at_once=PARALLEL)
-    return failed

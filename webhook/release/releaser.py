@@ -1,21 +1,18 @@
-"""The leader's loop: fence, list afresh, then lift the gates of the pods that fit.
+"""The leader's loop: take over from earlier leaders, then lift the gates of the pods that fit.
 
 A Lease does not stop a frozen leader from writing when it wakes. Each lift therefore names the
 version of the pod that it was planned for, and a new leader changes every such version first.
 """
 
 import asyncio
-import itertools
 import logging
 from collections import Counter
 from contextlib import suppress
 
-from common.logs import LogOnce
 from webhook.cache.clusters import Clusters
 from webhook.cache.informers import Informers
-from webhook.kube.api import ApiError
 from webhook.policy.cycle.cycle import SETTLE_SECONDS, Cycles, Outages
-from webhook.release import lifts
+from webhook.release import takeover
 from webhook.release.claim_keeper import ClaimKeeper
 from webhook.release.events import Announcer
 from webhook.release.lease import Election
@@ -33,8 +30,6 @@ class Releaser:
         self._clusters, self._state, self._clock = clusters, clusters.state, clusters.clock
         self._queue_cache = clusters.home.store.queue_cache
         self._election = election
-        # A stamp that a pod already has would change nothing, so each fence has its own.
-        self._fences = itertools.count()
 
     async def run(self) -> None:
         await self._clusters.home.synced.wait()
@@ -100,15 +95,8 @@ class Releaser:
             while not await publisher.tell(informers):
                 await asyncio.sleep(1)
             await asyncio.sleep(SETTLE_SECONDS)  # For its own releaser to stand down.
-        stamp, problem = f"{term}.{next(self._fences)}", LogOnce(log.warning)
-        while True:
-            try:
-                unfenced = await lifts.fence(informers.api, stamp)
-                break
-            except ApiError as error:
-                problem.log(f"no gate is lifted until this works: {error}")
-                await asyncio.sleep(1)
-        await informers.relist_pods()
+        stamp = takeover.new_stamp(term)
+        unfenced = await takeover.take_over(informers, stamp)
         sender.take_over(informers, stamp, unfenced)
         log.info("releasing", extra={"term": term, "cluster": informers.store.cluster.name})
         self._clusters.changed.set()
