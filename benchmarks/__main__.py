@@ -16,6 +16,7 @@ from benchmarks import (
     dra,
     gang,
     latency,
+    overhead,
     release,
     report,
     results,
@@ -24,6 +25,7 @@ from benchmarks import (
     simulate,
     soak,
     startup,
+    takeover,
     tenants,
     usage,
 )
@@ -34,6 +36,7 @@ from benchmarks.reviews import MIXES, ROUTES
 from gpugate.demo.processes import DemoError
 
 ALONE = {
+    "overhead": overhead.measure,
     "cpu": cpu.measure,
     "shares": shares.measure,
     "dra": dra.measure,
@@ -50,6 +53,7 @@ ALONE = {
 ON_FILLED = {
     "startup": startup.measure,
     "soak": soak.measure,
+    "takeover": takeover.measure,
     "release": release.measure,
     "gang": gang.measure,
     "latency": latency.measure,
@@ -57,6 +61,7 @@ ON_FILLED = {
 # These print their own figures, which other pages of the docs hold.
 PRINTING = ("labeler", "placement")
 ORDER = (
+    "overhead",
     "profile",
     "cpu",
     *ON_FILLED,
@@ -118,10 +123,10 @@ def _size(name: str, least: int, text: str):
 @_size("nodes", SMALLEST, "The largest cluster.")
 @_size("reviews", 100, "cpu, profile: reviews timed for each server, route and mix.")
 @_size("seconds", 1, "latency: the length of a phase. release and shares take a third of it.")
-@_size("waiting", release.SHORT, "release: the long line.")
+@_size("waiting", release.SHORT, "release: the long line. takeover has a fifth of it.")
 @_size("waiting-queues", 20, "shares, scaling, latency: queues that each have a pod waiting.")
 @_size("gang", 20, "scaling: the members of the gang.")
-@_size("burst", 1, "burst: pods created at once.")
+@_size("burst", 1, "burst: pods created at once. overhead: pods timed, and 4 x its burst.")
 @_size("soak-seconds", 5, "soak: its length.")
 @click.option("--mix", "mixes", multiple=True, type=click.Choice(MIXES), default=MIXES)
 @click.option("--route", "routes", multiple=True, type=click.Choice(ROUTES), default=ROUTES)

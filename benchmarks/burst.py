@@ -100,13 +100,18 @@ def _mean(runs: tuple[Spent, ...]) -> Spent:
     return {name: statistics.mean(run[name] for run in runs) for name in runs[0]}
 
 
+def unlimited(count: int, rounds: int) -> list[Spent]:
+    """With no rate limit on the scheduler: without gpugate, with it, and with its gate alone."""
+    runs = [
+        (_without(count, {}), _with(count, {}), _with(count, {}, admission=False))
+        for _ in range(rounds)
+    ]
+    return [_mean(each) for each in zip(*runs, strict=True)]
+
+
 def measure(options: Options) -> Outcome:
     count = options.burst
-    rounds = [
-        (_without(count, {}), _with(count, {}), _with(count, {}, admission=False))
-        for _ in range(ROUNDS)
-    ]
-    bare, whole, gate = map(_mean, zip(*rounds, strict=True))
+    bare, whole, gate = unlimited(count, ROUNDS)
     limited, limited_bare = _with(count, _DEFAULT_RATE), _without(count, _DEFAULT_RATE)
 
     def figure(what: str, key: str, ours: Spent, base: Spent, goal: float | None = None) -> Figure:

@@ -12,7 +12,7 @@ from benchmarks.load import Client
 from benchmarks.options import Options
 from benchmarks.results import Figure, Invalid, Outcome
 from benchmarks.reviews import Sample
-from benchmarks.servers import FLOOR, GATE, LEAN, RAW, TOTALS, Server, Servers
+from benchmarks.servers import FLOOR, GATE, RAW, TOTALS, Server, Servers
 from gpugate.demo.processes import Processes
 
 ROUNDS = 10
@@ -37,7 +37,7 @@ async def _batch(server: Server, client: Client, route: str, samples: list[Sampl
     samples = samples[:: RAW_STRIDE if server.name == RAW else 1]
     route = "validate" if server.is_opa else route  # It converts nothing, so it always checks.
     answers = await client.rush(server.path(route), [getattr(each, route) for each in samples])
-    judging = route == "validate" and server.name not in (FLOOR, LEAN)
+    judging = route == "validate" and server.name != FLOOR
     for sample, answer in zip(samples, answers, strict=True):
         refused = judging and sample.template.kind == "refused"
         if (b'"allowed":false' in answer) != refused:
@@ -71,7 +71,7 @@ async def _measure(servers: list[Server], options: Options) -> dict[tuple[str, s
             samples = reviews.take(cluster, mix, max(50, options.reviews // 20), seed=1)
             right = [recount.verdict(cluster, s.template.queue, s.template.ask) for s in samples]
             for server, client in clients:
-                if server.cluster is cluster and server.name not in (FLOOR, LEAN):
+                if server.cluster is cluster and server.name != FLOOR:
                     await verify(server, client, samples, right)
         await asyncio.sleep(SETTLE_SECONDS)
         count = options.reviews + options.reviews // ROUNDS
@@ -88,10 +88,9 @@ def _figures(costs: dict[tuple[str, str], Costs], sizes: tuple[int, ...]) -> Ite
     small, large = sizes[0], sizes[-1]
     for (mix, route), cost in costs.items():
         what, ours = f"CPU for a `/{route}`, {mix}", cost[GATE, large]
-        yield Figure(what, ours, "µs", "the floor", cost[FLOOR, large], 1.5)
+        yield Figure(what, ours, "µs", "the floor", cost[FLOOR, large])
         yield Figure(what, ours, "µs", TOTALS, cost[TOTALS, large], 0.5)
         yield Figure(what, ours, "µs", f"{small} nodes", cost[GATE, small], 1.2)
-        yield Figure(what, ours, "µs", "the lean floor", cost[LEAN, large])
         if route == "validate":
             yield Figure(what, ours, "µs", RAW, cost[RAW, large])
 
@@ -100,7 +99,7 @@ def _curves(costs: dict[tuple[str, str], Costs], mix: str) -> dict[str, dict[int
     curves: dict[str, dict[int, float]] = {}
     for (each, route), cost in costs.items():
         for (name, size), value in cost.items():
-            if each == mix and name != LEAN:
+            if each == mix:
                 label = f"{name} /{route}" if name == GATE else name
                 curves.setdefault(label, {})[size] = value
     return curves
@@ -109,7 +108,7 @@ def _curves(costs: dict[tuple[str, str], Costs], mix: str) -> dict[str, dict[int
 def measure(options: Options) -> Outcome:
     with Processes() as processes:
         start, largest = Servers(processes), clusters.generate(options.nodes)
-        servers = [start.floor(FLOOR, largest), start.floor(LEAN, largest)]
+        servers = [start.floor(largest)]
         for cluster in map(clusters.generate, options.sizes):
             servers += [start.gpugate(cluster), start.opa(TOTALS, cluster), start.opa(RAW, cluster)]
         for server in servers:

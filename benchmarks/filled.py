@@ -100,7 +100,7 @@ class Filled(Cluster):
         return replica, time.perf_counter() - began
 
     def leading(self) -> Replica:
-        """The replica, once it has taken the Lease, listed afresh and counted every pod."""
+        """The replica, once it has taken the Lease, begun to release and counted every pod."""
         replica = self.replicas[0] if self.replicas else self.timed_start()[0]
         self.route(replica.port)
         replica.process.wait_until(lambda: '"releasing"' in replica.process.log(), 600)

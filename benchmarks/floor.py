@@ -1,7 +1,6 @@
-"""The least that a webhook in Python can do: decode the review and allow it.
+"""The least that a webhook in Python can do: decode the review's uid, and allow it.
 
-`ordinary` decodes with the standard library, as aiohttp does by default. `lean` decodes only the
-uid, with msgspec. Run as `floor.py ordinary|lean PORT CERTIFICATE KEY`.
+Run as `floor.py PORT CERTIFICATE KEY`.
 """
 
 import ssl
@@ -23,26 +22,17 @@ class Review(msgspec.Struct):
 _decode = msgspec.json.Decoder(Review).decode
 
 
-def _allow(uid: str) -> dict[str, object]:
-    response = {"uid": uid, "allowed": True}
-    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-
-
-async def ordinary(request: web.Request) -> web.Response:
-    review = await request.json()
-    return web.json_response(_allow(review["request"]["uid"]))
-
-
-async def lean(request: web.Request) -> web.Response:
-    answer = _allow(_decode(await request.read()).request.uid)
+async def allow(request: web.Request) -> web.Response:
+    response = {"uid": _decode(await request.read()).request.uid, "allowed": True}
+    answer = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
     return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 
 
-def main(handler: str, port: str, certificate: str, key: str) -> None:
+def main(port: str, certificate: str, key: str) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
-    app, handle = web.Application(), {"ordinary": ordinary, "lean": lean}[handler]
-    app.add_routes([web.post("/mutate", handle), web.post("/validate", handle)])
+    app = web.Application()
+    app.add_routes([web.post("/mutate", allow), web.post("/validate", allow)])
     web.run_app(
         app,
         host="127.0.0.1",

@@ -15,7 +15,7 @@ from benchmarks.storage import Etcd, Stored
 from gpugate.demo.replica import Replica
 
 SHORT = 100
-LIFT_SECONDS = 60
+LIFT_SECONDS = 120
 RELEASES_PER_SECOND = 20
 # A line's queues, and the sizes of its pods.
 LINES = {"alike, in one queue": (1, WAITING_ASKS[:1]), "varied, in 50 queues": (50, WAITING_ASKS)}
@@ -32,7 +32,7 @@ class Line:
     """Queues with room for one pod each. The first pod of each is the one that is released."""
 
     def __init__(self, cluster: Filled, replica: Replica, queues: int, asks: list[Ask]) -> None:
-        self._cluster, self._replica, self._asks = cluster, replica, asks
+        self._cluster, self.replica, self._asks = cluster, replica, asks
         self._etcd = Etcd(cluster.etcd_url)
         # Not a seed that a cluster has, or these pods would take the uids of its pods.
         self._random = Random(f"line {next(_serial)}")
@@ -43,7 +43,7 @@ class Line:
     def _start(self) -> None:
         for queue in self._pods:
             self._cluster.create_namespace(queue, annotations=_CAPS)
-        self._replica.process.wait_until(lambda: queue in self._replica.get("/metrics")[1])
+        self.replica.process.wait_until(lambda: queue in self.replica.get("/metrics")[1])
         for queue in self._pods:
             self._add(queue)
             self._await_lift(queue)
@@ -64,16 +64,16 @@ class Line:
         head, deadline = self._pods[queue][0], time.monotonic() + LIFT_SECONDS
         while self._etcd.get(queue, head.name) == head.data:
             if time.monotonic() > deadline:
-                raise self._replica.process.failure(f"did not release {queue}/{head.name}")
+                raise self.replica.process.failure(f"did not release {queue}/{head.name}")
             time.sleep(0.005)
 
     def grow(self, waiting: int) -> None:
         for _ in range(waiting - sum(len(pods) - 1 for pods in self._pods.values())):
             self._add(next(self._turns))
-        replica = self._replica
+        replica = self.replica
         replica.process.wait_until(lambda: replica.metric("gpugate_waiting_pods") == waiting)
 
-    def _release_one(self) -> None:
+    def release_one(self) -> None:
         queue = next(self._turns)
         self._add(queue)
         self._etcd.delete(self._pods[queue].popleft())
@@ -81,11 +81,11 @@ class Line:
 
     def release(self, seconds: float) -> float:
         """A pod ends, the next is released, and a new one joins. Microseconds of CPU for each."""
-        pid, count = self._replica.process.pid, 0
+        pid, count = self.replica.process.pid, 0
         before, started = machine.cpu_seconds(pid), time.monotonic()
         while time.monotonic() - started < seconds:
             count += 1
-            self._release_one()
+            self.release_one()
             time.sleep(max(0, started + count / RELEASES_PER_SECOND - time.monotonic()))
         return 1e6 * (machine.cpu_seconds(pid) - before) / count
 

@@ -37,7 +37,9 @@ class Figure(msgspec.Struct, frozen=True):
             f"{number(self.value)} {self.unit}",
             f"{self.against}: {number(self.base)} {self.unit}" if self.base else "",
             f"{number(judged)} x" if self.base else "",
-            f"{self.goal:g} {unit}: {'missed' if missed else 'met'}" if self.goal else "",
+            f"{self.goal:g} {unit}: {'missed' if missed else 'met'}"
+            if self.goal is not None
+            else "",
         )
 
 

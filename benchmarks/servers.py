@@ -17,7 +17,7 @@ from gpugate.demo.cluster import GPUGATE
 from gpugate.demo.pki import Authority
 from gpugate.demo.processes import Process, Processes, free_port
 
-GATE, FLOOR, LEAN = "gpugate", "floor", "lean floor"
+GATE, FLOOR = "gpugate", "floor"
 TOTALS, RAW = "OPA over totals", "OPA over raw objects"
 
 _REGO = Path(__file__).with_name("rego")
@@ -61,11 +61,11 @@ class Servers:
         file.write_bytes(msgspec.json.encode(content))
         return file
 
-    def floor(self, name: str, cluster: Cluster) -> Server:
-        port, handler = free_port(), "lean" if name == LEAN else "ordinary"
+    def floor(self, cluster: Cluster) -> Server:
+        port = free_port()
         # -P keeps this folder's modules from shadowing others.
-        argv = [sys.executable, "-P", floor.__file__, handler, port, self._certificate, self._key]
-        return self._start(name, cluster, port, argv)
+        argv = [sys.executable, "-P", floor.__file__, port, self._certificate, self._key]
+        return self._start(FLOOR, cluster, port, argv)
 
     def gpugate(self, cluster: Cluster) -> Server:
         port = free_port()

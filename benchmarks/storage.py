@@ -108,6 +108,8 @@ def moulds(api: Api, etcd_url: str, asks: Iterable[Ask]) -> dict[Ask, Mould]:
             name, bound = f"mould--{i:07}", ask._replace(node=ask.node and _NODE)
             pod = pods.full(bound, NAMESPACE, name, owner=_OWNER, owner_uid=_OWNER_UID)
             del pod["metadata"]["managedFields"]
+            if ask.units:
+                pod["metadata"]["labels"]["gpugate.io/asks-for"] = "gpu"
             if not ask.node:
                 pod["spec"] |= pods.GATED
             meta = api.create(pod, fieldManager="kube-controller-manager")["metadata"]

@@ -24,6 +24,7 @@ from webhook.kube.api import Api
 from webhook.policy.model.config import Config
 from webhook.policy.state import State
 from webhook.release.lease import Election
+from webhook.release.namespace_labels import NamespaceLabels
 from webhook.release.releaser import Releaser
 from webhook.simulation.pod_log import PodLog
 from webhook.tenants.route import TenantView, conditions
@@ -127,6 +128,7 @@ class Service:
         loops += [self._tenant_view.run(), runtime.return_free_memory()]
         if self._clusters and self._releaser:
             loops += [self._clusters.run(), self._release(self._releaser, stop)]
+            loops.append(NamespaceLabels(self._clusters.home, self._leads).run())
             # Twice the Lease's time covers the gap between a leader's death and its successor.
             keep_seconds = 2 * self._settings.lease_seconds
             loops.append(PodLog(self._store, self._leads, logs.record, keep_seconds).run())

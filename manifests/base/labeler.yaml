@@ -39,7 +39,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: labeler
-          image: "gpugate-labeler:0.1.0"
+          image: "gpugate-labeler:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [gpugate, labeler]
           args:

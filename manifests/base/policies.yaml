@@ -52,9 +52,9 @@ spec:
     - name: removes-our-gate-without-the-right
       expression: |-
         has(oldObject.spec.schedulingGates) &&
-        oldObject.spec.schedulingGates.exists(gate, gate.name == 'gpugate.io/queue') &&
+        dyn({'name': 'gpugate.io/queue'}) in oldObject.spec.schedulingGates &&
         !(has(object.spec.schedulingGates) &&
-          object.spec.schedulingGates.exists(gate, gate.name == 'gpugate.io/queue')) &&
+          dyn({'name': 'gpugate.io/queue'}) in object.spec.schedulingGates) &&
         !authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
   validations:
     - expression: authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
@@ -86,6 +86,45 @@ spec:
       message: >-
         removing the finalizer gpugate.io/charged needs the verb lift on gates.gpugate.io
         (ClusterRole gpugate-ungate). It goes by itself once the claim's pods are bound or deleted.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpugate-namespaces
+  labels:
+    app.kubernetes.io/name: gpugate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [namespaces, namespaces/status, namespaces/finalize]}
+  variables:
+    - name: label
+      expression: object.metadata.?labels['gpugate.io/skip-cpu-pods']
+    - name: fromTheWebhook
+      expression: request.userInfo.?username == optional.of('system:serviceaccount:gpugate-system:gpugate-webhook')
+  validations:
+    # Anyone may remove the label, as a tool does that replaces the whole object.
+    - expression: |-
+        !variables.label.hasValue() ||
+        oldObject != null && variables.label == oldObject.metadata.?labels['gpugate.io/skip-cpu-pods'] ||
+        authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
+      reason: Forbidden
+      message: >-
+        the label gpugate.io/skip-cpu-pods lets pods past gpugate, which sets it by itself where no
+        cap concerns them. Leave it out.
+    - expression: |-
+        !variables.fromTheWebhook ||
+        ![has(object.metadata.labels) ? object.metadata.labels : {}].exists(now,
+          [oldObject != null && has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}].exists(was,
+            now != was && [now, was].exists(side, side.exists(k,
+              !(k in now && k in was && now[k] == was[k]) && (
+                k != 'gpugate.io/skip-cpu-pods'))))) &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+      reason: Forbidden
+      message: the webhook may change only a namespace's label gpugate.io/skip-cpu-pods
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -169,6 +208,16 @@ metadata:
     app.kubernetes.io/name: gpugate
 spec:
   policyName: gpugate-claims
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpugate-namespaces
+  labels:
+    app.kubernetes.io/name: gpugate
+spec:
+  policyName: gpugate-namespaces
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -36,6 +36,8 @@ rules:
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create, delete]}
+  # The policy gpugate-namespaces limits this to one label.
+  - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [00-gpugate], verbs: [get, patch]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [gpugate], verbs: [get, patch]}
 ---

@@ -79,7 +79,7 @@ spec:
               app.kubernetes.io/component: webhook
       containers:
         - name: webhook
-          image: "gpugate-webhook:0.1.0"
+          image: "gpugate-webhook:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [gpugate, webhook]
           args:

@@ -20,7 +20,7 @@ from webhook.policy.dra.objects import ResourceClaim, ResourceClaimTemplate
 from webhook.policy.messages import words
 from webhook.policy.model.cache import caches
 from webhook.policy.model.caps import System
-from webhook.policy.model.objects import ApiObject, Pod
+from webhook.policy.model.objects import ApiObject, Metadata, Pod
 from webhook.policy.quota.settings import QueueObject
 from webhook.policy.state import State
 from webhook.policy.workloads import kinds
@@ -72,8 +72,16 @@ class Request(ApiObject, frozen=True):
     old_object: Raw = _NULL
 
 
+class _SentMetadata(Metadata, frozen=True):
+    managed_fields: Raw = _NULL
+
+
+class _SentPod(Pod, frozen=True):
+    metadata: _SentMetadata = _SentMetadata()
+
+
 class _OfPod(Request, frozen=True):
-    object: Pod = _NULL  # type: ignore[assignment]
+    object: _SentPod = _NULL  # type: ignore[assignment]
 
 
 class _Review(ApiObject, Generic[T], frozen=True):
@@ -125,13 +133,16 @@ def on_validate(state: State, request: Request, now: float) -> Verdict:
         return Admit()
     group, kind = request.kind.group, request.kind.kind
     if kind == "Pod" and not group:
-        pod = _object(request.object, Pod, request)
+        pod = _object(request.object, _SentPod, request)
         user, reserve = request.user_info, not request.dry_run
         if old := _old(Pod, request):
             return validate_update(state, old, pod, now, user=user.username, reserve=reserve)
         if not pod.metadata.uid:
             pod = replace(pod, metadata=replace(pod.metadata, uid=request.uid))
-        return validate(state, pod, now, reserve=reserve, by_controller=user.is_system)
+        sent = bytes(pod.metadata.managed_fields)
+        return validate(
+            state, pod, now, reserve=reserve, by_controller=user.is_system, managed_fields=sent
+        )
     if row := kinds.find(state.config, group, kind, request.kind.version):
         workload = _object(request.object, Workload, request)
         return validate_workload(state, row, workload, _old(Workload, request))

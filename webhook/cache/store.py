@@ -15,13 +15,14 @@ from webhook.cache.queue_cache import QueueCache, set_or_remove
 from webhook.cache.sources import ClusterPolicy, ConfigMap, ResourceQuota, Source
 from webhook.clock import Clock, timestamp
 from webhook.policy.cluster import KAI_NAMESPACE, ClusterState
-from webhook.policy.model import quantity
+from webhook.policy.model import keys, quantity
 from webhook.policy.model.cache import caches
 from webhook.policy.model.caps import Cap, QueueId, Resource, System
 from webhook.policy.model.config import Config
 from webhook.policy.model.objects import Metadata, Pod
 from webhook.policy.model.quantity import BadValue
 from webhook.policy.model.requests import SIZED, Invalid
+from webhook.policy.quota.settings import QueueObject
 from webhook.policy.state import State
 from webhook.policy.workloads.sizes import WorkloadObject
 
@@ -58,6 +59,10 @@ class Store:
         self.on_change = on_change
         # Called with each pod that leaves the watch, before the state forgets it.
         self.on_pod_end: Callable[[Pod], None] = lambda _: None
+        # Each Namespace's label SKIP_CPU_PODS, or "", with the Namespace's version.
+        self.skip_labels: dict[str, tuple[str, str]] = {}
+        # Called when a queue or the configuration may have changed.
+        self.on_settings_change: Callable[[], None] = lambda: None
         self._autoscalers: set[tuple[str, str]] = set()
         self._policies: dict[str, tuple[bool, bool]] = {}
         if not self.cluster.name:
@@ -103,6 +108,7 @@ class Store:
         self.state.config = config
         self.node_cache.set_pools(config)
         self.state.resolve_again(self.state.accounts.values())
+        self.on_settings_change()
         self.tick()
 
     def tick(self) -> None:
@@ -146,7 +152,7 @@ class Store:
         elif source is sources.DEVICE_CLASSES:
             self.device_cache.device_class(name, obj)
         elif system := SYSTEMS.get(source):
-            self.queue_cache.update(QueueId(system, name), obj)
+            self._queue(QueueId(system, name), obj)
         elif system := sources.POD_GROUPS.get(source):
             self.pod_group_cache.update(system, meta, obj)
         elif source is sources.KAI_CONFIGS:
@@ -171,6 +177,14 @@ class Store:
         if pod.status.phase == "Succeeded":
             self.gang_cache.succeeded(pod.metadata, exists=True)
         self.state.observe(self.cluster, pod, self.clock.monotonic())
+
+    def _queue(self, name: QueueId, obj: QueueObject | None) -> None:
+        self.queue_cache.update(name, obj)
+        if name.system == "Namespace":
+            meta = obj and obj.metadata
+            label = meta and (meta.labels.get(keys.SKIP_CPU_PODS, ""), meta.resource_version)
+            set_or_remove(self.skip_labels, name.name, label)
+        self.on_settings_change()
 
     def _quota(self, meta: Metadata, obj: ResourceQuota | None) -> None:
         quota = QueueId("ResourceQuota", meta.name)
@@ -197,6 +211,7 @@ class Store:
         may_have_home = not self.cluster.name and not self.state.config.clusters
         if name == queue_cache.CONFIG_MAP and may_have_home:
             self.queue_cache.follow(data.get(queue_cache.KEY))
+            self.on_settings_change()
         elif name == queue_cache.TREE_CONFIG_MAP and queue_cache.KEY in data:
             self.queue_cache.restore(data[queue_cache.KEY])
         elif name == node_cache.CONFIG_MAP and node_cache.KEY in data:

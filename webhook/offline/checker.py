@@ -14,6 +14,7 @@ from webhook.offline import apiserver, claims, kinds, scheduler, template_pods
 from webhook.offline.apiserver import Json
 from webhook.policy.admit.evaluate import untouchable
 from webhook.policy.admit.mutate import mutate
+from webhook.policy.admit.routing import AsksFor
 from webhook.policy.admit.validate import validate
 from webhook.policy.admit.verdict import Admit, Reject, Verdict, Wait
 from webhook.policy.admit.workloads import validate_workload
@@ -236,8 +237,9 @@ def _validated_by_api_server(pod: Pod, verdict: Verdict) -> Verdict:
 def _changed_fields(patch: Patch, queue: str) -> tuple[str, ...]:
     """The fields of the spec or metadata that a patch changes, beyond putting the pod in line."""
     notes = (f"/metadata/annotations/gpugate.io~1{key}" for key in ("charged-to", "preemptible"))
-    ours = ("/spec/schedulingGates", *notes)
-    steps = (step for step in patch if step.get("value") != {keys.CHARGED_TO: queue})
+    ours = ("/spec/schedulingGates", "/metadata/labels/gpugate.io~1asks-for", *notes)
+    first_keys = [{keys.CHARGED_TO: queue}, *({keys.ASKS_FOR: each} for each in AsksFor)]
+    steps = (step for step in patch if step.get("value") not in first_keys)
     return tuple(sorted({s["path"].split("/")[2] for s in steps if not s["path"].startswith(ours)}))
 
 

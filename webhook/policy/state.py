@@ -15,6 +15,7 @@ from webhook.policy.cluster import ClusterState
 from webhook.policy.convert import annotation
 from webhook.policy.gangs.gang import Gang
 from webhook.policy.gangs.index import Gangs
+from webhook.policy.model import keys
 from webhook.policy.model.cache import shared
 from webhook.policy.model.caps import Cap, QuotaResource
 from webhook.policy.model.config import Config
@@ -164,6 +165,8 @@ class State:
             victims=podfacts.victims(meta) if not node else None,
             asked=annotation.asked(meta) if node else "",
             claims=claims,
+            unlabelled=keys.ASKS_FOR not in meta.labels
+            and bool(vouched or ref.named or ref.scheduler),
         )
 
     def observe(self, cluster: ClusterState, pod: Pod, now: float) -> None:
@@ -376,7 +379,8 @@ def _counted_by(pod: PodInfo) -> tuple[object, ...]:
     """All that the totals depend on, for a pod without our gate. Most updates change none of it."""
     where = pod.account, pod.node, pod.assumed_node, pod.deleted, pod.scheduled_at, pod.other_gates
     started = pod.started if pod.account.path.evicts else ""
-    return *where, started, pod.request, pod.phase, pod.never_held, pod.member, pod.claims
+    what = pod.request, pod.member, pod.claims
+    return *where, *what, started, pod.phase, pod.never_held, pod.unlabelled
 
 
 def _inadmissible(pod: PodInfo) -> bool:

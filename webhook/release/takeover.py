@@ -60,7 +60,7 @@ async def fence(informers: Informers, term: str) -> dict[str, str]:
 
 
 async def catch_up_on_pods(informers: Informers, term: str) -> None:
-    """The write goes to one of gpugate's own pods, or else to a pod that is fenced anyway."""
+    """The write goes to one of gpugate's own pods; failing that, to a gated or a GPU pod."""
     state, cluster = informers.store.state, informers.store.cluster
     own = (
         pod
@@ -68,7 +68,12 @@ async def catch_up_on_pods(informers: Informers, term: str) -> None:
         if account.cluster is cluster and account.ref.namespace == state.own_namespace
         for pod in state.pods.of_account(account)
     )
-    names = ((pod.namespace, pod.name) for pod in chain(own, _gated(informers)))
+    with_gpus = (
+        pod
+        for pod in state.pods.by_uid.values()
+        if pod.request.gpus and pod.account.cluster is cluster and not pod.reserved
+    )
+    names = ((pod.namespace, pod.name) for pod in chain(own, _gated(informers), with_gpus))
     await _catch_up(informers.api, informers.watches[sources.PODS], lifts.stamp, names, term)
 
 

@@ -1,5 +1,6 @@
 """Is every part installed, does it run, and does the API server reach it?"""
 
+import re
 from collections.abc import AsyncIterator
 
 from certs.store import CONFIGURATIONS
@@ -18,6 +19,7 @@ _POLICIES = {
     "gpugate-queues": "raise their own caps",
     "gpugate-gates": "lift their own gates",
     "gpugate-claims": "replace a resource claim after its check",
+    "gpugate-namespaces": "keep their pods without GPUs from the webhook",
 }
 _PROBE = {
     "metadata": {"generateName": "gpugate-doctor-"},
@@ -93,7 +95,7 @@ async def reachable(installation: Installation) -> AsyncIterator[Finding]:
         await api.request("POST", path, params={"dryRun": "All"}, body=_PROBE, timeout=40)
     except ApiError as error:
         cause = str(error).partition(": ")[2]
-        if 'failed calling webhook "gpu-pods.gpugate.io"' in cause:
+        if re.search(r'failed calling webhook "[a-z.]*gpu-pods\.gpugate\.io"', cause):
             remedy = (
                 "See the findings on certificates."
                 if "x509" in cause

@@ -1,14 +1,26 @@
-{{- $twins := list "gpu" "other" -}}
-# Pod webhooks come as twins: "gpu" fails closed, "other" fails open, and exactly one matches.
+# The API server converts a pod anew for each webhook that has a match condition, so labels select
+# the webhooks wherever they can. A new pod without a GPU meets two conditions, and its status none.
+# Whatever its labels are, a new pod goes to at most one validating webhook: one named "gpu", which
+# fails closed, or one named "other", which fails open.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "gpugate.admission.meta" (list $ "00-gpugate") }}
 webhooks:
-  {{- range $twins }}
-  - name: {{ . }}-pods.gpugate.io
+  # It also gets pods that name a queue or a gang, or hold a slip, so it must fail open. A GPU pod
+  # that it fails to label is left to unlabelled.gpu-pods.gpugate.io.
+  - name: gpu-pods.gpugate.io
     reinvocationPolicy: IfNeeded
-    {{- include "gpugate.admission.newPods" (list $ "/mutate" .) | nindent 4 }}
-  {{- end }}
+    {{- include "gpugate.admission.call" (list $ "/mutate" "gpu" "Ignore") | nindent 4 }}
+    {{- include "gpugate.admission.select" (list $ "any" "any") | nindent 4 }}
+    {{- include "gpugate.admission.newPods" $ | nindent 4 }}
+    {{- $concerns := include "gpugate.cel.twin" (list "gpu" (include "gpugate.cel.concernsUs" $)) }}
+    {{- include "gpugate.admission.condition" (list "names-a-gpu-a-queue-or-a-gang" $concerns) | nindent 4 }}
+  # A forged label gains nothing here: its key alone sends the pod to the webhook above.
+  - name: other-pods.gpugate.io
+    reinvocationPolicy: IfNeeded
+    {{- include "gpugate.admission.call" (list $ "/mutate" "other") | nindent 4 }}
+    {{- include "gpugate.admission.select" (list $ "creates come" "unlabelled") | nindent 4 }}
+    {{- include "gpugate.admission.newPods" $ | nindent 4 }}
   {{- if not (include "gpugate.isOff" (.Values.tenantView).enabled) }}
   {{- include "gpugate.tenantView" $ | nindent 2 }}
   {{- end }}
@@ -17,27 +29,60 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 {{ include "gpugate.admission.meta" (list $ "gpugate") }}
 webhooks:
-  {{- range $twins }}
-  - name: {{ . }}-pods.gpugate.io
-    {{- include "gpugate.admission.newPods" (list $ "/validate" .) | nindent 4 }}
+  - name: gpu-pods.gpugate.io
+    {{- include "gpugate.admission.call" (list $ "/validate" "gpu") | nindent 4 }}
+    {{- include "gpugate.admission.select" (list $ "any" "labelled gpu") | nindent 4 }}
+    {{- include "gpugate.admission.newPods" $ | nindent 4 }}
+  # A GPU that a later webhook has added, and any while gpugate is down.
+  - name: unlabelled.gpu-pods.gpugate.io
+    {{- include "gpugate.admission.call" (list $ "/validate" "gpu") | nindent 4 }}
+    {{- include "gpugate.admission.select" (list $ "any" "not labelled gpu") | nindent 4 }}
+    {{- include "gpugate.admission.newPods" $ | nindent 4 }}
+    {{- include "gpugate.admission.ifNewPodAsksFor" (list $ "gpu") | nindent 4 }}
+  - name: other-pods.gpugate.io
+    {{- include "gpugate.admission.call" (list $ "/validate" "other") | nindent 4 }}
+    {{- include "gpugate.admission.select" (list $ "creates come" "not labelled gpu") | nindent 4 }}
+    {{- include "gpugate.admission.newPods" $ | nindent 4 }}
+    {{- include "gpugate.admission.ifNewPodAsksFor" (list $ "other") | nindent 4 }}
+  - name: labelled.other-pods.gpugate.io
+    {{- include "gpugate.admission.call" (list $ "/validate" "other") | nindent 4 }}
+    {{- include "gpugate.admission.select" (list $ "creates skip" "labelled other") | nindent 4 }}
+    {{- include "gpugate.admission.newPods" $ | nindent 4 }}
+    {{- include "gpugate.admission.ifNewPodAsksFor" (list $ "other") | nindent 4 }}
+  {{- if include "gpugate.isOff" (.Values.claims).failClosed }}
+  # A claim that a later webhook has added.
+  - name: unlabelled.other-pods.gpugate.io
+    {{- include "gpugate.admission.call" (list $ "/validate" "other") | nindent 4 }}
+    {{- include "gpugate.admission.select" (list $ "creates skip" "unlabelled") | nindent 4 }}
+    {{- include "gpugate.admission.newPods" $ | nindent 4 }}
+    {{- $noGpu := include "gpugate.cel.twin" (list "other" (include "gpugate.cel.asksForGpu" (list $ "object"))) }}
+    {{- include "gpugate.admission.condition" (list "has-a-claim" (printf "has(object.spec.resourceClaims) &&\n%s" $noGpu)) | nindent 4 }}
   {{- end }}
-  {{- $either := printf "[object, oldObject].exists(pod,\n%s)" (include "gpugate.cel.asksForGpu" (list $ "pod") | indent 2) }}
-  {{- $key := include "gpugate.cel.podKey" $ }}
-  {{- range $twins }}
-  - name: {{ . }}-pod-updates.gpugate.io
-    {{- include "gpugate.admission.call" (list $ "/validate" .) | nindent 4 }}
-    {{- include "gpugate.admission.namespaces" $ | nindent 4 }}
+  {{- $changes := include "gpugate.cel.resizesOrChangesAKey" $ }}
+  - name: gpu-pod-updates.gpugate.io
+    {{- include "gpugate.admission.call" (list $ "/validate" "gpu") | nindent 4 }}
+    {{- include "gpugate.admission.select" (list $ "any" "labelled gpu") | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status, pods/resize]}
-    matchConditions:
-      # One expression, because the API server evaluates every condition, on every update of a pod.
-      - name: resizes-or-changes-a-queue-or-gpu-key
-        expression: |-
-          (has(request.subResource) && request.subResource == 'resize' ||
-          {{- include "gpugate.cel.replacesAClaim" $ | nindent 10 }} ||
-          {{- include "gpugate.cel.changes" (list "labels" $key) | nindent 10 }} ||
-          {{- include "gpugate.cel.changes" (list "annotations" $key) | nindent 10 }}) &&
-          {{- include "gpugate.cel.twin" (list . $either) | nindent 10 }}
+    {{- include "gpugate.admission.condition" (list "resizes-or-changes-a-queue-or-gpu-key" $changes) | nindent 4 }}
+  # Any other pod may have a GPU or gain one, so these come in pairs. A write to the status can
+  # change labels and annotations too, and is let by only if neither the pod nor its namespace
+  # gives a reason to look.
+  {{- $either := printf "[object, oldObject].exists(pod,\n%s)" (include "gpugate.cel.asksForGpu" (list $ "pod") | indent 2) }}
+  {{- range $row := list
+    (list "unlabelled.%s-pod-updates" "any" "not labelled gpu" "[pods, pods/resize]")
+    (list "unlabelled.%s-pod-statuses" "statuses come" "not labelled gpu" "[pods/status]")
+    (list "labelled.%s-pod-statuses" "statuses skip" "labelled other" "[pods/status]")
+  }}
+  {{- range list "gpu" "other" }}
+  - name: {{ printf (first $row) . }}.gpugate.io
+    {{- include "gpugate.admission.call" (list $ "/validate" .) | nindent 4 }}
+    {{- include "gpugate.admission.select" (list $ (index $row 1) (index $row 2)) | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: {{ last $row }}}
+    {{- $test := printf "%s &&\n%s" $changes (include "gpugate.cel.twin" (list . $either)) }}
+    {{- include "gpugate.admission.condition" (list "resizes-or-changes-a-queue-or-gpu-key" $test) | nindent 4 }}
+  {{- end }}
   {{- end }}
   # An early answer only: each pod is judged when it is created, so this one can fail open.
   - name: workloads.gpugate.io

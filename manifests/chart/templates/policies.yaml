@@ -36,9 +36,9 @@ spec:
     - name: removes-our-gate-without-the-right
       expression: |-
         has(oldObject.spec.schedulingGates) &&
-        oldObject.spec.schedulingGates.exists(gate, gate.name == 'gpugate.io/queue') &&
+        dyn({'name': 'gpugate.io/queue'}) in oldObject.spec.schedulingGates &&
         !(has(object.spec.schedulingGates) &&
-          object.spec.schedulingGates.exists(gate, gate.name == 'gpugate.io/queue')) &&
+          dyn({'name': 'gpugate.io/queue'}) in object.spec.schedulingGates) &&
         !authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
   validations:
     - expression: authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
@@ -71,6 +71,40 @@ spec:
         (ClusterRole gpugate-ungate). It goes by itself once the claim's pods are bound or deleted.
 ---
 {{ include "gpugate.policyBinding" "gpugate-claims" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpugate.clusterMeta" "gpugate-namespaces" }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [namespaces, namespaces/status, namespaces/finalize]}
+  variables:
+    - name: label
+      expression: object.metadata.?labels['gpugate.io/skip-cpu-pods']
+    - name: fromTheWebhook
+      expression: request.userInfo.?username == optional.of('system:serviceaccount:{{ .Release.Namespace }}:gpugate-webhook')
+  validations:
+    # Anyone may remove the label, as a tool does that replaces the whole object.
+    - expression: |-
+        !variables.label.hasValue() ||
+        oldObject != null && variables.label == oldObject.metadata.?labels['gpugate.io/skip-cpu-pods'] ||
+        authorizer.group('gpugate.io').resource('gates').check('lift').allowed()
+      reason: Forbidden
+      message: >-
+        the label gpugate.io/skip-cpu-pods lets pods past gpugate, which sets it by itself where no
+        cap concerns them. Leave it out.
+    - expression: |-
+        !variables.fromTheWebhook ||
+        !{{ include "gpugate.cel.changes" (list "labels" "k != 'gpugate.io/skip-cpu-pods'") | indent 8 | trim }} &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+      reason: Forbidden
+      message: the webhook may change only a namespace's label gpugate.io/skip-cpu-pods
+---
+{{ include "gpugate.policyBinding" "gpugate-namespaces" }}
 {{- if .Values.labeler.enabled }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -8,6 +8,8 @@ kind: ClusterRole
 {{ include "gpugate.clusterMeta" "gpugate-webhook" }}
 rules:
   {{- include "gpugate.rules.release" $ | nindent 2 }}
+  # The policy gpugate-namespaces limits this to one label.
+  - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
   {{- if $managed }}
   {{- include "gpugate.rules.configurations" "get, patch" | nindent 2 }}
   {{- end }}

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from webhook.policy.admit import advice, checks, spill
+from webhook.policy.admit import advice, checks, routing, spill
 from webhook.policy.admit.evaluate import Evaluation, evaluate, untouchable
+from webhook.policy.admit.routing import AsksFor
 from webhook.policy.admit.verdict import Admit, Reject, Verdict, as_enforced
 from webhook.policy.convert import affinity
 from webhook.policy.convert.annotation import ConvertedAnnotation
@@ -41,10 +42,11 @@ def mutate(state: State, pod: Pod, now: float | None = None) -> Verdict:
     try:
         new = evaluate(state, pod, now or 0)
     except Invalid as error:
-        return _leave_unchanged(state, pod, partial(InvalidRequest, str(error)))
+        return _leave_unconverted(state, pod, AsksFor.OTHER, partial(InvalidRequest, str(error)))
     queue = str(new.info.account.path.queue.id)
     if _not_worth_converting(state, new):
-        return _leave_unchanged(state, pod, partial(_refusal, state, new), queue)
+        label = routing.asks_for(new)
+        return _leave_unconverted(state, pod, label, partial(_refusal, state, new), queue)
     smallest = new.conversion.offer
     if near := spill.near_offers(state, new):
         new = _choose_by_room(state, new, near, now)
@@ -58,6 +60,7 @@ def mutate(state: State, pod: Pod, now: float | None = None) -> Verdict:
     if new.info.account.path.evicts:
         _write_preemptible(new, patch)
     warnings += _write_priority_class(state, new, patch)
+    patch.label(keys.ASKS_FOR, routing.asks_for(new))
     return Admit(warnings=tuple(warnings), patch=patch.operations, queue=queue)
 
 
@@ -84,10 +87,10 @@ def _refusal(state: State, new: Evaluation) -> Refusal:
     return checks.unacceptable(state, new) or new.no_node_fits()
 
 
-def _leave_unchanged(
-    state: State, pod: Pod, why: Callable[[], Refusal], queue: str = ""
+def _leave_unconverted(
+    state: State, pod: Pod, label: AsksFor | None, why: Callable[[], Refusal], queue: str = ""
 ) -> Verdict:
-    """Leave refusing to /validate, since a later webhook may yet mend the pod.
+    """Only label the pod. Refusing is left to /validate, since a later webhook may yet mend it.
 
     The exception is a decimal `nvidia.com/gpu`: the API server rejects that before /validate runs.
     """
@@ -95,7 +98,9 @@ def _leave_unchanged(
         written = (item for container in resources.split(pod)[0] for item in container.gpu)
         if any(resources.milli(name, text) % 1000 for name, text in written):
             return as_enforced(Reject(why(), queue=queue), state.enforced(pod.metadata.namespace))
-    return Admit(queue=queue)
+    patch = PodPatch(pod)
+    patch.label(keys.ASKS_FOR, label)
+    return Admit(patch=patch.operations, queue=queue)
 
 
 def _write_gpus(state: State, new: Evaluation, patch: PodPatch) -> list[str]:

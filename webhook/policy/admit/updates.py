@@ -28,6 +28,8 @@ def validate_update(
     try:
         if key := _moved(old.metadata, new.metadata):
             refusal = Bypass("queue", key)
+        elif _loses_its_label(old.metadata, new.metadata):
+            refusal = Bypass("label")
         elif _changes_preemptible(state, old, new):
             refusal = Bypass("preemptible")
         elif entry := _replaced_claim(state, old, new):
@@ -55,6 +57,12 @@ def _moved(old: Metadata, new: Metadata) -> str | None:
         keys.CHARGED_TO in old.annotations or (after or "").startswith("podgroup-")
     )
     return keys.POD_GROUP if before != after and not adopted else None
+
+
+def _loses_its_label(old: Metadata, new: Metadata) -> bool:
+    """Adding the label is harmless: it only brings more updates here."""
+    before = old.labels.get(keys.ASKS_FOR)
+    return before is not None and new.labels.get(keys.ASKS_FOR) != before
 
 
 def _changes_preemptible(state: State, old: Pod, new: Pod) -> bool:

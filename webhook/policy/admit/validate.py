@@ -6,20 +6,30 @@ from msgspec.structs import replace
 
 from webhook.policy.admit import checks, full, gangs
 from webhook.policy.admit.evaluate import Evaluation, evaluate, untouchable
+from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.verdict import Admit, Reject, Verdict, Wait, as_enforced, invalid
 from webhook.policy.model import keys
 from webhook.policy.model.objects import Pod
 from webhook.policy.model.refusals import Bypass, NodesAbsent, QueueDepth, QueueFull
 from webhook.policy.model.requests import Invalid
 from webhook.policy.quota.podinfo import PodInfo
-from webhook.policy.request import podfacts
+from webhook.policy.request import podfacts, reading
 from webhook.policy.state import State
 
 
 def validate(
-    state: State, pod: Pod, now: float, *, reserve: bool = True, by_controller: bool = True
+    state: State,
+    pod: Pod,
+    now: float,
+    *,
+    reserve: bool = True,
+    by_controller: bool = True,
+    managed_fields: bytes = b"",
 ) -> Verdict:
-    """`by_controller` is false if the sender is known not to be one of Kubernetes' own."""
+    """`by_controller` is false if the sender is known not to be one of Kubernetes' own.
+
+    `managed_fields` is that field of the pod, as JSON.
+    """
     if untouchable(state, pod):
         return Admit()
     state.expire_reservations(now)
@@ -30,6 +40,8 @@ def validate(
     verdict = decide(state, new, by_controller=by_controller)
     refused = verdict.refusal if isinstance(verdict, Reject) else None
     could_run = isinstance(refused, Bypass | QueueDepth | QueueFull | None)
+    if not refused and _missed_by_mutate(state, new, managed_fields):
+        return Reject(Bypass("not_mutated"), queue=str(new.info.account.path.queue.id))
     warnings = [*checks.warnings(state, new, could_run=could_run)]
     if not refused:
         warnings += _warnings(state, new)
@@ -97,6 +109,24 @@ def _bypass(state: State, new: Evaluation, *, by_controller: bool) -> Bypass | N
         if recorded not in (None, str(path.queue.id)):
             return Bypass("record", recorded or "")
     return checks.sees_gpus(state, new)
+
+
+def _missed_by_mutate(state: State, new: Evaluation, managed_fields: bytes) -> bool:
+    """Whether the API server's call to /mutate failed, and the pod would run wrongly for it.
+
+    That call fails open, since it is also made for pods without GPUs. A GPU that a later webhook
+    has added looks the same, but `managedFields` lists only what the client itself has sent.
+    """
+    pod = new.pod
+    labelled = keys.ASKS_FOR in pod.metadata.labels
+    # A replica of release 0.1 leaves no label.
+    if labelled or podfacts.gated(pod) or new.conversion.earlier or not new.asked.gpus:
+        return False
+    written = [key for key, _ in reading.gpu_annotations(pod.metadata.annotations)]
+    written += (name for container in new.containers for name, _ in container.gpu)
+    if not any(f'"f:{key}"'.encode() in managed_fields for key in written):
+        return False
+    return any(not step["path"].startswith("/metadata/labels") for step in mutate(state, pod).patch)
 
 
 def _warnings(state: State, new: Evaluation) -> Iterator[str]:

@@ -30,6 +30,7 @@ class PodPatch:
         self.pod = pod
         self.operations: Patch = []
         self.annotations = dict(pod.metadata.annotations)
+        self._labels = dict(pod.metadata.labels)
         self._lists: set[str] = set()
 
     def set(self, path: str, value: object, op: str = "add") -> None:
@@ -44,25 +45,24 @@ class PodPatch:
 
     def annotate(self, key: str, value: str | None) -> None:
         """None removes the annotation."""
-        if self.annotations.get(key) == value:
+        self._set_key("/metadata/annotations", self.annotations, key, value)
+
+    def label(self, key: str, value: str | None) -> None:
+        self._set_key("/metadata/labels", self._labels, key, value)
+
+    def _set_key(self, parent: str, present: dict[str, str], key: str, value: str | None) -> None:
+        if present.get(key) == value:
             return
-        path = f"/metadata/annotations/{_escape(key)}"
+        path = f"{parent}/{_escape(key)}"
         if value is None:
-            del self.annotations[key]
+            del present[key]
             self.operations.append({"op": "remove", "path": path})
             return
-        if self.annotations:
+        if present:
             self.set(path, value)
         else:
-            self.set("/metadata/annotations", {key: value})
-        self.annotations[key] = value
-
-    def label(self, key: str, value: str) -> None:
-        """Call it once."""
-        if self.pod.metadata.labels:
-            self.set(f"/metadata/labels/{_escape(key)}", value)
-        else:
-            self.set("/metadata/labels", {key: value})
+            self.set(parent, {key: value})
+        present[key] = value
 
     def container(self, container: ContainerRequest) -> tuple[str, Container]:
         spec, index = self.pod.spec, container.index

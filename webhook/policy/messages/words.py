@@ -193,7 +193,16 @@ def _bypass(bypass: refusals.Bypass) -> str:
         ),
         "no_gate": (
             f"the pod is under a cap but lacks the scheduling gate {keys.GATE}: the cap is new, "
-            "or another webhook changed the pod after ours. Create it again."
+            "our mutating webhook did not answer, or another changed the pod after it. "
+            "Create it again."
+        ),
+        "not_mutated": (
+            "gpugate's mutating webhook did not answer, so the pod's GPU request was not "
+            "converted. Create it again."
+        ),
+        "label": (
+            f"the label {keys.ASKS_FOR} selects the webhooks that check this pod's updates, "
+            "so it is fixed when the pod is created. Keep the label as it is."
         ),
         "daemon": (
             "the pod names a DaemonSet as its owner, but no DaemonSet controller sent it. "

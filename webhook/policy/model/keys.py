@@ -19,6 +19,8 @@ TERM = "gpugate.io/term"
 PREEMPTIBLE = "gpugate.io/preemptible"
 VICTIMS = "gpugate.io/victims"
 CLAIM_TEMPLATES = "gpugate.io/claim-templates"
+# The label by which the API server selects our later webhooks without reading the pod.
+ASKS_FOR = "gpugate.io/asks-for"
 KAI_QUEUE = "kai.scheduler/queue"
 VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 POD_GROUP = "scheduling.k8s.io/group-name"
@@ -49,6 +51,9 @@ GUARANTEED = "gpugate.io/guaranteed"
 WEIGHT = "gpugate.io/weight"
 RECLAIM = "gpugate.io/reclaim"
 MIN_RUNTIME = "gpugate.io/min-runtime"
+
+# A label on Namespaces: which requests for their pods without GPUs the API server keeps from us.
+SKIP_CPU_PODS = "gpugate.io/skip-cpu-pods"
 
 # On nodes.
 HOSTNAME = "kubernetes.io/hostname"

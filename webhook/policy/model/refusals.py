@@ -129,6 +129,8 @@ class Bypass(Refusal, frozen=True):
     how: Literal[
         "node_name",
         "no_gate",
+        "not_mutated",
+        "label",
         "daemon",
         "groups",
         "record",

@@ -123,6 +123,8 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     asked: str = ""
     # Its resource claims. Those that get GPUs are in its request too.
     claims: PodClaims | None = None
+    # Its updates concern us, but it lacks our label, as the pods of release 0.1 do.
+    unlabelled: bool = False
 
     @property
     def namespace(self) -> str:

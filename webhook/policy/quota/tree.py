@@ -27,6 +27,8 @@ class Queues:
     def __init__(self) -> None:
         self.by_id: dict[QueueId, Queue] = {}
         self.shares = shares.Shares(self.children)
+        # It grows with each change.
+        self.revision = 0
         self._of_kai: dict[QueueId, Queue] = {}
         # A name -> the queues that give it as a parent.
         self._naming: dict[str, set[QueueId]] = {}
@@ -50,6 +52,7 @@ class Queues:
             self._changed(queue)
 
     def _changed(self, queue: Queue) -> None:
+        self.revision += 1
         if queue.parent or queue.own_parent or queue.id.name in self._naming:
             self.shares.clear()
 

@@ -119,7 +119,7 @@ def _annotation(key: str) -> str | None:
 
 
 def _label(key: str) -> str | None:
-    if key in _LABELS:
+    if key in _LABELS or key == keys.ASKS_FOR:
         return None
     if _is_request(key) or key == keys.VOLCANO_QUEUE:
         return f"{key} is read as an annotation, not as a label. Move it to the annotations."
