@@ -13,6 +13,7 @@ from benchmarks.pods import Ask
 from benchmarks.results import Figure, Outcome
 from benchmarks.storage import Etcd, Stored
 from gpugate.demo.replica import Replica
+from webhook.policy.model import keys
 
 SHORT = 100
 LIFT_SECONDS = 120
@@ -62,7 +63,7 @@ class Line:
 
     def _await_lift(self, queue: str) -> None:
         head, deadline = self._pods[queue][0], time.monotonic() + LIFT_SECONDS
-        while self._etcd.get(queue, head.name) == head.data:
+        while keys.GATE.encode() in self._etcd.get(queue, head.name):
             if time.monotonic() > deadline:
                 raise self.replica.process.failure(f"did not release {queue}/{head.name}")
             time.sleep(0.005)

@@ -6,7 +6,7 @@ from gpugate.demo import dra as driver
 from gpugate.demo.api import Api, Object, collection_path
 from gpugate.demo.cluster import Cluster
 from tests.e2e import build
-from tests.e2e.direct import ask
+from tests.e2e.direct import gates
 from tests.e2e.wait import eventually
 from tests.webhook.policy import dra
 
@@ -28,7 +28,7 @@ def add_queue(cluster: Cluster, name: str, **annotations: str) -> None:
     """It must have a cap on GPUs. Returns once every replica gates a pod with a claim there."""
     cluster.create_namespace(name, annotations=annotations)
     probe = build.pod(name, "probe", resourceClaims=dra.naming("probe"))
-    eventually(lambda: all(ask(each, "/mutate", probe).get("patch") for each in cluster.replicas))
+    eventually(lambda: all(gates(each, probe) for each in cluster.replicas))
 
 
 def items(api: Api, namespace: str, plural: str = "resourceclaims") -> list[Object]:

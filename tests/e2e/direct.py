@@ -1,5 +1,6 @@
 """Talks to a webhook process as the API server does, but with any bytes."""
 
+import base64
 import json
 import ssl
 import uuid
@@ -43,3 +44,8 @@ def ask(replica, path, pod):
         status, answer = direct.post(path, {"request": request})
     assert status == 200, answer
     return json.loads(answer)["response"]
+
+
+def gates(replica, pod) -> bool:
+    """Whether the replica would put our gate on the pod."""
+    return b"schedulingGates" in base64.b64decode(ask(replica, "/mutate", pod).get("patch", ""))

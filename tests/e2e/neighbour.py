@@ -48,6 +48,17 @@ def inject(pod):
         pod["spec"]["containers"].append(build.container("proxy"))
 
 
+def add_a_gpu(pod):
+    """Like a notebook platform, which turns a profile's name into resources."""
+    resources = pod["spec"]["containers"][0].setdefault("resources", {})
+    for side in "limits", "requests":
+        resources.setdefault(side, {}).setdefault(GPU, pod["metadata"]["annotations"]["profile"])
+
+
+def add_a_fraction(pod):
+    pod["metadata"].setdefault("annotations", {})["gpu-fraction"] = "0.5"
+
+
 def kai_mutate(pod):
     annotations, spec = pod["metadata"].get("annotations", {}), pod["spec"]
     if spec["schedulerName"] != "kai-scheduler" or not {"gpu-fraction", "gpu-memory"} & {
@@ -141,7 +152,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 _RULES = {
     rule.__name__: rule
-    for rule in (inject, kai_mutate, kai_validate, nvfractions_mutate, hami_mutate)
+    for rule in (
+        inject,
+        add_a_gpu,
+        add_a_fraction,
+        kai_mutate,
+        kai_validate,
+        nvfractions_mutate,
+        hami_mutate,
+    )
 }
 
 

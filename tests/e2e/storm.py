@@ -14,7 +14,7 @@ from gpugate.demo import kubelet
 from gpugate.demo.api import Object, collection_path
 from gpugate.demo.cluster import Cluster
 from tests.e2e import build
-from tests.e2e.direct import ask
+from tests.e2e.direct import gates
 from tests.e2e.observer import Cap, Observer, Pod, places
 from tests.e2e.team import member_of
 from tests.e2e.wait import eventually
@@ -54,7 +54,7 @@ def add_queues(home: Cluster) -> None:
 def gates_pods(cluster: Cluster, namespace: str) -> bool:
     """Whether every replica has seen that the namespace is under a cap."""
     probe = build.pod(namespace, "probe", gpus=1)
-    return all(ask(replica, "/mutate", probe).get("patch") for replica in cluster.replicas)
+    return all(gates(replica, probe) for replica in cluster.replicas)
 
 
 def _gang_of(number: int) -> str | None:

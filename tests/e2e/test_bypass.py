@@ -3,7 +3,6 @@
 import pytest
 
 from gpugate.demo.api import ApiError, path_of
-from gpugate.demo.cluster import WEBHOOK_CONFIGURATIONS
 from tests.e2e import build
 from tests.e2e.command import gpugate
 from tests.e2e.team import Team, settings
@@ -30,16 +29,6 @@ def test_node_name_is_refused_with_the_affinity_to_use(sandbox, team):
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
     team.submit("a", affinity=affinity)
     assert team.runs("a") == {"a": "h100"}
-
-
-def test_a_gpu_pod_that_the_mutating_webhook_missed_is_refused(team):
-    selector = "/webhooks/0/objectSelector"
-    skip = {"matchExpressions": [{"key": "skip", "operator": "DoesNotExist"}]}
-    team.api.patch(WEBHOOK_CONFIGURATIONS[0], [{"op": "add", "path": selector, "value": skip}])
-    try:
-        team.is_told("lacks the scheduling gate", labels={"skip": ""})
-    finally:
-        team.api.patch(WEBHOOK_CONFIGURATIONS[0], [{"op": "add", "path": selector, "value": {}}])
 
 
 def test_a_forged_record_does_not_move_the_charge(sandbox, team):

@@ -5,6 +5,7 @@ import re
 import ssl
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from gpugate.demo.api import ApiError, path_of
 from gpugate.demo.cluster import WEBHOOK_CONFIGURATIONS
 from tests.e2e import build
 from tests.e2e.observer import Observer
@@ -103,6 +105,13 @@ def test_an_upgrade_keeps_what_was_stored_and_releases_the_waiting_pods(make_clu
 
         # d-fraction, which was rounded up to one GPU, would fit but is behind the gang.
         runs("a-fraction", "b-whole", used=2.25)
+        # Its pods have no label that selects a webhook, and must be guarded all the same.
+        namespace, skip = "/api/v1/namespaces/team", "gpugate.io/skip-cpu-pods"
+        assert eventually(lambda: api.get(namespace)["metadata"]["labels"].get(skip)) == "create"
+        uncharged = {"metadata": {"annotations": {"gpugate.io/charged-to": None}}}
+        for name, subresource in product(("b-whole", "e-whole"), ("", "/status")):
+            with pytest.raises(ApiError, match="bypass"):
+                api.patch(path_of(team.pod(name)) + subresource, uncharged)
         team.finish("a-fraction")
         runs("b-whole", "c-gang-0", "c-gang-1", used=4)
         team.finish("b-whole")

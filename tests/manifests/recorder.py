@@ -49,7 +49,8 @@ def recording(plane: ControlPlane) -> Iterator[Recorder]:
         threading.Thread(target=recorder.serve_forever, args=(0.05,), daemon=True).start()
         for configuration in base("admission"):
             for hook in configuration["webhooks"]:
-                path = f"{hook['clientConfig']['service']['path']}/{hook['name'].split('.')[0]}"
+                name = hook["name"].removesuffix(".gpugate.io")
+                path = f"{hook['clientConfig']['service']['path']}/{name}"
                 hook["timeoutSeconds"] = 30
                 hook["clientConfig"] = {
                     "url": f"https://127.0.0.1:{recorder.server_port}{path}",

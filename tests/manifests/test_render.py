@@ -116,8 +116,12 @@ def role_rules(objects):
 @pytest.mark.parametrize("closed", [True, False])
 def test_pods_with_claims_fail_closed_unless_that_is_turned_off(closed):
     hooks = webhooks_of(chart({"claims": {"failClosed": closed}}))
-    conditions = [hook["matchConditions"] for hook in hooks if hook["name"].startswith("gpu-pods.")]
-    assert ["spec.resourceClaims" in str(each) for each in conditions] == [closed, closed]
+    closing = {hook["name"]: hook for hook in hooks if hook["failurePolicy"] == "Fail"}
+    (selected,) = closing["gpu-pods.gpugate.io"]["objectSelector"]["matchExpressions"]
+    assert selected["values"] == ["gpu", "claim"][: 1 + closed]
+    assert ("spec.resourceClaims" in str(closing["unlabelled.gpu-pods.gpugate.io"])) == closed
+    names = [hook["name"] for hook in hooks]
+    assert ("unlabelled.other-pods.gpugate.io" in names) != closed
 
 
 def test_values_that_an_earlier_release_lacked_have_their_defaults():

@@ -1,5 +1,8 @@
 """Which requests a real API server sends to which webhook, and which it fails without one."""
 
+import itertools
+
+import msgspec
 import pytest
 
 from gpugate.demo.api import collection_path, path_of
@@ -7,9 +10,16 @@ from gpugate.demo.controlplane import ControlPlane
 from tests.e2e import build, crds
 from tests.e2e.wait import eventually
 from tests.manifests.recorder import recording
+from webhook.policy.model.objects import Pod
+from webhook.policy.model.requests import GpuRequest
+from webhook.policy.request import lint, resources
 
-GPU = ["/mutate/gpu-pods", "/validate/gpu-pods"]
-OTHER = ["/mutate/other-pods", "/validate/other-pods"]
+# The recorder labels no pod, so these are the calls for a pod that /mutate leaves as it is.
+GPU = ["/mutate/gpu-pods", "/validate/unlabelled.gpu-pods"]
+MUTATED, NOTHING = ["/mutate/gpu-pods"], []
+ASKS_FOR, SKIP = "gpugate.io/asks-for", "gpugate.io/skip-cpu-pods"
+# Namespaces by their label: none, as under a cap on CPUs; and its two values.
+CAPPED, CREATE_SKIPS, ALL_SKIP = "default", "create", "create-and-status"
 CAP = {"gpugate.io/max-gpus": "8"}
 
 
@@ -19,12 +29,21 @@ def plane():
         crds.install(started.api, crds.VOLCANO_QUEUE, crds.KAI_QUEUE, crds.WORKFLOW)
         for name in "gpugate-system", "gpu-operator":
             started.create_namespace(name)
+        for name in CREATE_SKIPS, ALL_SKIP:
+            started.create_namespace(name)
+            started.api.patch(f"/api/v1/namespaces/{name}", meta(labels={SKIP: name}))
         yield started
 
 
 @pytest.fixture(scope="module")
-def check(plane):
-    """Assert the calls that a request makes, and that only those to a "gpu" twin can fail it."""
+def recorder(plane):
+    with recording(plane) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def check(plane, recorder):
+    """Assert the calls that a request makes, and that only a validating "gpu" one can fail it."""
 
     def send(method, path, body, broken=False):
         recorder.calls.clear()
@@ -42,16 +61,17 @@ def check(plane):
         reply.checked()
         assert calls == want
         reply, _ = send(method, path, body, broken=True)
-        assert (reply.status >= 300) == any("/gpu-" in call for call in want), reply.body
+        fails = any(call.startswith("/validate") and "gpu-" in call for call in want)
+        assert (reply.status >= 300) == fails, reply.body
         return True
 
-    with recording(plane) as recorder:
-        eventually(lambda: check("POST", "/api/v1/namespaces/default/pods", pod(), OTHER))
-        yield check
+    first = pod(gpus=1)
+    eventually(lambda: check("POST", collection_path(first), first, GPU))
+    return check
 
 
 def pod(**fields):
-    return build.pod("default", **fields)
+    return build.pod(ALL_SKIP, **fields)
 
 
 def asks(resource, amount=1):
@@ -66,16 +86,33 @@ def large(last):
     return pod(annotations=annotations, containers=[*containers, build.container("z", last)])
 
 
+def shown(devices):
+    variable = {"name": "NVIDIA_VISIBLE_DEVICES", "value": devices}
+    return pod(containers=[build.container(env=[variable])])
+
+
+NVFRACTIONS = "nvidia.com/container.{}.gpu-memory.limit"
+MANY = [f"c{n}" for n in range(257)]
 GPU_INIT = build.container("init", {build.GPU: 1})
 MIRROR = {"kubernetes.io/config.mirror": "1"}
-BARE = pod() | {"metadata": {"name": "bare", "namespace": "default"}}
+BARE = pod() | {"metadata": {"name": "bare", "namespace": ALL_SKIP}}
 NEW_PODS = {
-    "nothing optional": (BARE | {"spec": {"containers": [{"name": "c", "image": "i"}]}}, OTHER),
-    "CPUs": (asks("cpu"), OTHER),
-    "zero GPUs": (pod(gpus=0), OTHER),
-    "an NVIDIA network card": (asks("nvidia.com/hostdev"), OTHER),
-    "a near miss": (pod(annotations={"gpu_fraction": "0.5"}), OTHER),
-    "a label for an annotation": (pod(labels={"gpu-fraction": "0.5"}), OTHER),
+    "nothing optional": (BARE | {"spec": {"containers": [{"name": "c", "image": "i"}]}}, NOTHING),
+    "CPUs": (asks("cpu"), NOTHING),
+    "zero GPUs": (pod(gpus=0), NOTHING),
+    "an NVIDIA network card": (asks("nvidia.com/hostdev"), NOTHING),
+    "Kueue's queue": (pod(labels={"kueue.x-k8s.io/queue-name": "a"}), NOTHING),
+    "GPUs hidden": (shown("void"), NOTHING),
+    "GPUs shown": (shown("all"), MUTATED),
+    "a near miss": (pod(annotations={"GPU_fraction": "0.5"}), MUTATED),
+    "a label for an annotation": (pod(labels={"gpu-fraction": "0.5"}), MUTATED),
+    "another container's memory": (pod(annotations={NVFRACTIONS.format("x"): "4Gi"}), MUTATED),
+    "our queue": (pod(labels={"gpugate.io/queue": "a"}), MUTATED),
+    "KAI's queue": (pod(labels={"kai.scheduler/queue": "a"}), MUTATED),
+    "Volcano's queue": (pod(annotations={"scheduling.volcano.sh/queue-name": "a"}), MUTATED),
+    "a PodGroup": (pod(annotations={"scheduling.k8s.io/group-name": "a"}), MUTATED),
+    "KAI's scheduler": (pod(schedulerName="kai-scheduler"), MUTATED),
+    "a gang": (pod(annotations={"gpugate.io/gang-size": "auto"}), MUTATED),
     "a whole GPU": (pod(gpus=1), GPU),
     "a replica": (asks("nvidia.com/gpu.shared"), GPU),
     "a partition": (asks("nvidia.com/mig-1g.5gb"), GPU),
@@ -83,13 +120,13 @@ NEW_PODS = {
     "Volcano": (asks("volcano.sh/vgpu-memory", 3000), GPU),
     "KAI's fraction": (pod(annotations={"gpu-fraction": "0.5"}), GPU),
     "KAI's memory": (pod(annotations={"gpu-memory": "4096"}), GPU),
-    "NvFractions": (pod(annotations={"nvidia.com/container.main.gpu-memory.limit": "4Gi"}), GPU),
+    "NvFractions": (pod(annotations={NVFRACTIONS.format("main"): "4Gi"}), GPU),
     "AMD": (asks("amd.com/gpu"), GPU),
     "TPU": (asks("google.com/tpu"), GPU),
     "Neuron": (asks("aws.amazon.com/neuron"), GPU),
     "Neuron's cores": (asks("aws.amazon.com/neuroncore"), GPU),
     "Neuron's older name": (asks("aws.amazon.com/neurondevice"), GPU),
-    "the retired name": (asks("alpha.kubernetes.io/nvidia-gpu"), OTHER),
+    "the retired name": (asks("alpha.kubernetes.io/nvidia-gpu"), MUTATED),
     "Gaudi": (asks("habana.ai/gaudi"), GPU),
     "a claim": (pod(resourceClaims=[{"name": "a", "resourceClaimName": "a"}]), GPU),
     "a DeviceClass by its name": (asks("deviceclass.resource.kubernetes.io/gpu.nvidia.com"), GPU),
@@ -99,14 +136,82 @@ NEW_PODS = {
     "kube-system": (build.pod("kube-system", gpus=1), []),
     "the GPU Operator": (build.pod("gpu-operator", gpus=1), []),
     "our own": (build.pod("gpugate-system", gpus=1), []),
-    "a large pod": (large({}), OTHER),
+    "a large pod": (large({}), MUTATED),
     "a large pod, its GPU last": (large({build.GPU: 1}), GPU),
+    "too many containers to look at": (pod(containers=[*map(build.container, MANY)]), GPU),
 }
 
 
 @pytest.mark.parametrize(("new", "want"), NEW_PODS.values(), ids=NEW_PODS)
 def test_new_pods(check, new, want):
     check("POST", collection_path(new), new, want)
+
+
+# A namespace, a label and a number of GPUs -> the webhook that validates the new pod.
+LABELLED = {
+    (CAPPED, None, 0): "other-pods",
+    (CAPPED, "other", 0): "other-pods",
+    (CAPPED, "forged", 0): "other-pods",
+    (CAPPED, None, 1): "unlabelled.gpu-pods",
+    (CAPPED, "other", 1): "unlabelled.gpu-pods",
+    (CAPPED, "gpu", 1): "gpu-pods",
+    (CAPPED, "gpu", 0): "gpu-pods",
+    (CREATE_SKIPS, None, 0): None,
+    (ALL_SKIP, "other", 0): "labelled.other-pods",
+    (ALL_SKIP, "forged", 1): "unlabelled.gpu-pods",
+    (ALL_SKIP, "gpu", 1): "gpu-pods",
+    (ALL_SKIP, "claim", 0): "gpu-pods",
+}
+
+
+@pytest.mark.parametrize(("namespace", "label", "gpus"), LABELLED)
+def test_no_label_takes_a_new_pod_past_the_webhooks(check, namespace, label, gpus):
+    new = build.pod(namespace, gpus=gpus, labels={ASKS_FOR: label} if label else {})
+    want = MUTATED * bool(label or gpus) + ["/mutate/other-pods"] * (
+        namespace == CAPPED and not label
+    )
+    if validator := LABELLED[namespace, label, gpus]:
+        want.append(f"/validate/{validator}")
+    check("POST", collection_path(new), new, want)
+
+
+NAMES = (
+    *("gpu", "GPU_memory", "Gpu.Fraction", "fraction", "gpu-fraction-num-devices", "min_cuda"),
+    *("queue", "gang", "gpu.product", "cuda.runtime.major", "containers.main.limit", "gpumem"),
+    *("queue-name", "vgpu-memory", "gpu-number", "nodegroup-resource-limits", "max-gpus", "app"),
+)
+PREFIXES = "", "gpugate.io/", "nvidia.com/", "volcano.sh/", "scheduling.volcano.sh/"
+PREFIXES += "kai.scheduler/", "runai/", "example.com/"
+
+
+def test_every_slip_that_is_warned_of_reaches_the_mutating_webhook(plane, recorder, check):
+    warned = 0
+    for prefix, name in itertools.product(PREFIXES, NAMES):
+        key = prefix + name
+        places = [pod(labels={key: "1"}), pod(annotations={key: "1"})]
+        for new in places + [asks(key)] * bool(prefix):
+            read = msgspec.convert(new, Pod, strict=False)
+            if lint.pod_warnings(read, resources.split(read)[0], GpuRequest()):
+                recorder.calls.clear()
+                plane.api.request("POST", collection_path(new), new, dryRun="All")
+                assert "/mutate/gpu-pods" in recorder.calls, new
+                warned += 1
+    assert warned > 50  # So that the loop has tested something.
+
+
+def conditions_evaluated(plane):
+    """By the API server's own count. None of these requests matches one."""
+    text = plane.api.get("/metrics")
+    name = "apiserver_admission_match_condition_exclusions_total"
+    return sum(int(line.split()[-1]) for line in text.splitlines() if line.startswith(name))
+
+
+@pytest.mark.usefixtures("check")
+def test_a_pod_without_a_gpu_costs_two_conditions_and_its_status_none(plane):
+    before = conditions_evaluated(plane)
+    made = plane.api.create(pod())
+    plane.api.patch(f"{path_of(made)}/status", {"status": {"phase": "Running"}})
+    assert conditions_evaluated(plane) - before == 2
 
 
 @pytest.mark.usefixtures("check")
@@ -147,22 +252,37 @@ UPDATES = {
 }
 
 
-@pytest.fixture(scope="module", params=["gpu", "other"])
+# A pod's namespace, label and GPUs -> the webhooks for changes to it, and to its status.
+EXISTING = {
+    (ALL_SKIP, "gpu", 1): ("gpu-pod-updates", "gpu-pod-updates"),
+    (ALL_SKIP, "other", 1): ("unlabelled.gpu-pod-updates", "labelled.gpu-pod-statuses"),
+    (ALL_SKIP, "other", 0): ("unlabelled.other-pod-updates", "labelled.other-pod-statuses"),
+    (ALL_SKIP, None, 0): ("unlabelled.other-pod-updates", None),
+    (CREATE_SKIPS, None, 1): ("unlabelled.gpu-pod-updates", "unlabelled.gpu-pod-statuses"),
+    (CAPPED, None, 0): ("unlabelled.other-pod-updates", "unlabelled.other-pod-statuses"),
+}
+
+
+@pytest.fixture(scope="module", params=EXISTING, ids=str)
 def existing(request, plane, check):
-    new = pod(
-        gpus=1 if request.param == "gpu" else None,
+    namespace, label, gpus = request.param
+    new = build.pod(
+        namespace,
+        gpus=gpus or None,
         limits={"cpu": 1},
+        labels={ASKS_FOR: label} if label else {},
         annotations={"gpugate.io/charged-to": "a"},
         schedulingGates=[{"name": build.GATE}],
     )
     new["metadata"]["finalizers"] = ["example.com/keep"]
-    return path_of(plane.api.create(new)), f"/validate/{request.param}-pod-updates"
+    return path_of(plane.api.create(new)), EXISTING[request.param]
 
 
 @pytest.mark.parametrize(("subresource", "patch", "reaches"), UPDATES.values(), ids=UPDATES)
 def test_pod_updates(check, existing, subresource, patch, reaches):
-    path, twin = existing
-    check("PATCH", path + subresource, patch, [twin] if reaches else [])
+    path, (of_the_pod, of_its_status) = existing
+    hook = of_its_status if subresource == "/status" else of_the_pod
+    check("PATCH", path + subresource, patch, [f"/validate/{hook}"] if reaches and hook else [])
 
 
 def test_deleting_a_pod(check, existing):
@@ -172,12 +292,13 @@ def test_deleting_a_pod(check, existing):
 @pytest.mark.parametrize(("was", "now"), [(None, "0.5"), ("0.5", None)], ids=["gains", "loses"])
 def test_a_pod_that_gains_or_loses_a_gpu_counts_as_having_one(plane, check, was, now):
     path = path_of(plane.api.create(pod(annotations={"gpu-fraction": was} if was else {})))
-    check("PATCH", path, notes("gpu-fraction", now), ["/validate/gpu-pod-updates"])
+    check("PATCH", path, notes("gpu-fraction", now), ["/validate/unlabelled.gpu-pod-updates"])
 
 
-def test_updating_a_large_pod(plane, check):
+def test_annotations_too_many_to_compare_are_left_to_the_webhook_if_they_change(plane, check):
     path = path_of(plane.api.create(large({build.GPU: 1})))
-    check("PATCH", path, notes("note"), [])
+    check("PATCH", path, meta(labels={"app": "x"}, finalizers=None), [])
+    check("PATCH", path, notes("note"), ["/validate/unlabelled.gpu-pod-updates"])
 
 
 def workload(kind):

@@ -13,7 +13,7 @@ from webhook.policy.admit.claims import validate_claim
 from webhook.policy.admit.mutate import mutate
 from webhook.policy.admit.queues import validate_queue
 from webhook.policy.admit.updates import validate_update
-from webhook.policy.admit.validate import validate
+from webhook.policy.admit.validate import NOT_MUTATED, validate
 from webhook.policy.admit.verdict import Admit, Verdict
 from webhook.policy.admit.workloads import validate_workload
 from webhook.policy.dra.objects import ResourceClaim, ResourceClaimTemplate
@@ -158,7 +158,9 @@ def respond(request: Request, verdict: Verdict) -> bytes:
     response: dict[str, object] = {"uid": request.uid, "allowed": verdict.outcome != "reject"}
     warnings = verdict.warnings
     if verdict.refusal and verdict.outcome == "reject":
-        response["status"] = {"code": 403, "message": words.say(verdict.refusal)}
+        # 500 is what a failed call to a webhook gives, and tells clients to try again.
+        code = 500 if verdict.refusal == NOT_MUTATED else 403
+        response["status"] = {"code": code, "message": words.say(verdict.refusal)}
     elif verdict.refusal:
         warnings = (words.say(verdict.refusal), *warnings)
     if warnings:

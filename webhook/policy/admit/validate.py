@@ -16,6 +16,8 @@ from webhook.policy.quota.podinfo import PodInfo
 from webhook.policy.request import podfacts, reading
 from webhook.policy.state import State
 
+NOT_MUTATED = Bypass("not_mutated")
+
 
 def validate(
     state: State,
@@ -40,8 +42,8 @@ def validate(
     verdict = decide(state, new, by_controller=by_controller)
     refused = verdict.refusal if isinstance(verdict, Reject) else None
     could_run = isinstance(refused, Bypass | QueueDepth | QueueFull | None)
-    if not refused and _missed_by_mutate(state, new, managed_fields):
-        return Reject(Bypass("not_mutated"), queue=str(new.info.account.path.queue.id))
+    if could_run and _missed_by_mutate(state, new, managed_fields):
+        return Reject(NOT_MUTATED, queue=str(new.info.account.path.queue.id))
     warnings = [*checks.warnings(state, new, could_run=could_run)]
     if not refused:
         warnings += _warnings(state, new)
@@ -118,11 +120,11 @@ def _missed_by_mutate(state: State, new: Evaluation, managed_fields: bytes) -> b
     has added looks the same, but `managedFields` lists only what the client itself has sent.
     """
     pod = new.pod
-    labelled = keys.ASKS_FOR in pod.metadata.labels
-    # A replica of release 0.1 leaves no label.
-    if labelled or podfacts.gated(pod) or new.conversion.earlier or not new.asked.gpus:
+    if keys.ASKS_FOR in pod.metadata.labels or not (new.asked.gpus or new.info.claims):
         return False
-    written = [key for key, _ in reading.gpu_annotations(pod.metadata.annotations)]
+    if podfacts.gated(pod) or new.conversion.earlier:  # A replica of release 0.1 sets no label.
+        return False
+    written = ["resourceClaims", *dict(reading.gpu_annotations(pod.metadata.annotations))]
     written += (name for container in new.containers for name, _ in container.gpu)
     if not any(f'"f:{key}"'.encode() in managed_fields for key in written):
         return False

@@ -193,12 +193,11 @@ def _bypass(bypass: refusals.Bypass) -> str:
         ),
         "no_gate": (
             f"the pod is under a cap but lacks the scheduling gate {keys.GATE}: the cap is new, "
-            "our mutating webhook did not answer, or another changed the pod after it. "
-            "Create it again."
+            "or another webhook changed the pod after ours. Create it again."
         ),
         "not_mutated": (
-            "gpugate's mutating webhook did not answer, so the pod's GPU request was not "
-            "converted. Create it again."
+            "gpugate's mutating webhook did not answer, so the pod lacks the scheduling gate or "
+            "the conversion that it needs. Create it again."
         ),
         "label": (
             f"the label {keys.ASKS_FOR} selects the webhooks that check this pod's updates, "
