@@ -5,6 +5,7 @@ import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from benchmarks import burst, hardware, machine, pods
 from benchmarks.hardware import H100, ZONES, Node
@@ -15,8 +16,8 @@ from gpugate.demo.api import Object, Watch, collection_path, path_of
 from gpugate.demo.cluster import Cluster
 from gpugate.demo.controlplane import ControlPlane
 
-ROUNDS = 20
-BURST_ROUNDS = 3
+ROUNDS = 50
+BURST_ROUNDS = 5
 RELEASES = 40
 MANY_ANNOTATIONS = 10_000
 WITHOUT = "without gpugate"
@@ -51,28 +52,33 @@ def _create_and_report(plane: ControlPlane, count: int) -> tuple[float, float]:
 
 
 def _pods_without_gpus(bare: ControlPlane, cluster: Cluster, count: int) -> Iterator[Figure]:
-    """The two take turns, and the first round only warms them up."""
-    (replica,), spent = cluster.replicas, {bare: [], cluster: []}
-    before = replica.metric("gpugate_review_duration_seconds_count")
-    for _, plane in itertools.product(range(ROUNDS + 1), spent):
-        spent[plane].append(_create_and_report(plane, count))
-    calls = replica.metric("gpugate_review_duration_seconds_count") - before
-    base, ours = (
+    """The planes take turns, and the first round only warms them up."""
+    (replica,), reviews = cluster.replicas, "gpugate_review_duration_seconds_count"
+    before = replica.metric(reviews)
+    # This one shows how much of the cost is sending each change to a replica's watch, as JSON.
+    with ControlPlane() as watched, Watch(watched.api, "/api/v1/pods", lambda *_: None):
+        watched.create_namespace(_WEB)
+        spent = {bare: [], watched: [], cluster: []}
+        for _, plane in itertools.product(range(ROUNDS + 1), spent):
+            spent[plane].append(_create_and_report(plane, count))
+    base, watching, ours = (
         [statistics.mean(column) for column in zip(*rounds[1:], strict=True)]
         for rounds in spent.values()
     )
-    yield Figure("API server CPU to create a pod with no GPU", ours[0], "ms", WITHOUT, base[0], 1.4)
-    yield Figure("The same, for a status update", ours[1], "ms", WITHOUT, base[1], 1.1)
+    rows = ("API server CPU to create a pod with no GPU", 1.4), ("For its status update", 1.1)
+    for i, (what, goal) in enumerate(rows):
+        yield Figure(what, ours[i], "ms", WITHOUT, base[i], goal)
+        yield Figure(what, ours[i], "ms", "with a watch alone", watching[i])
+    calls = replica.metric(reviews) - before
     yield Figure("Calls to gpugate for those pods", calls, "calls", goal=0)
 
 
 def _many_annotations(bare: ControlPlane, cluster: Cluster) -> Figure:
-    pod = _pod(_WEB)
+    pod, spent = _pod(_WEB), {cluster: [], bare: []}
     pod["metadata"]["annotations"] = {f"note-{i}": "x" for i in range(MANY_ANNOTATIONS)}
-    ours, base = (
-        _api_server_ms(plane, lambda p, api=plane.api: api.create(p, dryRun="All"), [pod] * 10)
-        for plane in (cluster, bare)
-    )
+    for _, plane in itertools.product(range(ROUNDS), spent):
+        spent[plane].append(_api_server_ms(plane, partial(plane.api.create, dryRun="All"), [pod]))
+    ours, base = map(statistics.mean, spent.values())
     return Figure(f"To create one with {MANY_ANNOTATIONS:,} annotations", ours, "ms", WITHOUT, base)
 
 

@@ -37,7 +37,7 @@ class FairLine(Line):
         ] or [pool]
         for number, queue in enumerate(self._pods):
             self._queue(queue, {"deserved": "gpus=1", "parent": parents[number % len(parents)]})
-        replica = self._replica
+        replica = self.replica
         replica.process.wait_until(lambda: queue in replica.get("/metrics")[1])
         self._add(self._running)
         self._await_lift(self._running)
@@ -46,7 +46,7 @@ class FairLine(Line):
         waiting = len(self._pods) - 1
         replica.process.wait_until(lambda: replica.metric("gpugate_waiting_pods") == waiting)
 
-    def _release_one(self) -> None:
+    def release_one(self) -> None:
         """The fair order is a round robin here, and any other fails the run."""
         ended, self._running = self._running, next(self._turns)
         self._add(ended)

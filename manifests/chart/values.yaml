@@ -18,7 +18,7 @@ webhook:
   # How long a stopping replica goes on answering, while the API servers learn that it is gone.
   drainSeconds: 5
   timeoutSeconds:
-    gpu: 10   # then the pod is refused
+    gpu: 10   # then a GPU pod is refused
     other: 2  # then the request goes through unchecked
   priorityClassName: gpugate-critical
   resources:
