@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 TRIM_SECONDS = 10.0
+# From glibc's malloc.h, and its value at the start.
+M_MMAP_THRESHOLD, MMAP_BYTES = -3, 128 * 1024
 
 
 async def until_one_ends(*loops: Coroutine[Any, Any, object]) -> None:
@@ -37,6 +39,10 @@ def loading() -> Iterator[None]:
     gc.set_threshold(10_000)
     # Nor may a thread, which loads a kubeconfig, hold the interpreter for long.
     sys.setswitchinterval(0.0002)
+    # glibc raises this threshold when it frees a page of a list. Each TLS connection's buffer of
+    # 256 KiB would then lie in the heap, and be resident though little of it is used.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, MMAP_BYTES)
 
 
 async def return_free_memory() -> None:
