@@ -1,5 +1,6 @@
 """The leader's CPU to release one pod under fair_share, with many queues waiting against few."""
 
+import time
 from contextlib import closing
 
 from benchmarks.filled import WAITING_ASKS, Filled
@@ -12,6 +13,7 @@ FEW = 20
 DEPARTMENTS = 4
 TREES = {"teams under one parent": 0, f"teams in {DEPARTMENTS} departments": DEPARTMENTS}
 _POOL = {"max-gpus": "1", "scheduling": "fair_share", "reclaim": "evict"}
+_UNLABELLED = "!gpugate.io/skip-cpu-pods"
 
 
 class FairLine(Line):
@@ -45,6 +47,13 @@ class FairLine(Line):
             self._add(queue)
         waiting = len(self._pods) - 1
         replica.process.wait_until(lambda: replica.metric("gpugate_waiting_pods") == waiting)
+        # The leader labels each new namespace once, which is no part of a release.
+        replica.process.wait_until(self._all_labelled, 300)
+
+    def _all_labelled(self) -> bool:
+        time.sleep(1)
+        unlabelled = self._cluster.api.items("/api/v1/namespaces", labelSelector=_UNLABELLED)
+        return not any(each["metadata"]["name"] in self._pods for each in unlabelled)
 
     def release_one(self) -> None:
         """The fair order is a round robin here, and any other fails the run."""

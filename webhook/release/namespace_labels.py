@@ -16,7 +16,7 @@ from webhook.cache import sources
 from webhook.cache.informers import Informers
 from webhook.kube.api import ApiError, tolerating
 from webhook.kube.budget import SLICE_SECONDS, TimeBudget
-from webhook.policy.admit.routing import Skip, Skipping
+from webhook.policy.admit.routing import Skip, Skipping, reach
 from webhook.policy.model import keys
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.release import parallel
@@ -91,13 +91,17 @@ class NamespaceLabels:
 
     async def _plan(self) -> float:
         """Work out each namespace's label anew. Gives the seconds to rest for that."""
-        began, skipping, wanted = self._clock.monotonic(), Skipping(self._state), {}
+        began, queues, budget = self._clock.monotonic(), self._state.queues, TimeBudget()
         self._planned_for = self._inputs()
+        globs: set[str] = set()
+        every = list(queues.by_id.values())
+        await budget.each(lambda queue: globs.update(reach(queues, queue)), every, SLICE_SECONDS)
+        skipping, wanted = Skipping(self._state, globs), {}
 
         def decide(name: str) -> None:
             wanted[name] = skipping.of(name, unlabelled_pods=name in self._unlabelled)
 
-        await TimeBudget().each(decide, list(self._store.skip_labels), SLICE_SECONDS)
+        await budget.each(decide, list(self._store.skip_labels), SLICE_SECONDS)
         self._wanted = wanted
         return min(1, (self._clock.monotonic() - began) / PLANNING_SHARE)
 

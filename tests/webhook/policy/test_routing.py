@@ -3,7 +3,7 @@
 from tests.webhook.policy import build as b
 from tests.webhook.policy import dra
 from tests.webhook.policy.rig import Cluster, table
-from webhook.policy.admit.routing import Skip, Skipping
+from webhook.policy.admit.routing import Skip, Skipping, reach
 from webhook.policy.model import keys
 
 NODE = b.whole("h100")
@@ -84,6 +84,8 @@ NAMESPACES = {
 
 @table(("objects", "config", "want"), NAMESPACES)
 def test_what_a_namespace_skips(objects, config, want):
-    skipping = Skipping(Cluster(NODE, *objects, **config).state)
+    state = Cluster(NODE, *objects, **config).state
+    globs = {glob for queue in state.queues.by_id.values() for glob in reach(state.queues, queue)}
+    skipping = Skipping(state, globs)
     assert skipping.of("team", unlabelled_pods=False) == want
     assert skipping.of("team", unlabelled_pods=True) == (CREATE if want == ALL else want)

@@ -13,6 +13,7 @@ from webhook.policy.model import keys
 from webhook.policy.model.caps import Resource
 from webhook.policy.model.config import KAI_MODES
 from webhook.policy.quota.settings import Queue
+from webhook.policy.quota.tree import Queues
 from webhook.policy.request import lint, podfacts
 from webhook.policy.state import State
 
@@ -49,10 +50,21 @@ def asks_for(new: Evaluation) -> AsksFor | None:
     return None
 
 
-class Skipping:
-    """What each namespace may skip, by the queues and the configuration as they are now."""
+def reach(queues: Queues, queue: Queue) -> tuple[str, ...]:
+    """The other namespaces, as globs, whose pods without GPUs this queue could hold.
 
-    def __init__(self, state: State) -> None:
+    They count whether or not they use it, since a later webhook may put a pod in any open queue.
+    """
+    open_to = queue.namespaces
+    if open_to is None:
+        open_to = () if queue.id.system == "Namespace" else ("*",)
+    return open_to if open_to and _concerns_cpu_pods(queues, queue) else ()
+
+
+class Skipping:
+    """What each namespace may skip. `globs` is the `reach` of all queues."""
+
+    def __init__(self, state: State, globs: set[str]) -> None:
         self._state, self._queues, config = state, state.queues, state.config
         queues = self._queues.by_id.values()
         # A DeviceClass can serve GPUs under a name that the chart's conditions do not know.
@@ -64,13 +76,6 @@ class Skipping:
         )
         # An annotation gives KAI's pods a GPU, and a write to a pod's status can add one.
         self._kai = config.mode in KAI_MODES or any(each.id.system == "KAI" for each in queues)
-        # A later webhook may put a pod in any queue that is open to its namespace.
-        globs = {
-            glob
-            for queue in queues
-            if (open_to := _open_to(queue)) and self._concerns_cpu_pods(queue)
-            for glob in open_to
-        }
         wildcards = sorted(glob for glob in globs if re.search(r"[*?\[]", glob))
         self._names = globs.difference(wildcards)
         self._pattern = re.compile("|".join(map(translate, wildcards))) if wildcards else None
@@ -89,17 +94,12 @@ class Skipping:
             default = self._queues.find(own.default_queue)
             if default is None or default.closed or not default.admits(namespace):
                 return True  # Every pod is refused.
-        return self._concerns_cpu_pods(own)
-
-    def _concerns_cpu_pods(self, queue: Queue) -> bool:
-        lineage, broken_links = self._queues.lineage(queue)
-        return bool(broken_links) or any(map(_binds_cpu_pods, lineage))
+        return _concerns_cpu_pods(self._queues, own)
 
 
-def _open_to(queue: Queue) -> tuple[str, ...]:
-    if queue.namespaces is None:
-        return () if queue.id.system == "Namespace" else ("*",)
-    return queue.namespaces
+def _concerns_cpu_pods(queues: Queues, queue: Queue) -> bool:
+    lineage, broken_links = queues.lineage(queue)
+    return bool(broken_links) or any(map(_binds_cpu_pods, lineage))
 
 
 def _binds_cpu_pods(queue: Queue) -> bool:
