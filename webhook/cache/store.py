@@ -61,6 +61,7 @@ class Store:
         self.on_pod_end: Callable[[Pod], None] = lambda _: None
         # Each Namespace's label SKIP_CPU_PODS, or "", with the Namespace's version.
         self.skip_labels: dict[str, tuple[str, str]] = {}
+        self.on_namespace_change: Callable[[str], None] = lambda _: None
         # Called when a queue or the configuration may have changed.
         self.on_settings_change: Callable[[], None] = lambda: None
         self._autoscalers: set[tuple[str, str]] = set()
@@ -184,6 +185,7 @@ class Store:
             meta = obj and obj.metadata
             label = meta and (meta.labels.get(keys.SKIP_CPU_PODS, ""), meta.resource_version)
             set_or_remove(self.skip_labels, name.name, label)
+            self.on_namespace_change(name.name)
         self.on_settings_change()
 
     def _quota(self, meta: Metadata, obj: ResourceQuota | None) -> None:

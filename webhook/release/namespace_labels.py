@@ -9,7 +9,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from common.logs import LogOnce
 from webhook.cache import sources
@@ -20,24 +19,15 @@ from webhook.policy.admit.routing import Skip, Skipping, reach
 from webhook.policy.model import keys
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.release import parallel
+from webhook.release.label_writes import BATCH, LabelWrites, Write
 
 log = logging.getLogger(__name__)
 
-# Labels are added a few at a time, so that one that must be taken back never waits long.
-BATCH = 8
 # After a write has failed: the pause before any other, and before the same one. A label that
 # would only save time can wait longer.
 PAUSE_SECONDS, RETRY_SECONDS, SLOW_RETRY_SECONDS = 0.2, 2.0, 60.0
 # The share of the event loop's time that going through the namespaces may take.
 PLANNING_SHARE = 0.1
-
-_RANK = {skip.value: rank for rank, skip in enumerate(Skip)}
-
-
-class _Write(NamedTuple):
-    namespace: str
-    version: str
-    label: str
 
 
 class NamespaceLabels:
@@ -48,10 +38,8 @@ class NamespaceLabels:
         # How many pods without our label each namespace has, if it has any.
         self._unlabelled: Counter[str] = Counter()
         self._pod_changes = 0
-        self._wanted: dict[str, Skip] = {}
+        self._writes = LabelWrites(self._store.skip_labels)
         self._planned_for: object = None
-        # Each namespace's last write, which is not repeated while the watch has yet to show it.
-        self._sent: dict[str, _Write] = {}
         self._problem = LogOnce(log.warning)
 
     async def run(self) -> None:
@@ -60,10 +48,12 @@ class NamespaceLabels:
             self._count(None, pod)
         self._state.listeners.append(self._count)
         self._store.on_settings_change = self._changed.set
+        self._store.on_namespace_change = self._writes.changed
         while True:
             self._changed.clear()
             rest = 0 if self._is_planned() else await self._plan()
-            if due := self._due():
+            may_add = self._leads() and not self._home.problem() and self._is_planned()
+            if due := self._writes.take(may_add=may_add):
                 await parallel.for_each(due, self._write, at_once=BATCH)
             await asyncio.sleep(rest)
             if not due:
@@ -86,8 +76,7 @@ class NamespaceLabels:
         return state.queues, state.queues.revision, state.config, served, self._pod_changes
 
     def _is_planned(self) -> bool:
-        same_names = self._wanted.keys() == self._store.skip_labels.keys()
-        return same_names and self._inputs() == self._planned_for
+        return self._inputs() == self._planned_for and not self._writes.has_new_namespace
 
     async def _plan(self) -> float:
         """Work out each namespace's label anew. Gives the seconds to rest for that."""
@@ -102,26 +91,11 @@ class NamespaceLabels:
             wanted[name] = skipping.of(name, unlabelled_pods=name in self._unlabelled)
 
         await budget.each(decide, list(self._store.skip_labels), SLICE_SECONDS)
-        self._wanted = wanted
+        self._writes.want(wanted)
         return min(1, (self._clock.monotonic() - began) / PLANNING_SHARE)
 
-    def _due(self) -> list[_Write]:
-        """All labels that say too much, or else a batch of those that could say more."""
-        too_much: list[_Write] = []
-        too_little: list[_Write] = []
-        self._sent = {name: each for name, each in self._sent.items() if name in self._wanted}
-        for name, (label, version) in self._store.skip_labels.items():
-            if label != (wanted := self._wanted.get(name, label)):
-                write = _Write(name, version, wanted)
-                if write != self._sent.get(name):
-                    adds = _RANK[wanted] > _RANK.get(label, len(Skip))
-                    (too_little if adds else too_much).append(write)
-        may_add = self._leads() and not self._home.problem() and self._is_planned()
-        return too_much or (too_little[:BATCH] if may_add else [])
-
-    async def _write(self, write: _Write) -> None:
+    async def _write(self, write: Write) -> None:
         """It applies only to the version that it was planned for, so it overrules no newer cap."""
-        self._sent[write.namespace] = write
         labels = {keys.SKIP_CPU_PODS: write.label or None}
         body = {"metadata": {"resourceVersion": write.version, "labels": labels}}
         path, merge = f"{sources.NAMESPACES.path}/{write.namespace}", "application/merge-patch+json"
@@ -133,8 +107,5 @@ class NamespaceLabels:
             if self._problem.message is None:  # Each namespace would fail in words of its own.
                 self._problem.log(f"cannot set the label {keys.SKIP_CPU_PODS}: {error}")
             retry = RETRY_SECONDS if write.label != Skip.CREATE_AND_STATUS else SLOW_RETRY_SECONDS
-            asyncio.get_running_loop().call_later(retry, self._forget, write.namespace)
+            asyncio.get_running_loop().call_later(retry, self._writes.retry, write.namespace)
             await asyncio.sleep(PAUSE_SECONDS)
-
-    def _forget(self, namespace: str) -> None:
-        self._sent.pop(namespace, None)
