@@ -28,7 +28,8 @@ from webhook.policy.quota.tree import CYCLE
 from webhook.policy.state import State
 from webhook.usage.totals import WAIT_BUCKETS, Usage
 
-Samples = Iterable[tuple[tuple[str, ...], float]]
+# A value of None gives no series, but counts towards its part, since finding that out took time.
+Samples = Iterable[tuple[tuple[str, ...], float | None]]
 
 # With thousands of queues, a scrape takes too long for reviews to wait. So a family is collected
 # and formatted in parts of this many samples, and reviews get a turn between them.
@@ -83,10 +84,12 @@ def _family(
     rest = iter(samples)
     while True:
         part = kind(f"gpugate_{name}", text, labels=labels)
-        for values, value in islice(rest, PART_SAMPLES):
-            part.add_metric(values, value)
+        taken = list(islice(rest, PART_SAMPLES))
+        for values, value in taken:
+            if value is not None:
+                part.add_metric(values, value)
         yield part
-        if len(part.samples) < PART_SAMPLES:
+        if len(taken) < PART_SAMPLES:
             return
 
 
@@ -144,7 +147,7 @@ class _Collector(Collector):
         yield from _gauge("cap_limit", "A cap, in GPUs, cores or bytes.", labels, limits)
         used = (_sample(cap, ledger.used(cap)) for cap in caps)
         yield from _gauge("cap_used", "What is charged to a cap.", labels, used)
-        faults = (((str(q.id),), n) for q in queues if (n := len(self._faults(q))))
+        faults = (((str(queue.id),), len(self._faults(queue)) or None) for queue in queues)
         yield from _gauge("queue_faults", "Malformed settings on a queue.", ("queue",), faults)
 
         waiting = dict.fromkeys((queue.id for queue in queues if queue.caps), 0)
@@ -170,11 +173,7 @@ class _Collector(Collector):
         }
         copies = tee(query.all_share_uses(self._state), len(texts))
         for (field, text), shares in zip(texts.items(), copies, strict=True):
-            samples = (
-                ((str(queue), share.resource), value)
-                for queue, share in shares
-                if (value := getattr(share, field)) is not None
-            )
+            samples = (((str(q), share.resource), getattr(share, field)) for q, share in shares)
             yield from _gauge(f"share_{field}", text, ("queue", "resource"), samples)
 
     def _gangs(self) -> Iterator[Metric]:

@@ -66,3 +66,10 @@ async def test_other_work_gets_turns_within_a_large_family(monkeypatch):
         turns += 1
         await asyncio.sleep(0)
     assert turns > scraping.result().count(b"# TYPE") * 2
+
+
+def test_looking_for_faults_is_cut_into_parts_even_if_none_is_found():
+    made = registry({f"q{i}": {"max-gpus": "1"} for i in range(5 * metrics.PART_SAMPLES)})
+    parts = [part for part in made.collect() if part.name == "gpugate_queue_faults"]
+    assert len(parts) >= 5
+    assert not any(part.samples for part in parts)
