@@ -97,6 +97,7 @@ class Run:
             decisions.main(self._options)
         elif name == "report":
             found = results.read(self._file)
+            found.pop("caches", None)  # The page gives only the range of its many rows.
             report.write([found[part] for part in ORDER if part in found])
         else:
             importlib.import_module(f"benchmarks.{name}").main()
