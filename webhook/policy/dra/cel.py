@@ -56,7 +56,9 @@ def _content(value: bytes, wanted: str) -> str:
 
 
 def _amount(value: bytes | int) -> Number:
-    return Fraction(value if isinstance(value, int) else _content(value, "quantity"))
+    if isinstance(value, int):
+        return value
+    return Fraction(*map(int, _content(value, "quantity").split("/")))
 
 
 def _precedence(value: bytes) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from fractions import Fraction as Fraction
 else:
     # The same class, compiled. A review needs it to stay within half of what OPA takes.
+    # Never give it text of one character: version 1.24 then overwrites Python's shared b"\0".
     from quicktions import Fraction
 
 Number = int | Fraction
@@ -63,7 +64,7 @@ def _respell(text: str) -> str | None:
     text = re.sub(r"[\s_]", "", text)
     text = re.sub(r"(?<=[1-9]),(?=[0-9]{3}(?![0-9]))", "", text).replace(",", ".")
     if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)%", text):
-        return decimal(Fraction(match[1]) / 100)
+        return decimal(Fraction(f"{match[1]}e-2"))
     if match := re.fullmatch(r"([0-9]+)/([1-9][0-9]*)", text):
         return decimal(Fraction(int(match[1]) * 1000 // int(match[2]), 1000))
     if match := re.fullmatch(r"([0-9.]+)([kmgt])i?b?", text, re.IGNORECASE | re.ASCII):
