@@ -10,8 +10,9 @@ from benchmarks.options import Options
 from benchmarks.release import SHORT, Line
 from benchmarks.results import Figure, Invalid, Outcome
 from gpugate.demo.cluster import NAMESPACE
+from webhook.release import lease
 
-_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/gpugate-releaser"
+_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{lease.NAME}"
 
 
 def _first_lift(cluster: Filled, waiting: int) -> tuple[float, float]:

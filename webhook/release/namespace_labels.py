@@ -6,7 +6,6 @@ a label back at once, even while none leads, and only the leader adds one.
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -17,6 +16,7 @@ from webhook.kube.api import ApiError, tolerating
 from webhook.kube.budget import SLICE_SECONDS, TimeBudget
 from webhook.policy.admit.routing import Skip, Skipping, reach
 from webhook.policy.model import keys
+from webhook.policy.quota.ledger import add
 from webhook.policy.quota.podinfo import PodInfo
 from webhook.release import parallel
 from webhook.release.label_writes import BATCH, LabelWrites, Write
@@ -36,7 +36,7 @@ class NamespaceLabels:
         self._store, self._state, self._clock = home.store, home.store.state, home.store.clock
         self._changed = asyncio.Event()
         # How many pods without our label each namespace has, if it has any.
-        self._unlabelled: Counter[str] = Counter()
+        self._unlabelled: dict[str, int] = {}
         self._pod_changes = 0
         self._writes = LabelWrites(self._store.skip_labels)
         self._planned_for: object = None
@@ -63,10 +63,9 @@ class NamespaceLabels:
     def _count(self, old: PodInfo | None, new: PodInfo | None) -> None:
         step = bool(new and new.unlabelled) - bool(old and old.unlabelled)
         if step and (pod := new or old) and pod.account.cluster is self._state.cluster:
-            before = self._unlabelled.pop(pod.namespace, 0)
-            if after := before + step:
-                self._unlabelled[pod.namespace] = after
-            if not (before and after):
+            had_any = pod.namespace in self._unlabelled
+            add(self._unlabelled, pod.namespace, step)
+            if had_any != (pod.namespace in self._unlabelled):
                 self._pod_changes += 1
                 self._changed.set()
 

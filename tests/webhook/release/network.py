@@ -147,17 +147,15 @@ class Connection:
     def _list(self, path: str, params: dict, reply: Callable) -> None:
         cluster, kind = self.network.cluster, apiserver.kind_of(path, params)
         revision, found = cluster.revision, dict(cluster.kinds.get(kind, {}))
-        for_fence = params.get("fieldSelector") == "spec.nodeName="
 
         def told() -> None:
             self.told.kinds[kind].clear()
             self.told.kinds[kind].update(found)
             self.told_revision[kind] = revision
 
-        listed = [obj for obj in found.values() if not (for_fence and obj.node)]
-        items = [apiserver.manifest(kind, obj) for obj in listed]
+        items = [apiserver.manifest(kind, obj) for obj in found.values()]
         page = {"metadata": {"resourceVersion": str(revision)}, "items": items}
-        reply((200, page), told if kind and not for_fence else None)
+        reply((200, page), told if kind else None)
 
     @asynccontextmanager
     async def stream(self, path, params, *, silence):

@@ -55,10 +55,7 @@ def reach(queues: Queues, queue: Queue) -> tuple[str, ...]:
 
     They count whether or not they use it, since a later webhook may put a pod in any open queue.
     """
-    open_to = queue.namespaces
-    if open_to is None:
-        open_to = () if queue.id.system == "Namespace" else ("*",)
-    return open_to if open_to and _concerns_cpu_pods(queues, queue) else ()
+    return queue.open_to if queue.open_to and _concerns_cpu_pods(queues, queue) else ()
 
 
 class Skipping:

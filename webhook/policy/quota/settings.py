@@ -116,12 +116,17 @@ class Queue(Value, frozen=True):
     def deleted(self) -> bool:
         return self.closed == DELETED
 
+    @property
+    def open_to(self) -> tuple[str, ...]:
+        """The namespaces that may use it, as globs. A Namespace is open to itself as well."""
+        if self.namespaces is None:
+            return () if self.id.system == "Namespace" else ("*",)
+        return self.namespaces
+
     def admits(self, namespace: str) -> bool:
         if self.id == QueueId("Namespace", namespace):
             return True
-        if self.namespaces is None:
-            return self.id.system != "Namespace"
-        return any(fnmatchcase(namespace, glob) for glob in self.namespaces)
+        return any(fnmatchcase(namespace, glob) for glob in self.open_to)
 
 
 class _Reader:
