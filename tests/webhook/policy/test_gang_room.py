@@ -275,6 +275,41 @@ def test_a_pod_that_is_unschedulable_counts_for_a_minute():
     live.shows(g="runs")
 
 
+def three_gpus_free():
+    live = Live(*nodes(1), capped(8, "other"))
+    live.occupy("busy", gpus(5), "n0")
+    return live
+
+
+def test_a_gang_waits_for_a_pod_that_would_take_its_node_if_another_ended():
+    live = three_gpus_free()
+    live.submit("large", gpus(8, ns="other"))
+    live.scheduling = False
+    live.submit("g", member("g", 3, gpus(1)), 3)
+    live.shows(large="pending", g="nodes_full")
+    live.pass_time(61)
+    live.shows(large="pending", g="pending")
+
+
+def test_a_pod_that_would_take_a_gangs_node_if_another_ended_waits_until_it_is_bound():
+    live = three_gpus_free()
+    live.scheduling = False
+    live.submit("g", member("g", 3, gpus(1)), 3)
+    live.submit("large", gpus(8, ns="other"))
+    live.shows(g="pending", large="nodes_full")
+    live.scheduling = True
+    live.settle()
+    live.shows(g="runs", large="pending")
+
+
+def test_a_gang_passes_a_pod_without_room_if_it_can_spare_a_node():
+    live = Live(*nodes(2), capped(8, "other"))
+    live.occupy("busy", gpus(5), "n0", "n1")
+    live.submit("large", gpus(8, ns="other"))
+    live.submit("g", member("g", 3, gpus(1)), 3)
+    live.shows(large="pending", g="runs")
+
+
 def test_a_long_unschedulable_pod_does_not_split_a_gang_when_room_comes():
     live = Live(*nodes(2))
     live.occupy("busy", gpus(8), "n0", "n1")

@@ -13,16 +13,18 @@ from webhook.policy.nodes.shapes import Shape
 from webhook.policy.room import certainty
 
 # Below, a node is (GPUs, CPUs) that are free, and a pod is (GPUs, CPUs, nodes that it may use).
+EMPTY_NODE = 8, 16
 
 
-def moves(free, pod):
-    """What the nodes have left, for each node that the pod may be bound to."""
+def with_room(free, pod):
     gpus, cpus, allowed = pod
-    return [
-        (*free[:at], (free[at][0] - gpus, free[at][1] - cpus), *free[at + 1 :])
-        for at in allowed
-        if free[at][0] >= gpus and free[at][1] >= cpus
-    ]
+    return [at for at in allowed if free[at][0] >= gpus and free[at][1] >= cpus]
+
+
+def bound(free, pod, at):
+    """What the nodes have left. If this one lacks room, running pods end to make just enough."""
+    left = max(free[at][0] - pod[0], 0), max(free[at][1] - pod[1], 0)
+    return (*free[:at], left, *free[at + 1 :])
 
 
 def without(pods, pod):
@@ -31,25 +33,28 @@ def without(pods, pod):
 
 
 def can_strand(free, members, others=()):
-    """Whether some order and choice of nodes leaves a member without one."""
+    """Whether some order, choice of nodes and end of running pods leaves a member without one."""
 
     @cache
-    def search(free, members, others):
-        for pod in set(members):
-            after = moves(free, pod)
-            if not after or any(search(each, without(members, pod), others) for each in after):
-                return True
+    def search(free, idle, members, others):
+        if not all(with_room(free, pod) for pod in members):
+            return True
+        steps = [(pod, without(members, pod), others) for pod in set(members)]
+        steps += [(pod, members, without(others, pod)) for pod in set(others)]
         return bool(members) and any(
-            search(each, members, without(others, pod))
-            for pod in set(others)
-            for each in moves(free, pod)
+            search(bound(free, pod, at), bound(idle, pod, at), *rest)
+            for pod, *rest in steps
+            for at in with_room(idle, pod)
         )
 
-    return search(tuple(free), tuple(members), tuple(others))
+    return search(tuple(free), (EMPTY_NODE,) * len(free), tuple(members), tuple(others))
 
 
 def can_pack(free, pods):
-    return not pods or any(can_pack(each, pods[1:]) for each in set(moves(tuple(free), pods[0])))
+    if not pods:
+        return True
+    outcomes = {bound(free, pods[0], at) for at in with_room(free, pods[0])}
+    return any(can_pack(each, pods[1:]) for each in outcomes)
 
 
 def shape(pod):
@@ -63,17 +68,22 @@ def some_pod(random, count):
     return random.choice((0, 1, 1, 2, 3, 4, 8)), random.choice((1, 1, 2, 5, 8)), tuple(allowed)
 
 
+def amounts(free):
+    made = NodeAmounts()
+    for slot, (gpus, cpus) in enumerate(free):
+        made.put(slot, {b.GPU: 1000 * gpus, "cpu": 1000 * cpus})
+    return made
+
+
 def test_pods_that_are_sure_of_a_node_get_one():
     random, answers = Random(0), Counter()
     for _ in range(1500):
         free = [(random.randint(0, 8), random.randint(1, 16)) for _ in range(random.randint(1, 4))]
-        amounts = NodeAmounts()
-        for slot, (gpus, cpus) in enumerate(free):
-            amounts.put(slot, {b.GPU: 1000 * gpus, "cpu": 1000 * cpus})
         own, *rest = (some_pod(random, len(free)) for _ in range(random.randint(1, 3)))
         members = [own] * random.randint(1, 3)
         others = [pod for pod in rest if pod != own for _ in range(random.randint(1, 2))]
-        sure = certainty.is_sure(amounts, shape(own), Counter(map(shape, members + others)))
+        idle, pods = amounts([EMPTY_NODE] * len(free)), Counter(map(shape, members + others))
+        sure = certainty.is_sure(amounts(free), idle, shape(own), pods)
         if sure or not others:
             assert can_strand(free, members, others) != sure, (free, members, others)
         answers[sure, bool(others)] += 1
@@ -131,7 +141,7 @@ def tight_gang(random):
     count, sizes = random.randint(2, 3), []
     while sum(gpus for gpus, _ in sizes) < 8 * count - 3:
         sizes.append((random.randint(2, 6), random.choice((1, 4, 8))))
-    return [(8, 16)] * count, sizes
+    return [EMPTY_NODE] * count, sizes
 
 
 def test_a_gang_goes_on_idle_nodes_if_and_only_if_it_can_be_packed():

@@ -61,7 +61,8 @@ class Trial:
             return False
         rivals = self.rivals(cluster)
         beside = ((shape, rivals + Counter({shape: count})) for shape, count in members.items())
-        return not rivals or all(certainty.is_sure(free, *each) for each in beside)
+        # Nobody is evicted to guard against pods that may end, so no more than `free` is weighed.
+        return not rivals or all(certainty.is_sure(free, free, *each) for each in beside)
 
     def _count(self, pod: PodInfo, sign: int) -> None:
         self.usage.charge(pod, sign)

@@ -2,6 +2,9 @@
 
 The stock scheduler binds one pod at a time, and spreads them. Eight pods of one GPU can so spoil
 eight empty nodes for a pod of eight. That some placement exists is therefore not enough.
+
+A running pod may end at any moment. So the pods that are to be sure of a node can count only on
+what is `free` now, but their rivals may land on any node that would hold them when `idle`.
 """
 
 from collections.abc import Mapping
@@ -14,14 +17,14 @@ from webhook.policy.nodes.shapes import Shape
 Pods = Mapping[Shape, int]
 
 
-def is_sure(free: NodeAmounts, shape: Shape, pods: Pods) -> bool:
+def is_sure(free: NodeAmounts, idle: NodeAmounts, shape: Shape, pods: Pods) -> bool:
     """Whether all of the pods of one shape are bound, wherever the others have landed before."""
     demand, needed = shape.demand, pods[shape]
     holding = free.holding(demand, shape.nodes)
     rivals = {
-        other: min(count, free.places(other.demand, shared, count))
+        other: min(count, idle.places(other.demand, shared, count))
         for other, count in pods.items()
-        if other != shape and (shared := free.holding(other.demand, other.nodes & holding))
+        if other != shape and (shared := idle.holding(other.demand, other.nodes & holding))
     }
     if not rivals:
         return free.places(demand, holding, needed) >= needed
@@ -52,6 +55,6 @@ def _spoils(rival: Shape, resources: dict[str, int]) -> int:
     return max((-(-amount // each) for amount, each in shared), default=0)
 
 
-def in_the_way(free: NodeAmounts, shape: Shape, other: Shape) -> bool:
-    """Whether a pod of the other shape fits a node that has room for this one now."""
-    return bool(free.holding(other.demand, other.nodes & free.holding(shape.demand, shape.nodes)))
+def in_the_way(free: NodeAmounts, idle: NodeAmounts, shape: Shape, other: Shape) -> bool:
+    """Whether a pod of the other shape may land on a node that has room for this one now."""
+    return bool(idle.holding(other.demand, other.nodes & free.holding(shape.demand, shape.nodes)))

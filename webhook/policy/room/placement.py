@@ -44,19 +44,31 @@ class Placement(NamedTuple):
     nodes: Mapping[PodRequest, list[str]] = {}
 
 
+class _Space(NamedTuple):
+    nodes: NodeIndex
+    # What the members can count on.
+    free: NodeAmounts
+    # What others may find by the time they are bound, as running pods can end.
+    idle: NodeAmounts
+
+
+def _space(room: Room, free: NodeAmounts) -> _Space:
+    return _Space(room.nodes, free, room.idle)
+
+
 def place(room: Room, wanted: Wanted, unbound: Unbound) -> Placement | NodesFull:
     """In the free room if that is enough, or else in what the gang may preempt."""
-    found = _place(room.nodes, room.free, wanted, unbound)
+    found = _place(_space(room, room.free), wanted, unbound)
     if isinstance(found, NodesFull):
         weakest = min(wanted.members, key=lambda request: (request.preempts, request.priority))
         if (larger := room.after_preemption(weakest)) is not room.free:
-            return _place(room.nodes, larger, wanted, unbound)
+            return _place(_space(room, larger), wanted, unbound)
     return found
 
 
 def fits_when_idle(room: Room, wanted: Wanted) -> bool:
     """Whether it is enough to wait for pods to end. It is not if the nodes are cordoned."""
-    return isinstance(_place(room.nodes, room.idle, wanted, Unbound()), Placement)
+    return isinstance(_place(_space(room, room.idle), wanted, Unbound()), Placement)
 
 
 def never_packs(nodes: NodeIndex, wanted: Wanted) -> bool:
@@ -65,13 +77,13 @@ def never_packs(nodes: NodeIndex, wanted: Wanted) -> bool:
         demand, possible = shapes.shape_ever(nodes, request)
         if nodes.capacity.holding(demand, possible & nodes.absent):
             return False
-    found = _place(nodes, nodes.capacity, wanted, Unbound(), shapes.shape_ever)
-    return isinstance(found, NodesFull)
+    empty = _Space(nodes, nodes.capacity, nodes.capacity)
+    return isinstance(_place(empty, wanted, Unbound(), shapes.shape_ever), NodesFull)
 
 
 def any_in_the_way(room: Room, members: Iterable[PodRequest], others: Iterable[PodRequest]) -> bool:
     mine, theirs = ({shapes.shape_now(room.nodes, r) for r in each} for each in (members, others))
-    return any(certainty.in_the_way(room.free, a, b) for a, b in product(mine, theirs))
+    return any(certainty.in_the_way(room.free, room.idle, a, b) for a, b in product(mine, theirs))
 
 
 def has_places(room: Room, request: PodRequest, count: int) -> bool:
@@ -98,26 +110,25 @@ def gang_in_the_way(room: Room, request: PodRequest, unbound: Unbound) -> str | 
     """A released gang that might not get its nodes if this single pod went now."""
     if not unbound.spoken_for:
         return None
-    nodes, pod = room.nodes, {shapes.shape_now(room.nodes, request): 1}
-    gang = _endangered(nodes, room.free, pod, unbound)
+    pod = {shapes.shape_now(room.nodes, request): 1}
+    gang = _endangered(_space(room, room.free), pod, unbound)
     # It may also preempt the very pods that a gang is still waiting to be rid of.
     if gang is None and (larger := room.after_preemption(request)) is not room.free:
-        return _endangered(nodes, larger, pod, unbound)
+        return _endangered(_space(room, larger), pod, unbound)
     return gang
 
 
 def _place(
-    nodes: NodeIndex,
-    free: NodeAmounts,
+    space: _Space,
     wanted: Wanted,
     unbound: Unbound,
     shape: Callable[[NodeIndex, PodRequest], Shape] = shapes.shape_now,
 ) -> Placement | NodesFull:
-    shape_of = {request: shape(nodes, request) for request in wanted.members}
+    shape_of = {request: shape(space.nodes, request) for request in wanted.members}
     refusals = []
-    for domain, bits in _domains(nodes, free, wanted, shape_of):
+    for domain, bits in _domains(space.nodes, space.free, wanted, shape_of):
         within = {r: Shape(each.demand, each.nodes & bits) for r, each in shape_of.items()}
-        found = _within(nodes, free, wanted, within, unbound)
+        found = _within(space, wanted, within, unbound)
         if isinstance(found, Placement):
             return found._replace(domain=domain)
         refusals.append(found)
@@ -148,30 +159,27 @@ def _domains(
 
 
 def _within(
-    nodes: NodeIndex,
-    free: NodeAmounts,
-    wanted: Wanted,
-    shape_of: Mapping[PodRequest, Shape],
-    unbound: Unbound,
+    space: _Space, wanted: Wanted, shape_of: Mapping[PodRequest, Shape], unbound: Unbound
 ) -> Placement | NodesFull:
+    nodes, free, idle = space
     members: Counter[Shape] = Counter()
     for request, count in wanted.members.items():
         members[shape_of[request]] += count
     if short := shapes.shortfall(members, lambda s, enough: free.places(s.demand, s.nodes, enough)):
         return wanted.no_room(short)
-    rivals = _rivals(nodes, free, members, unbound.released)
+    rivals = _rivals(space, members, unbound.released)
     if (
         not wanted.pinned
         and len(members) <= shapes.MAX_SHAPES
-        and _all_sure(free, members, members)
+        and _all_sure(space, members, members)
     ):
-        sure = len(rivals) <= MAX_RIVALS and _all_sure(free, members, members + rivals)
-        if sure and not _endangered(nodes, free, members, unbound):
+        sure = len(rivals) <= MAX_RIVALS and _all_sure(space, members, members + rivals)
+        if sure and not _endangered(space, members, unbound):
             return Placement()
         return wanted.no_room(contested=True)
     contested = 0
     for demand, usable in rivals:
-        contested |= free.holding(demand, usable)
+        contested |= idle.holding(demand, usable)
     if (slots := packing.pack(free, members, contested)) is None:
         return wanted.no_room(contested=bool(contested))
     names = {
@@ -181,40 +189,40 @@ def _within(
     return Placement(nodes=names)
 
 
-def _all_sure(free: NodeAmounts, members: Pods, everyone: Pods) -> bool:
-    return all(certainty.is_sure(free, shape, everyone) for shape in members)
+def _all_sure(space: _Space, members: Pods, everyone: Pods) -> bool:
+    return all(certainty.is_sure(space.free, space.idle, shape, everyone) for shape in members)
 
 
-def _rivals(
-    nodes: NodeIndex, free: NodeAmounts, members: Pods, released: Mapping[PodRequest, int]
-) -> Counter[Shape]:
-    """The released pods that fit a node on which one of the members has room."""
+def _rivals(space: _Space, members: Pods, released: Mapping[PodRequest, int]) -> Counter[Shape]:
+    """The released pods that may land on a node where one of the members has room."""
+    nodes, free, idle = space
     holding = 0
     for demand, usable in members:
         holding |= free.holding(demand, usable)
     rivals: Counter[Shape] = Counter()
     for request, count in released.items():
         demand, usable = shape = shapes.shape_now(nodes, request)
-        if free.holding(demand, usable & holding):
+        if idle.holding(demand, usable & holding):
             rivals[shape] += count
     return rivals
 
 
-def _endangered(nodes: NodeIndex, free: NodeAmounts, new: Pods, unbound: Unbound) -> str | None:
+def _endangered(space: _Space, new: Pods, unbound: Unbound) -> str | None:
     """A gang whose released members would not be sure of their nodes beside these pods."""
+    nodes, free, idle = space
     exposed: dict[Shape, str] = {}
     for request, gang in unbound.spoken_for:
         shape = shapes.shape_now(nodes, request)
-        if any(certainty.in_the_way(free, shape, other) for other in new):
+        if any(certainty.in_the_way(free, idle, shape, other) for other in new):
             exposed[shape] = gang
             if len(exposed) > MAX_RIVALS:
                 return gang
     if not exposed:
         return None
-    everyone = _rivals(nodes, free, dict.fromkeys(exposed, 1), unbound.released) + Counter(new)
+    everyone = _rivals(space, dict.fromkeys(exposed, 1), unbound.released) + Counter(new)
     unsure = (
         gang
         for shape, gang in exposed.items()
-        if len(everyone) > 2 * MAX_RIVALS or not certainty.is_sure(free, shape, everyone)
+        if len(everyone) > 2 * MAX_RIVALS or not certainty.is_sure(free, idle, shape, everyone)
     )
     return next(unsure, None)
