@@ -19,8 +19,9 @@ install: .venv/.dev
 demo: .venv/.demo
 	$(BIN)/gpugate demo
 
+# In the order of the folders, the short unit tests come last and keep every core busy to the end.
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-unit: .venv/.dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/e2e -m "not control_plane"

@@ -1,6 +1,7 @@
-"""Keeps `make test-unit` quick, above all by marking the tests that need a control plane."""
+"""Keeps the tests quick, above all by marking those that need a control plane."""
 
 import gc
+import os
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,10 @@ E2E = Path(__file__).with_name("e2e")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "control_plane: is in tests/e2e, or uses a `plane` fixture")
+    # Several control planes share the cores. With one thread each and fewer collections, their Go
+    # programs need about a tenth less CPU.
+    os.environ.setdefault("GOMAXPROCS", "1")
+    os.environ.setdefault("GOGC", "400")
 
 
 @pytest.hookimpl(tryfirst=True)

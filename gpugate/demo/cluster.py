@@ -86,7 +86,8 @@ class Cluster(ControlPlane):
         manifests = os.path.relpath(shipped.MANIFESTS.resolve(), overlay)
         parts = {"resources": [manifests], "components": [f"{manifests}/reclaim"]}
         (overlay / "kustomization.yaml").write_text(yaml.safe_dump(parts))
-        self.kubectl("apply", "-k", overlay)
+        # To validate, kubectl would download the whole OpenAPI schema, and take twice the CPU.
+        self.kubectl("apply", "-k", overlay, "--validate=false")
         self.route(self.balancer.port)
         # The Deployment's pods stand for the local processes, so they take no room on any node.
         self.api.patch(

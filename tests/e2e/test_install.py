@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -37,14 +38,6 @@ def repository(tmp_path):
     return copy
 
 
-@pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    """An empty environment. The first install fills it with the dependencies, for both."""
-    folder = tmp_path_factory.mktemp("venv")
-    venv.create(folder, symlinks=True)
-    return folder / "bin"
-
-
 def from_a_wheel(repository):
     # By way of the sdist, as a release is built.
     run(sys.executable, "-m", "build", cwd=repository)
@@ -57,15 +50,30 @@ def from_a_git_url(repository):
     return "git+" + repository.as_uri().replace("file://", "file://localhost")
 
 
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("source", [from_a_wheel, from_a_git_url])
-def test_check_and_demo_work_once_installed(tmp_path, repository, programs, source):
-    home = tmp_path / "home"
-    home.mkdir()
+def install(programs, source):
+    """Install or replace gpugate, and return the content of each of its files."""
     pip = sys.executable, "-m", "pip", "--python", programs / "python"
-    run(*pip, "uninstall", "--yes", "gpugate", cwd=home)
+    run(*pip, "uninstall", "--yes", "gpugate", cwd=programs)
     pins = "--constraint", ROOT / "constraints.txt"
-    run(*pip, "install", "--no-compile", *pins, f"gpugate[demo] @ {source(repository)}", cwd=home)
+    run(*pip, "install", "--no-compile", *pins, f"gpugate[demo] @ {source}", cwd=programs)
+    (site,) = programs.parent.glob("lib/*/site-packages")
+    (installed,) = metadata.distributions(name="gpugate", path=[str(site)])
+    about_the_source = "direct_url.json", "RECORD"
+    return {
+        str(file): file.read_binary()
+        for file in installed.files
+        if file.name not in about_the_source
+    }
+
+
+@pytest.mark.timeout(600)
+def test_check_and_demo_work_once_installed_from_a_git_url_or_a_wheel(tmp_path, repository):
+    home, programs = tmp_path / "home", tmp_path / "venv" / "bin"
+    home.mkdir()
+    venv.create(programs.parent, symlinks=True)
+    from_git = install(programs, from_a_git_url(repository))
+    assert install(programs, from_a_wheel(repository)) == from_git
+    assert "gpugate/cli.py" in from_git
     shutil.rmtree(repository)
 
     pods = [build.pod("default", name, gpus=n) for name, n in (("half", "0.5"), ("huge", 16))]
