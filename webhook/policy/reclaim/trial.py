@@ -61,7 +61,7 @@ class Trial:
             return False
         rivals = self.rivals(cluster)
         beside = ((shape, rivals + Counter({shape: count})) for shape, count in members.items())
-        # Nobody is evicted to guard against pods that may end, so no more than `free` is weighed.
+        # Rivals count only where they have room: nobody is evicted because a pod might end.
         return not rivals or all(certainty.is_sure(free, free, *each) for each in beside)
 
     def _count(self, pod: PodInfo, sign: int) -> None:
