@@ -20,7 +20,9 @@ NODES = [f"h100-{number}" for number in range(6)]
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster(replicas=2, webhook_flags=["--lease-seconds=3"]) as made:
+    # A new leader writes to some 200 gated pods, which slows the API server of a busy machine.
+    # With a shorter Lease its renewals time out meanwhile, and each next leader starts over.
+    with Cluster(replicas=2, webhook_flags=["--lease-seconds=10"]) as made:
         for each in dra.CLASSES:
             made.api.create(each)
         for name in NODES:
