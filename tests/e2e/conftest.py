@@ -38,8 +38,7 @@ def shared_cluster() -> Iterator[Cluster]:
 
 
 @pytest.fixture
-def sandbox(shared_cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[Sandbox]:
-    request.node.stash.setdefault(_CLUSTERS, []).append(shared_cluster)
+def sandbox(shared_cluster: Cluster) -> Iterator[Sandbox]:
     made = Sandbox(shared_cluster)
     yield made
     made.close()
@@ -74,10 +73,11 @@ def make_plane() -> Iterator[Callable[..., ControlPlane]]:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Any:
+def pytest_runtest_makereport(item: pytest.Function, call: pytest.CallInfo[None]) -> Any:
     report = yield
     if call.when == "call" and report.failed:
-        for cluster in item.stash.get(_CLUSTERS, []):
+        of_fixtures = [each for each in item.funcargs.values() if isinstance(each, Cluster)]
+        for cluster in of_fixtures + item.stash.get(_CLUSTERS, []):
             for replica in cluster.replicas:
                 tail = "\n".join(replica.process.log().splitlines()[-30:])
                 report.sections.append((f"{replica.name} of {cluster.url}", tail))
