@@ -23,7 +23,8 @@ _KEEPER = "trap '' HUP; read -r _; kill -KILL 0"
 _JANITOR = 'read -r _; sleep 1; rm -rf "$1"'
 # Below the ports that the kernel gives to outgoing connections, which could take ours meanwhile.
 _PORTS = range(15000, 32000)
-_given_ports: set[int] = set()
+_MOST_RESERVED = 100
+_reserved: list[socket.socket] = []
 
 
 class DemoError(InputError):
@@ -44,16 +45,24 @@ class Closing:
 
 
 def free_port() -> int:
+    """A TCP port for a program that is yet to start.
+
+    We hold the UDP port of the same number, so that no other demo or test chooses it meanwhile.
+    """
     while True:
-        port = random.SystemRandom().choice(_PORTS)
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        if port not in _given_ports:
-            _given_ports.add(port)
-            return port
+        address = "127.0.0.1", random.SystemRandom().choice(_PORTS)
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(address)
+            with socket.socket() as probe:
+                probe.bind(address)
+        except OSError:
+            reservation.close()
+            continue
+        _reserved.append(reservation)
+        if len(_reserved) > _MOST_RESERVED:
+            _reserved.pop(0).close()
+        return address[1]
 
 
 class Process:

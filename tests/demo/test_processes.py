@@ -65,3 +65,19 @@ def test_the_users_cluster_settings_are_not_inherited(monkeypatch):
         assert [line for line in program.log().splitlines() if line.startswith("KUBE")] == [
             f"KUBECONFIG={os.devnull}"
         ]
+
+
+def test_two_programs_are_not_given_one_port_before_either_listens():
+    script = """
+from gpugate.demo import processes
+
+processes._PORTS = range(15000, 15050)
+print(*(processes.free_port() for _ in range(20)), flush=True)
+input()
+"""
+    argv = [sys.executable, "-c", script]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
+        ports = first.stdout.readline().split()
+        ports += subprocess.check_output(argv, input="\n", text=True).split()
+        first.communicate("\n")
+    assert len(set(ports)) == 40
