@@ -12,7 +12,7 @@ from gpugate.demo import kubelet
 from gpugate.demo.api import Watch
 from gpugate.demo.cluster import GPUGATE
 from tests.e2e import build
-from tests.e2e.prometheus import Prometheus
+from tests.e2e.prometheus import FOR_HISTORY, Prometheus
 from tests.e2e.wait import eventually
 
 # Each namespace's pods: what they ask for, their type, and the GPUs asked and charged.
@@ -29,6 +29,8 @@ PODS = {
 }
 # A namespace's cap lets two of its pods run at once.
 PODS_IN_EACH = 6
+# In seconds. As in real use, a step holds many scrapes, so that one late scrape does not matter.
+SCRAPE, STEP = 1, 10
 
 
 class Recount:
@@ -60,27 +62,40 @@ def scrape_config(replicas):
     """As under the Prometheus Operator, each target has a `namespace` of its own."""
     targets = [f"127.0.0.1:{replica.metrics_port}" for replica in replicas]
     static = {"targets": targets, "labels": {"namespace": "gpugate-system"}}
-    job = {"job_name": "any", "scrape_interval": "250ms", "static_configs": [static]}
+    job = {"job_name": "any", "scrape_interval": f"{SCRAPE}s", "static_configs": [static]}
     return {"scrape_configs": [job]}
 
 
+def add_an_earlier_replica(prometheus):
+    """`usage` reads an hour of data in steps of 10 s. This replica saw no pods."""
+    start = time.time() - 3600
+    samples = [(start + second, second) for second in range(0, 180, SCRAPE)]
+    prometheus.write("gpugate_counted_seconds_total", {"instance": "earlier"}, samples)
+
+
+def wait_for_next_step():
+    """The first that starts after what has happened so far has been scraped."""
+    time.sleep(1.5 * SCRAPE)
+    time.sleep(-time.time() % STEP)
+
+
 def test_two_replicas_and_a_change_of_leader_are_within_2_percent(make_cluster):
-    cluster = make_cluster(replicas=2, webhook_flags=["--lease-seconds=2"])
+    cluster = make_cluster(replicas=2, webhook_flags=["--lease-seconds=4"])
     api, recount = cluster.api, Recount()
-    prometheus = Prometheus(cluster.processes, scrape_config(cluster.replicas))
+    prometheus = Prometheus(cluster.processes, scrape_config(cluster.replicas), *FOR_HISTORY)
     for kind in "h100", "t4-sliced", "a100-mig":
         api.create(build.node(kind, kind))
     for name, (_, _, _, _, charged) in PODS.items():
         settings = {"gpugate.io/max-gpus": f"{2.1 * charged:.2f}", "gpugate.io/when-full": "wait"}
         cluster.create_namespace(name, annotations=settings)
     prometheus.wait_ready()
-    eventually(lambda: len(prometheus.values("gpugate_counted_seconds_total > 2")) == 2)
-    first = eventually(cluster.leader)
+    add_an_earlier_replica(prometheus)
+    eventually(lambda: len(prometheus.values("gpugate_counted_seconds_total > 0")) == 2)
+    # A step is approximate if a replica starts or stops within it, so each phase has its own.
+    wait_for_next_step()
 
     def wait_for_bound(in_each):
-        """And let a step pass: waits are only approximate in one that loses a replica."""
         eventually(lambda: len(recount.bound) == in_each * len(PODS))
-        time.sleep(1.5)
 
     def end_the_bound():
         for uid, (_, pod) in list(recount.bound.items()):
@@ -95,16 +110,20 @@ def test_two_replicas_and_a_change_of_leader_are_within_2_percent(make_cluster):
         wait_for_bound(2)
         end_the_bound()
         wait_for_bound(4)
+        wait_for_next_step()
+        first = eventually(cluster.leader)
         first.kill()
         eventually(cluster.leader)
         end_the_bound()
         wait_for_bound(6)
+        wait_for_next_step()
         first.restart()
-        eventually(lambda: first.metric("gpugate_counted_seconds_total") > 1)
+        eventually(lambda: first.metric("gpugate_counted_seconds_total") > 0)
+        wait_for_next_step()
         end_the_bound()
         eventually(lambda: len(recount.ended) == len(recount.bound))
     assert cluster.leader() not in (first, None)
-    eventually(lambda: prometheus.values("max(max_over_time(gpugate_charged_gpus[2s]))") == [0])
+    wait_for_next_step()
 
     argv = [*GPUGATE, "usage", f"--prometheus={prometheus.url}", "--by=namespace,type", "-ojson"]
     report = json.loads(subprocess.check_output(argv))
