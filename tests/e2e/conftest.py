@@ -72,12 +72,19 @@ def make_plane() -> Iterator[Callable[..., ControlPlane]]:
         yield make
 
 
+def _clusters_of(item: pytest.Function) -> Iterator[Cluster]:
+    """Those that the test made, and those that its fixtures gave it, alone or in a tuple."""
+    yield from item.stash.get(_CLUSTERS, [])
+    for value in item.funcargs.values():
+        parts = value if isinstance(value, tuple) else [value]
+        yield from (each for each in parts if isinstance(each, Cluster))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Function, call: pytest.CallInfo[None]) -> Any:
     report = yield
     if call.when == "call" and report.failed:
-        of_fixtures = [each for each in item.funcargs.values() if isinstance(each, Cluster)]
-        for cluster in of_fixtures + item.stash.get(_CLUSTERS, []):
+        for cluster in _clusters_of(item):
             for replica in cluster.replicas:
                 tail = "\n".join(replica.process.log().splitlines()[-30:])
                 report.sections.append((f"{replica.name} of {cluster.url}", tail))

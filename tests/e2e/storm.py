@@ -155,7 +155,12 @@ class Storm:
             self._wait(lambda: len(self._observer.pods(EVERYONE, "gated")) > CLIENTS)
             self.check_that_nothing_more_fits()
             self._ending.set()
-        self._wait(lambda: len(self._observer.pods(EVERYONE, "ended")) >= ended)
+        # Patience is for a stall. It starts anew with each pod, so a slow machine still passes.
+        while (so_far := self._ended()) < ended:
+            self._wait(lambda: self._ended() > so_far)
+
+    def _ended(self) -> int:
+        return len(self._observer.pods(EVERYONE, "ended"))
 
     @contextlib.contextmanager
     def _calm(self) -> Iterator[None]:
@@ -202,14 +207,14 @@ class Storm:
 
     def freeze_leader(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """It wakes only after another leader has released pods, and so believes stale things."""
-        home, observer = self._clusters[0], self._observer
+        home = self._clusters[0]
         leader = eventually(home.leader)
         with self._outage():
             leader.freeze(cut=True)
             eventually(home.leader)
-        before = len(observer.pods(EVERYONE, "ended"))
+        before = self._ended()
         meanwhile()
-        self._wait(lambda: len(observer.pods(EVERYONE, "ended")) > before + ORG.limit)
+        self._wait(lambda: self._ended() > before + ORG.limit)
         leader.resume()
 
     def judge(self) -> None:

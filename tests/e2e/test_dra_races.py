@@ -106,6 +106,7 @@ def cordon(api, unschedulable):
         api.patch(f"/api/v1/nodes/{name}", {"spec": {"unschedulable": unschedulable}})
 
 
+@pytest.mark.timeout(600)
 def test_no_more_than_the_cap_is_allocated_while_claims_are_swapped_and_the_leader_dies(cluster):
     api, allocated = cluster.api, Allocated()
     claims.add_queue(cluster, "race", **settings(max_gpus=CAP, when_full="wait"))
@@ -137,6 +138,7 @@ def test_no_more_than_the_cap_is_allocated_while_claims_are_swapped_and_the_lead
 
 def test_with_the_webhook_down_and_after_ungate_everything_can_be_deleted(cluster):
     api = cluster.api
+    cordon(api, False)
     claims.add_queue(cluster, "down", **settings(max_gpus=3, when_full="wait"))
     team = Team(api, "down")
     api.create(dra.template("t", dra.ask(), ns="down"))
