@@ -124,6 +124,7 @@ def test_two_replicas_and_a_change_of_leader_are_within_2_percent(make_cluster):
         eventually(lambda: len(recount.ended) == len(recount.bound))
     assert cluster.leader() not in (first, None)
     wait_for_next_step()
+    eventually(lambda: prometheus.values("max(max_over_time(gpugate_charged_gpus[2s]))") == [0])
 
     argv = [*GPUGATE, "usage", f"--prometheus={prometheus.url}", "--by=namespace,type", "-ojson"]
     report = json.loads(subprocess.check_output(argv))
